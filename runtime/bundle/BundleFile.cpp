@@ -1,0 +1,97 @@
+//===- BundleFile.cpp - Reading and writing bundles -----------------------===//
+
+#include "BundleFile.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+
+using namespace attn::bundle;
+
+namespace {
+constexpr std::array<uint8_t, 8> magic = {'A', 'T', 'T', 'N',
+                                          'B', 'N', 'D', 'L'};
+
+struct Header {
+  std::array<uint8_t, 8> magic;
+  uint64_t version;
+  uint64_t payloadBytes;
+  /// XXH3-64 of the payload.
+  uint64_t checksum;
+};
+static_assert(sizeof(Header) == 32);
+static_assert(std::endian::native == std::endian::little);
+} // namespace
+
+std::vector<uint8_t> attn::bundle::serialize(const BundleT &bundle) {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(Bundle::Pack(builder, &bundle));
+  const uint8_t *payload = builder.GetBufferPointer();
+  size_t size = builder.GetSize();
+  Header header{magic, formatVersion, size, XXH3_64bits(payload, size)};
+
+  std::vector<uint8_t> file(sizeof(header) + size);
+  std::memcpy(file.data(), &header, sizeof(header));
+  std::memcpy(file.data() + sizeof(header), payload, size);
+  return file;
+}
+
+/// What is wrong with the header or the payload's integrity; empty if nothing.
+static std::string findDamage(std::span<const uint8_t> file) {
+  using std::to_string;
+  if (file.empty())
+    return "not a bundle: it is empty";
+  if (!std::ranges::equal(
+          file.first(std::min(file.size(), magic.size())),
+          std::span(magic).first(std::min(file.size(), magic.size()))))
+    return "not a bundle: it does not start with 'ATTNBNDL'";
+  if (file.size() < sizeof(Header))
+    return "the bundle is cut short: its " + to_string(file.size()) +
+           " bytes do not hold a header";
+
+  Header header;
+  std::memcpy(&header, file.data(), sizeof(header));
+  if (header.version > formatVersion)
+    return "the bundle has format version " + to_string(header.version) +
+           ", which is newer than this runtime's " + to_string(formatVersion);
+  if (header.version == 0)
+    return "the bundle is corrupt: there is no format version 0";
+
+  std::span<const uint8_t> payload = file.subspan(sizeof(header));
+  if (payload.size() < header.payloadBytes)
+    return "the bundle is cut short: it has " + to_string(payload.size()) +
+           " of its " + to_string(header.payloadBytes) + " payload bytes";
+  if (payload.size() > header.payloadBytes)
+    return "the bundle is corrupt: " +
+           to_string(payload.size() - header.payloadBytes) +
+           " bytes follow its end";
+  if (XXH3_64bits(payload.data(), payload.size()) != header.checksum)
+    return "the bundle is corrupt: its checksum does not match";
+  if (payload.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    return "the bundle is corrupt: it exceeds the format's limit of 2 GiB";
+  return {};
+}
+
+std::unique_ptr<BundleT> attn::bundle::parse(std::span<const uint8_t> file,
+                                             std::string &error) {
+  error = findDamage(file);
+  if (!error.empty())
+    return nullptr;
+
+  // FlatBuffers reads in place, and the caller's bytes may not be aligned.
+  std::vector<uint8_t> payload(file.begin() + sizeof(Header), file.end());
+  flatbuffers::Verifier verifier(payload.data(), payload.size());
+  if (!VerifyBundleBuffer(verifier)) {
+    error = "the bundle is corrupt: its tables are malformed";
+    return nullptr;
+  }
+  std::unique_ptr<BundleT> bundle = UnPackBundle(payload.data());
+  if (!validate(*bundle, error)) {
+    error = "the bundle is invalid: " + error;
+    return nullptr;
+  }
+  return bundle;
+}

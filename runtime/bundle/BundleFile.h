@@ -1,0 +1,44 @@
+//===- BundleFile.h - Reading and writing bundles ---------------*- C++ -*-===//
+//
+// A bundle file is a fixed header followed by the FlatBuffer that bundle.fbs
+// describes. Nothing here throws.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_RUNTIME_BUNDLE_BUNDLEFILE_H
+#define ATTN_RUNTIME_BUNDLE_BUNDLEFILE_H
+
+#include "bundle_generated.h"
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace attn::bundle {
+
+inline constexpr uint32_t formatVersion = 1;
+
+/// The most that CUDA passes to a kernel on every supported device.
+inline constexpr uint32_t maxParameterBytes = 4096;
+
+/// The contents of the file that holds `bundle`. Equal bundles give equal
+/// bytes.
+std::vector<uint8_t> serialize(const BundleT &bundle);
+
+/// Reads a file's contents. Returns a valid bundle, or null with the cause in
+/// `error`.
+std::unique_ptr<BundleT> parse(std::span<const uint8_t> file,
+                               std::string &error);
+
+/// Checks every index, offset and enumerator in `bundle`, so that its users
+/// need not. Returns false with the cause in `error`.
+bool validate(const BundleT &bundle, std::string &error);
+
+/// How many of a value's `a`, `b` and `c` name earlier values.
+unsigned getOperandCount(Opcode opcode);
+
+} // namespace attn::bundle
+
+#endif // ATTN_RUNTIME_BUNDLE_BUNDLEFILE_H

@@ -1,0 +1,190 @@
+//===- Validate.cpp - What the schema cannot say about a bundle -----------===//
+
+#include "BundleFile.h"
+
+#include <algorithm>
+#include <set>
+#include <string_view>
+
+using namespace attn::bundle;
+using std::to_string;
+
+unsigned attn::bundle::getOperandCount(Opcode opcode) {
+  switch (opcode) {
+  case Opcode::Constant:
+  case Opcode::Scalar:
+  case Opcode::Address:
+  case Opcode::Size:
+  case Opcode::Stride:
+  case Opcode::Workspace:
+  case Opcode::Processors:
+    return 0;
+  case Opcode::Select:
+    return 3;
+  default:
+    return 2;
+  }
+}
+
+namespace {
+class Validator {
+public:
+  Validator(const BundleT &bundle, std::string &error)
+      : bundle(bundle), error(error) {}
+
+  bool check();
+
+private:
+  bool check(const KernelT &kernel);
+  bool check(const ArgumentT &argument);
+  bool check(const VariantT &variant, const FunctionT &function);
+  bool check(const ValueT &value, size_t position, const FunctionT &function);
+  bool check(const LaunchT &launch, const VariantT &variant);
+
+  bool checkIndex(const char *what, int64_t index, size_t count) {
+    return (index >= 0 && static_cast<size_t>(index) < count) ||
+           fail(std::string(what) + " " + to_string(index) +
+                " is not one of the " + to_string(count) + " available");
+  }
+  bool fail(std::string cause) {
+    error = std::move(cause);
+    return false;
+  }
+  /// Says where the failure just reported lies.
+  bool failIn(const std::string &place) { return fail(place + ": " + error); }
+
+  const BundleT &bundle;
+  std::string &error;
+};
+} // namespace
+
+bool Validator::check() {
+  for (const auto &kernel : bundle.kernels)
+    if (!check(*kernel))
+      return failIn("kernel '" + kernel->name + "'");
+
+  std::set<std::string_view> names;
+  for (const auto &function : bundle.functions) {
+    std::string place = "function '" + function->name + "'";
+    if (!names.insert(function->name).second)
+      return fail(place + " is defined twice");
+    for (const auto &argument : function->arguments)
+      if (!check(*argument))
+        return failIn(place + ", argument '" + argument->name + "'");
+    for (const auto &variant : function->variants)
+      if (!check(*variant, *function))
+        return failIn(place + ", variant for " + variant->target);
+  }
+  return true;
+}
+
+bool Validator::check(const KernelT &kernel) {
+  bool onCpu = kernel.target == "cpu";
+  if (kernel.binary.empty() && (onCpu || kernel.ptx.empty()))
+    return fail("it has no code");
+  if (!onCpu && (kernel.threads == 0 || kernel.threads > 1024))
+    return fail("a block cannot have " + to_string(kernel.threads) +
+                " threads");
+  return true;
+}
+
+bool Validator::check(const ArgumentT &argument) {
+  if (argument.element > Element::MAX)
+    return fail("element type " + to_string(int(argument.element)) +
+                " needs a newer runtime");
+  if (argument.shape.size() != argument.strides.size())
+    return fail("its shape and strides differ in rank");
+  auto isBad = [](int64_t number) { return number < -1; };
+  if (std::ranges::any_of(argument.shape, isBad) ||
+      std::ranges::any_of(argument.strides, isBad))
+    return fail("it has a negative extent or stride");
+  if (argument.is_buffer)
+    return true;
+  if (!argument.shape.empty() || argument.is_written)
+    return fail("a scalar has no shape and is never written");
+  if (argument.element == Element::F16 || argument.element == Element::BF16)
+    return fail("a scalar cannot be a 16-bit float");
+  return true;
+}
+
+bool Validator::check(const ValueT &value, size_t position,
+                      const FunctionT &function) {
+  if (value.opcode > Opcode::MAX)
+    return fail("opcode " + to_string(int(value.opcode)) +
+                " needs a newer runtime");
+  const int64_t operands[] = {value.a, value.b, value.c};
+  for (unsigned i = 0; i < getOperandCount(value.opcode); ++i)
+    if (!checkIndex("operand", operands[i], position))
+      return false;
+
+  bool readsDim =
+      value.opcode == Opcode::Size || value.opcode == Opcode::Stride;
+  bool readsBuffer = readsDim || value.opcode == Opcode::Address;
+  if (!readsBuffer && value.opcode != Opcode::Scalar)
+    return true;
+  if (!checkIndex("argument", value.a, function.arguments.size()))
+    return false;
+  const ArgumentT &argument = *function.arguments[value.a];
+  if (argument.is_buffer != readsBuffer)
+    return fail("argument '" + argument.name + "' is not a " +
+                (readsBuffer ? "buffer" : "scalar"));
+  return !readsDim || checkIndex("dimension", value.b, argument.shape.size());
+}
+
+bool Validator::check(const LaunchT &launch, const VariantT &variant) {
+  if (!checkIndex("kernel", launch.kernel, bundle.kernels.size()) ||
+      !checkIndex("value", launch.blocks, variant.values.size()))
+    return false;
+  const KernelT &kernel = *bundle.kernels[launch.kernel];
+  if (kernel.target != variant.target)
+    return fail("kernel '" + kernel.name + "' is for " + kernel.target);
+  if (launch.parameter_bytes > maxParameterBytes)
+    return fail("its parameter block of " + to_string(launch.parameter_bytes) +
+                " bytes exceeds " + to_string(maxParameterBytes));
+  for (const auto &parameter : launch.parameters) {
+    if (!checkIndex("value", parameter->value, variant.values.size()))
+      return false;
+    if (parameter->bytes == 0 || parameter->bytes > sizeof(int64_t) ||
+        uint64_t(parameter->offset) + parameter->bytes > launch.parameter_bytes)
+      return fail("a parameter of " + to_string(parameter->bytes) +
+                  " bytes cannot lie at offset " +
+                  to_string(parameter->offset) + " of a block of " +
+                  to_string(launch.parameter_bytes));
+  }
+  return true;
+}
+
+bool Validator::check(const VariantT &variant, const FunctionT &function) {
+  size_t count = variant.values.size();
+  std::vector<bool> usesAddress(count);
+  for (size_t i = 0; i < count; ++i) {
+    const ValueT &value = *variant.values[i];
+    if (!check(value, i, function))
+      return failIn("value " + to_string(i));
+    usesAddress[i] =
+        value.opcode == Opcode::Address || value.opcode == Opcode::Workspace;
+    const int64_t operands[] = {value.a, value.b, value.c};
+    for (unsigned j = 0; j < getOperandCount(value.opcode); ++j)
+      usesAddress[i] = usesAddress[i] || usesAddress[operands[j]];
+  }
+
+  if (!checkIndex("value", variant.workspace_bytes, count))
+    return failIn("workspace size");
+  if (usesAddress[variant.workspace_bytes])
+    return fail("the workspace size depends on an address");
+
+  auto isValue = [&](uint32_t i) { return checkIndex("value", i, count); };
+  for (const auto &requirement : variant.requirements)
+    if (!isValue(requirement->value) ||
+        !std::ranges::all_of(requirement->details, isValue))
+      return failIn("requirement '" + requirement->message + "'");
+
+  for (size_t i = 0; i < variant.launches.size(); ++i)
+    if (!check(*variant.launches[i], variant))
+      return failIn("launch " + to_string(i));
+  return true;
+}
+
+bool attn::bundle::validate(const BundleT &bundle, std::string &error) {
+  return Validator(bundle, error).check();
+}

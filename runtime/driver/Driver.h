@@ -1,0 +1,89 @@
+//===- Driver.h - What the runtime needs from a device ----------*- C++ -*-===//
+//
+// The runtime checks arguments, picks a variant and packs parameter blocks; a
+// driver only loads kernels and launches them. This interface is internal.
+// Drivers in libraries of their own must not let an exception cross it.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_RUNTIME_DRIVER_DRIVER_H
+#define ATTN_RUNTIME_DRIVER_DRIVER_H
+
+#include "driver/Status.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace attn::runtime {
+
+/// A kernel as the bundle holds it. The views outlive the loaded `Kernel`.
+struct KernelCode {
+  std::string_view name;
+  std::string_view target;
+  std::string_view ptx;
+  std::span<const uint8_t> binary;
+  uint32_t threads = 0;
+  uint32_t smemBytes = 0;
+  bool dependentLaunch = false;
+};
+
+/// The bytes from a buffer's first element to the end of its last.
+struct Extent {
+  /// The argument's name, or "workspace".
+  std::string_view name;
+  uintptr_t address = 0;
+  /// 0 for an empty buffer.
+  size_t bytes = 0;
+  bool writable = false;
+};
+
+struct Launch {
+  /// Thread blocks along x, or work items; at least 1.
+  uint32_t blocks = 0;
+  /// The parameter block, aligned to 64.
+  std::span<const std::byte> parameters;
+  /// All the memory that the kernel may touch.
+  std::span<const Extent> extents;
+  void *stream = nullptr;
+};
+
+class Kernel {
+public:
+  virtual ~Kernel() = default;
+
+  /// May be called from several threads at once.
+  virtual Status launch(const Launch &launch) const = 0;
+};
+
+/// Drives one device, and outlives the kernels that it loads.
+class Driver {
+public:
+  virtual ~Driver() = default;
+
+  /// Its strings live as long as the driver.
+  virtual attn_device_info getInfo() const = 0;
+
+  /// How well code for `target` suits the device, higher being better; nothing
+  /// if it cannot run there.
+  virtual std::optional<int> rateTarget(std::string_view target) const = 0;
+
+  /// May be called from several threads at once.
+  virtual Status load(const KernelCode &code,
+                      std::unique_ptr<Kernel> &kernel) = 0;
+};
+
+} // namespace attn::runtime
+
+/// Defined by libattn_emulator.so, which the runtime looks for beside itself.
+/// Device "emulator:TEXT" passes TEXT as `options`, and plain "emulator" an
+/// empty string; the runtime keeps one driver for each distinct text. Returns
+/// a driver made with `new`, or null with the cause in `status`.
+extern "C" ATTN_API attn::runtime::Driver *
+attnCreateEmulatorDriver(const char *options, attn::runtime::Status *status);
+
+#endif // ATTN_RUNTIME_DRIVER_DRIVER_H
