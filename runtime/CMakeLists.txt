@@ -9,3 +9,28 @@ target_include_directories(attn_driver INTERFACE
 add_library(attn_cuda_api STATIC cuda/CudaApi.cpp)
 target_link_libraries(attn_cuda_api PUBLIC attn_driver PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(attn_cuda_api PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+find_package(Threads REQUIRED)
+add_library(attn_runtime SHARED
+  core/Arguments.cpp
+  core/Bundle.cpp
+  core/CApi.cpp
+  core/Devices.cpp
+  core/Evaluation.cpp
+  core/Function.cpp
+  cpu/CpuDriver.cpp
+  cpu/ThreadPool.cpp
+  cuda/CudaDriver.cpp)
+target_include_directories(attn_runtime PUBLIC include)
+target_compile_definitions(attn_runtime PRIVATE
+  ATTN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(attn_runtime PRIVATE
+  attn_bundle attn_cuda_api Threads::Threads ${CMAKE_DL_LIBS})
+# It exports the C API alone, and brings its own C++ library. It is never
+# unloaded, because its threads outlive every call.
+target_link_options(attn_runtime PRIVATE
+  -static-libstdc++ -static-libgcc LINKER:-z,nodelete LINKER:--gc-sections
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(attn_runtime PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

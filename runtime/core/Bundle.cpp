@@ -1,0 +1,110 @@
+//===- Bundle.cpp - An open bundle ----------------------------------------===//
+
+#include "core/Bundle.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+using namespace attn::runtime;
+using attn::bundle::Element;
+
+static attn_dtype toDType(Element element) {
+  switch (element) {
+  case Element::I1:
+    return {ATTN_BOOL, 8, 1};
+  case Element::I8:
+    return {ATTN_INT, 8, 1};
+  case Element::I16:
+    return {ATTN_INT, 16, 1};
+  case Element::I32:
+    return {ATTN_INT, 32, 1};
+  case Element::I64:
+    return {ATTN_INT, 64, 1};
+  case Element::F16:
+    return {ATTN_FLOAT, 16, 1};
+  case Element::BF16:
+    return {ATTN_BFLOAT, 16, 1};
+  case Element::F32:
+    return {ATTN_FLOAT, 32, 1};
+  case Element::F64:
+    return {ATTN_FLOAT, 64, 1};
+  }
+  __builtin_unreachable();
+}
+
+Bundle::Bundle(std::unique_ptr<bundle::BundleT> parsed)
+    : contents(std::move(parsed)),
+      info{contents->producer.c_str(), contents->source.c_str(),
+           contents->functions.size(), contents->kernels.size()} {
+  for (const auto &function : contents->functions) {
+    functions.push_back({function->name.c_str(), function->arguments.size()});
+    std::vector<attn_argument_info> &signature = arguments.emplace_back();
+    for (const auto &argument : function->arguments)
+      signature.push_back({.name = argument->name.c_str(),
+                           .dtype = toDType(argument->element),
+                           .is_tensor = argument->is_buffer,
+                           .is_written = argument->is_written,
+                           .rank = static_cast<int32_t>(argument->shape.size()),
+                           .shape = argument->shape.data(),
+                           .strides = argument->strides.data()});
+  }
+  for (const auto &kernel : contents->kernels)
+    kernels.push_back({.name = kernel->name.c_str(),
+                       .target = kernel->target.c_str(),
+                       .schedule = kernel->schedule.c_str(),
+                       .ptx = kernel->ptx.c_str(),
+                       .binary_bytes = kernel->binary.size(),
+                       .threads = kernel->threads,
+                       .smem_bytes = kernel->smem_bytes,
+                       .registers = kernel->registers,
+                       .spill_bytes = kernel->spill_bytes});
+}
+
+KernelCode Bundle::getCode(size_t kernel) const {
+  const bundle::KernelT &code = *contents->kernels[kernel];
+  return {.name = code.name,
+          .target = code.target,
+          .ptx = code.ptx,
+          .binary = code.binary,
+          .threads = code.threads,
+          .smemBytes = code.smem_bytes,
+          .dependentLaunch = code.dependent_launch};
+}
+
+Status Bundle::open(std::span<const uint8_t> file,
+                    std::shared_ptr<const Bundle> &result) {
+  std::string error;
+  std::unique_ptr<bundle::BundleT> parsed = bundle::parse(file, error);
+  if (!parsed)
+    return {ATTN_INVALID_BUNDLE, error};
+  result = std::make_shared<Bundle>(std::move(parsed));
+  return {};
+}
+
+Status Bundle::open(const char *path, std::shared_ptr<const Bundle> &result) {
+  auto cannotRead = [&] {
+    return failure(ATTN_SYSTEM_ERROR, "cannot read ", path, ": ",
+                   std::generic_category().message(errno));
+  };
+  std::unique_ptr<FILE, int (*)(FILE *)> stream(fopen(path, "rbe"), fclose);
+  if (!stream)
+    return cannotRead();
+
+  // No bundle is larger, so `parse` will refuse whatever is cut off here.
+  constexpr size_t limit = size_t(1) << 31;
+  constexpr size_t chunk = size_t(1) << 16;
+  std::vector<uint8_t> file;
+  while (!feof(stream.get()) && file.size() <= limit) {
+    size_t size = file.size();
+    file.resize(size + chunk);
+    file.resize(size + fread(&file[size], 1, chunk, stream.get()));
+    if (ferror(stream.get()))
+      return cannotRead();
+  }
+
+  Status status = open(file, result);
+  if (status.failed())
+    status.message = concat(path, ": ", status.message);
+  return status;
+}

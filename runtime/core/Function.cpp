@@ -1,0 +1,191 @@
+//===- Function.cpp - A function loaded on a device -----------------------===//
+
+#include "core/Function.h"
+
+#include "core/Evaluation.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+using namespace attn::runtime;
+
+/// Kernels get a workspace with this alignment. The size that callers are told
+/// has as much to spare, so they may pass any address.
+static constexpr size_t workspaceAlignment = 256;
+
+/// The state of one call. Each thread reuses its own, so that a call does not
+/// allocate.
+struct Function::Call {
+  Arguments arguments;
+  Evaluation values;
+  const bundle::VariantT *variant = nullptr;
+
+  static Call &get() {
+    thread_local Call call;
+    return call;
+  }
+
+  size_t getUsedWorkspace() const { return values[variant->workspace_bytes]; }
+  size_t getAdvertisedWorkspace() const {
+    return getUsedWorkspace() ? getUsedWorkspace() + workspaceAlignment : 0;
+  }
+};
+
+static std::string join(const std::set<std::string_view> &names) {
+  std::string text;
+  for (std::string_view name : names)
+    text += concat(text.empty() ? "" : ", ", name);
+  return text.empty() ? "none" : text;
+}
+
+Status Function::attribute(Status status) const {
+  if (status.failed())
+    status.message = concat(definition->name, ": ", status.message);
+  return status;
+}
+
+Status Function::chooseVariants(std::string_view wantedTarget) {
+  std::set<std::string_view> targets;
+  for (const auto &variant : definition->variants)
+    targets.insert(variant->target);
+  if (!wantedTarget.empty() && !targets.contains(wantedTarget))
+    return failure(ATTN_NO_KERNEL, "it was not compiled for ", wantedTarget,
+                   "; its targets are ", join(targets));
+  if (!wantedTarget.empty())
+    targets = {wantedTarget};
+
+  std::string_view best;
+  std::optional<int> bestRating;
+  for (std::string_view target : targets) {
+    if (std::optional<int> rating = device->driver->rateTarget(target);
+        rating > bestRating) {
+      best = target;
+      bestRating = rating;
+    }
+  }
+  if (!bestRating)
+    return failure(ATTN_NO_KERNEL, device->info.name, " (",
+                   device->info.description, ") cannot run code for ",
+                   join(targets));
+
+  for (const auto &variant : definition->variants)
+    if (variant->target == best)
+      variants.push_back(variant.get());
+  return {};
+}
+
+Status Function::load(std::shared_ptr<const Bundle> from, std::string_view name,
+                      std::string_view deviceName,
+                      std::string_view wantedTarget) {
+  owner = std::move(from);
+  std::set<std::string_view> names;
+  for (size_t i = 0; i < owner->functions.size(); ++i) {
+    names.insert(owner->functions[i].name);
+    if (owner->functions[i].name == name) {
+      definition = owner->contents->functions[i].get();
+      signature = owner->arguments[i];
+    }
+  }
+  if (!definition)
+    return failure(ATTN_INVALID_ARGUMENT, "the bundle has no function '", name,
+                   "'; it has ", join(names));
+
+  ATTN_TRY(findDevice(deviceName, device));
+  ATTN_TRY(attribute(chooseVariants(wantedTarget)));
+  kernels.resize(owner->kernels.size());
+  for (const bundle::VariantT *variant : variants)
+    for (const auto &launch : variant->launches)
+      if (!kernels[launch->kernel])
+        ATTN_TRY(attribute(device->driver->load(owner->getCode(launch->kernel),
+                                                kernels[launch->kernel])));
+  return {};
+}
+
+/// Checks what the chosen variant computed, before anything is launched.
+static Status checkValues(const attn::bundle::VariantT &variant,
+                          const Evaluation &values) {
+  if (values.size() < variant.values.size())
+    return failure(ATTN_INVALID_ARGUMENT,
+                   "with these arguments, launch arithmetic overflows or ",
+                   "divides by zero (value ", values.size(), ")");
+  if (values[variant.workspace_bytes] < 0)
+    return failure(ATTN_INVALID_ARGUMENT,
+                   "these arguments give a workspace of ",
+                   values[variant.workspace_bytes], " bytes");
+  for (const auto &launch : variant.launches)
+    if (int64_t blocks = values[launch->blocks];
+        blocks < 0 || blocks > INT32_MAX)
+      return failure(ATTN_INVALID_ARGUMENT, "these arguments need ", blocks,
+                     " blocks, but a launch has at most ", INT32_MAX);
+  return {};
+}
+
+Status Function::prepare(Call &call, std::span<const attn_value> values,
+                         const attn_memory *memory, uintptr_t workspace) const {
+  ATTN_TRY(call.arguments.bind(signature, values, memory));
+  Inputs inputs{call.arguments, static_cast<int64_t>(workspace),
+                device->info.processors};
+  for (const bundle::VariantT *variant : variants) {
+    call.values.run(*variant, inputs);
+    call.variant = variant;
+    if (!call.values.findUnmet(*variant))
+      return checkValues(*variant, call.values);
+  }
+
+  std::string causes;
+  for (size_t i = 0; i < variants.size(); ++i) {
+    call.values.run(*variants[i], inputs);
+    causes += variants.size() == 1 ? " " : concat("\n  variant ", i + 1, ": ");
+    causes += call.values.explain(*call.values.findUnmet(*variants[i]));
+  }
+  return failure(ATTN_NO_KERNEL, "no kernel for ", getTarget(),
+                 " applies:", causes);
+}
+
+Status Function::getWorkspaceBytes(std::span<const attn_value> values,
+                                   size_t &bytes) const {
+  Call &call = Call::get();
+  ATTN_TRY(attribute(prepare(call, values, /*memory=*/nullptr, 0)));
+  bytes = call.getAdvertisedWorkspace();
+  return {};
+}
+
+Status Function::launch(const Call &call, const bundle::LaunchT &launch,
+                        void *stream) const {
+  auto blocks = static_cast<uint32_t>(call.values[launch.blocks]);
+  if (blocks == 0)
+    return {};
+  alignas(64) std::byte block[bundle::maxParameterBytes];
+  std::memset(block, 0, launch.parameter_bytes);
+  for (const auto &parameter : launch.parameters) {
+    int64_t value = call.values[parameter->value];
+    std::memcpy(block + parameter->offset, &value, parameter->bytes);
+  }
+  return kernels[launch.kernel]->launch(
+      {.blocks = blocks,
+       .parameters = {block, launch.parameter_bytes},
+       .extents = call.arguments.extents,
+       .stream = stream});
+}
+
+Status Function::run(std::span<const attn_value> values, void *workspace,
+                     size_t workspaceBytes, void *stream) const {
+  uintptr_t aligned =
+      (reinterpret_cast<uintptr_t>(workspace) + workspaceAlignment - 1) &
+      ~(workspaceAlignment - 1);
+  Call &call = Call::get();
+  ATTN_TRY(attribute(prepare(call, values, &device->info.memory, aligned)));
+
+  size_t given = workspace ? workspaceBytes : 0;
+  if (given < call.getAdvertisedWorkspace())
+    return attribute(failure(ATTN_INVALID_ARGUMENT, "the call needs ",
+                             call.getAdvertisedWorkspace(),
+                             " bytes of workspace, but got ", given));
+  call.arguments.extents.push_back(
+      {"workspace", aligned, call.getUsedWorkspace(), /*writable=*/true});
+
+  for (const auto &step : call.variant->launches)
+    ATTN_TRY(attribute(launch(call, *step, stream)));
+  return {};
+}

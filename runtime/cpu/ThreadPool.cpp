@@ -1,0 +1,61 @@
+//===- ThreadPool.cpp - Threads that share out work items -----------------===//
+
+#include "cpu/ThreadPool.h"
+
+#include <xmmintrin.h>
+
+#include <thread>
+
+using namespace attn::runtime;
+
+void ThreadPool::takeItems(const Job &job, unsigned thread) {
+  // An item's bits must not depend on the rounding and flushing modes of the
+  // thread that happens to take it.
+  unsigned modes = _mm_getcsr();
+  _mm_setcsr(_MM_MASK_MASK | _MM_ROUND_NEAREST);
+  for (uint32_t item; (item = nextItem.fetch_add(1)) < job.items;)
+    job.kernel(job.block, static_cast<int32_t>(item), scratch[thread].data());
+  _mm_setcsr(modes);
+}
+
+void ThreadPool::serve(unsigned thread) {
+  std::unique_lock lock(mutex);
+  for (uint64_t served = 0;;) {
+    jobPosted.wait(lock, [&] { return openJob && jobNumber != served; });
+    served = jobNumber;
+    const Job &job = *openJob;
+    ++helpers;
+    lock.unlock();
+    takeItems(job, thread);
+    lock.lock();
+    if (--helpers == 0)
+      helpersLeft.notify_one();
+  }
+}
+
+void ThreadPool::run(const Job &job) {
+  std::scoped_lock myTurn(turn);
+  size_t lines = (job.scratchBytes + sizeof(CacheLine) - 1) / sizeof(CacheLine);
+  for (std::vector<CacheLine> &space : scratch)
+    if (space.size() < lines)
+      space.resize(lines);
+  nextItem = 0;
+  if (job.items == 1)
+    return takeItems(job, 0);
+
+  for (; startedThreads < scratch.size(); ++startedThreads)
+    std::thread(&ThreadPool::serve, this, startedThreads).detach();
+
+  std::unique_lock lock(mutex);
+  openJob = &job;
+  ++jobNumber;
+  lock.unlock();
+  jobPosted.notify_all();
+  takeItems(job, 0);
+
+  // Threads that have not woken yet would find nothing, so do not wait for
+  // them.
+  lock.lock();
+  openJob = nullptr;
+  helpersLeft.wait(lock, [&] { return helpers == 0; });
+}
