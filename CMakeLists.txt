@@ -21,3 +21,4 @@ if(ATTN_BUILD_TESTS)
 endif()
 
 add_subdirectory(runtime)
+add_subdirectory(python)

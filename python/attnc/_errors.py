@@ -1,0 +1,21 @@
+"""The exceptions that stand for the runtime's statuses."""
+
+
+class Error(RuntimeError):
+    """The runtime refused or failed."""
+
+
+class ArgumentError(Error, ValueError):
+    """The caller passed something wrong. Nothing was launched."""
+
+
+class BundleError(Error):
+    """The bytes are not a bundle that this runtime can read."""
+
+
+class NoKernelError(Error):
+    """No kernel of the bundle suits the device or the arguments."""
+
+
+class DeviceError(Error):
+    """The device is absent, or its driver reported an error."""

@@ -1,0 +1,97 @@
+"""Dense attention in float64, straight from its definition."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from attnc.testing.problem import Problem
+from attnc.testing.program import DTYPES
+from attnc.testing.regions import MASKS, SCORES, Place, Region
+
+# Longer sequences are done a KV head at a time, to bound memory.
+_KEYS_AT_ONCE = 1 << 16
+
+
+class Reference(NamedTuple):
+    """Each is indexed by [query, head] first."""
+
+    out: Tensor
+    plain_out: Tensor
+    """What plain attention gives when each step is rounded to the inputs' type."""
+    lse: Tensor
+    maximum: Tensor
+
+
+def attend(
+    problem: Problem, sequence: int, queries: Tensor | None = None, keys: range | None = None
+) -> Reference:
+    """Attention of one sequence; by default, of all its queries over all its keys."""
+    query_count, key_count = problem.sequences[sequence]
+    if queries is None:
+        queries = torch.arange(query_count, device=problem.device)
+    keys = range(key_count) if keys is None else keys
+    first, end = max(keys.start, problem.first_key(sequence)), min(keys.stop, key_count)
+    kpos = torch.arange(first, max(first, end), device=problem.device)
+
+    count = problem.program.kv_heads
+    step = count if len(kpos) <= _KEYS_AT_ONCE else 1
+    pieces = [
+        _attend_heads(problem, sequence, queries, kpos, slice(head, head + step))
+        for head in range(0, count, step)
+    ]
+    return Reference(*(torch.cat(piece, dim=1) for piece in zip(*pieces, strict=True)))
+
+
+def _attend_heads(
+    problem: Problem, sequence: int, queries: Tensor, kpos: Tensor, kv_heads: slice
+) -> Reference:
+    program = problem.program
+    group = program.q_heads // program.kv_heads
+    heads = torch.arange(kv_heads.start * group, kv_heads.stop * group, device=problem.device)
+    q = problem.arguments["q"][problem.rows(sequence)][queries][:, heads].double()
+    k = problem.gather("keys", sequence, kpos, kv_heads).double()
+    v = problem.gather("values", sequence, kpos, kv_heads).double()
+    products = torch.einsum("qhgd,khd->hgqk", q.unflatten(1, (k.shape[1], group)), k).flatten(0, 1)
+
+    query_count, key_count = problem.sequences[sequence]
+    qpos = queries + (key_count - query_count)
+    at = Place(products, sequence, heads[:, None, None], qpos[:, None], kpos)
+    hidden = ~_visible(problem, at)
+
+    def attention(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        def rounded(x: Tensor) -> Tensor:
+            return x.to(dtype).double()
+
+        scores = rounded(rounded(products) * problem.scale)
+        if program.score:
+            scores = rounded(_evaluate(problem, SCORES[program.score], at._replace(score=scores)))
+        scores = scores.masked_fill(hidden, -math.inf)
+        weights = rounded(scores.softmax(-1).masked_fill(hidden, 0))
+        out = torch.einsum("hgqk,khd->qhgd", weights.unflatten(0, (v.shape[1], group)), v)
+        return rounded(out.flatten(1, 2)), scores
+
+    out, scores = attention(torch.float64)
+    plain_out, _ = attention(DTYPES[program.dtype])
+    lse = scores.logsumexp(-1).T
+    return Reference(out, plain_out, lse, scores.amax(-1).T if len(kpos) else lse)
+
+
+def _visible(problem: Problem, at: Place) -> Tensor:
+    ahead = at.kpos - at.qpos
+    visible = torch.ones_like(ahead, dtype=torch.bool)
+    left, right = problem.window
+    if problem.program.causal:
+        visible &= ahead <= 0
+    if left >= 0:
+        visible &= ahead >= -left
+    if right >= 0:
+        visible &= ahead <= right
+    if problem.program.mask:
+        visible = visible & _evaluate(problem, MASKS[problem.program.mask], at)
+    return visible
+
+
+def _evaluate(problem: Problem, region: Region, at: Place) -> Tensor:
+    return region.evaluate(at, **{name: problem.arguments[name] for name in region.buffers})
