@@ -34,3 +34,5 @@ target_link_options(attn_runtime PRIVATE
 set_target_properties(attn_runtime PROPERTIES
   CXX_VISIBILITY_PRESET hidden
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+add_subdirectory(emulator)

@@ -1,0 +1,83 @@
+//===- GlobalMemory.cpp - The buffers of a call, checked ------------------===//
+
+#include "GlobalMemory.h"
+
+#include "Warp.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace attn::emulator {
+
+static std::byte *toPointer(uint64_t address) {
+  return std::bit_cast<std::byte *>(address);
+}
+
+static bool contains(const Buffer &buffer, uint64_t address, unsigned bytes) {
+  uint64_t offset = address - buffer.address;
+  return offset < buffer.bytes && bytes <= buffer.bytes - offset;
+}
+
+/// Describes an address by the buffer that is nearest to it.
+static std::string describe(std::span<const Buffer> buffers, uint64_t address) {
+  auto nearest = std::ranges::min_element(buffers, {}, [&](const Buffer &b) {
+    uint64_t end = b.address + b.bytes;
+    return address < b.address ? b.address - address
+                               : address - std::min(address, end);
+  });
+  if (nearest == buffers.end())
+    return concat("address ", address);
+  return concat("offset ", static_cast<int64_t>(address - nearest->address),
+                " of '", nearest->name, "', which has ", nearest->bytes);
+}
+
+const Buffer &GlobalMemory::find(const Warp &warp, unsigned lane,
+                                 uint64_t address, unsigned bytes,
+                                 unsigned alignment, bool writes) const {
+  LaneMask who = LaneMask::only(lane);
+  if (launch.dependent && !warp.waitedForGrid.has(lane))
+    warp.report(who, "missing wait: a dependent launch touches global memory "
+                     "before griddepcontrol.wait");
+
+  // Buffers may overlap, as views of one tensor do.
+  const char *problem = "out of bounds";
+  for (const Buffer &buffer : launch.buffers) {
+    if (!contains(buffer, address, bytes))
+      continue;
+    if ((address & (alignment - 1)) != 0)
+      problem = "misaligned";
+    else if (writes && !buffer.writable)
+      problem = "read-only";
+    else
+      return buffer;
+  }
+  warp.report(who, problem, writes ? ": writes " : ": reads ", bytes,
+              " bytes at ", describe(launch.buffers, address));
+}
+
+const std::byte *GlobalMemory::read(const Warp &warp, unsigned lane,
+                                    uint64_t address, unsigned bytes,
+                                    unsigned alignment) const {
+  const Buffer &buffer = find(warp, lane, address, bytes, alignment, false);
+  if (launch.counters) {
+    Counters::Traffic &traffic = launch.counters->traffic[buffer.name];
+    traffic.bytesRead += bytes;
+    for (uint64_t at = address, end = address + bytes; at < end;) {
+      uint64_t count = std::min(end - at, 64 - at % 64);
+      uint64_t bits = ~uint64_t{0} >> (64 - count) << at % 64;
+      uint64_t &seen = traffic.seen[at / 64];
+      traffic.bytesReread += std::popcount(seen & bits);
+      seen |= bits;
+      at += count;
+    }
+  }
+  return toPointer(address);
+}
+
+void GlobalMemory::write(const Warp &warp, unsigned lane, uint64_t address,
+                         const void *data, unsigned bytes) const {
+  find(warp, lane, address, bytes, bytes, true);
+  std::memcpy(toPointer(address), data, bytes);
+}
+
+} // namespace attn::emulator
