@@ -64,12 +64,14 @@ class Problem:
         queries, keys = self.sequences[sequence]
         return 0 if self.window[0] < 0 else max(0, keys - queries - self.window[0])
 
-    def gather(self, name: str, sequence: int, positions: Tensor, heads: slice) -> Tensor:
-        """Some of a sequence's 'keys' or 'values', as [positions, heads, size]."""
-        storage: Tensor = self.arguments[name][..., heads, :]
+    def positions(self, first: int, end: int) -> Tensor:
+        return torch.arange(first, max(first, end), device=self.device)
+
+    def slots(self, sequence: int, positions: Tensor) -> tuple[Tensor, ...]:
+        """Indexes `keys` or `values` at some positions of a sequence."""
         if not (page := self.program.page_size):
-            return storage[self.k_starts[sequence] + positions]
-        return storage[self.arguments["table"][sequence, positions // page], positions % page]
+            return (self.k_starts[sequence] + positions,)
+        return self.arguments["table"][sequence, positions // page].long(), positions % page
 
     def clear_outputs(self) -> None:
         for name in self.outputs:
@@ -122,7 +124,7 @@ class Problem:
         counts = [math.ceil(keys / page) for _, keys in self.sequences]
         pool, width = sum(counts) + spare, max(counts, default=0) + spare
         order = torch.randperm(pool, generator=self._random, dtype=torch.int32, device=self.device)
-        if self._poison and sum(counts):
+        if self._poison and any(counts):
             # Keep page 0 spare, since a careless clamp lands there.
             order = torch.cat([order[order != 0], order[order == 0]])
 

@@ -30,10 +30,10 @@ def attend(
     """Attention of one sequence; by default, of all its queries over all its keys."""
     query_count, key_count = problem.sequences[sequence]
     if queries is None:
-        queries = torch.arange(query_count, device=problem.device)
+        queries = problem.positions(0, query_count)
     keys = range(key_count) if keys is None else keys
     first, end = max(keys.start, problem.first_key(sequence)), min(keys.stop, key_count)
-    kpos = torch.arange(first, max(first, end), device=problem.device)
+    kpos = problem.positions(first, end)
 
     count = problem.program.kv_heads
     step = count if len(kpos) <= _KEYS_AT_ONCE else 1
@@ -51,9 +51,13 @@ def _attend_heads(
     group = program.q_heads // program.kv_heads
     heads = torch.arange(kv_heads.start * group, kv_heads.stop * group, device=problem.device)
     q = problem.arguments["q"][problem.rows(sequence)][queries][:, heads].double()
-    k = problem.gather("keys", sequence, kpos, kv_heads).double()
-    v = problem.gather("values", sequence, kpos, kv_heads).double()
-    products = torch.einsum("qhgd,khd->hgqk", q.unflatten(1, (k.shape[1], group)), k).flatten(0, 1)
+    slots = problem.slots(sequence, kpos)
+    k, v = (
+        problem.arguments[name][..., kv_heads, :][slots].double() for name in ("keys", "values")
+    )
+    products = torch.einsum(
+        "qhgd,khd->hgqk", torch.unflatten(q, 1, (k.shape[1], group)), k
+    ).flatten(0, 1)
 
     query_count, key_count = problem.sequences[sequence]
     qpos = queries + (key_count - query_count)

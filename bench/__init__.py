@@ -1,0 +1,1 @@
+"""Checks and times attnc beside other libraries. Run `python -m bench --help`."""

@@ -1,0 +1,69 @@
+"""A workload's inputs, and a sample of its right answer."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+from attnc.testing import Mismatch, Problem
+from attnc.testing.reference import attend
+from attnc.testing.tolerance import check_rows
+from bench.timing import count_copies
+from bench.workloads import Workload
+
+_SAMPLED_QUERIES = 8
+
+
+class Case:
+    def __init__(self, workload: Workload, device: torch.device) -> None:
+        self.workload, self.device = workload, device
+        self.copies = count_copies(workload.traffic)
+        self.problem = Problem(
+            workload.program(),
+            workload.sequences,
+            device=device,
+            peak=workload.score_std,
+            window=workload.window,
+            poison=False,
+        )
+        self.q, self.keys, self.values = (
+            self.replicate(self.problem.arguments[name]) for name in ("q", "keys", "values")
+        )
+
+        lengths = [keys for _, keys in workload.sequences]
+        self._answers = []
+        for sequence in sorted(
+            {0, len(lengths) // 2, lengths.index(max(lengths)), len(lengths) - 1}
+        ):
+            count = workload.sequences[sequence][0]
+            queries = torch.linspace(0, count - 1, min(count, _SAMPLED_QUERIES)).long().to(device)
+            rows = self.problem.q_starts[sequence] + queries
+            self._answers.append((sequence, rows, attend(self.problem, sequence, queries)))
+
+    def replicate(self, tensor: Tensor) -> tuple[Tensor, ...]:
+        return tensor.expand(self.copies, *tensor.shape).contiguous().unbind()
+
+    @functools.cached_property
+    def unpaged(self) -> tuple[tuple[Tensor, ...], ...]:
+        """Copies of the keys and of the values as [batch, keys, heads, size]."""
+        ((batch, _, length),) = self.workload.seqs
+        if not self.workload.page_size:
+            return tuple(
+                tuple(torch.unflatten(copy, 0, (batch, length)) for copy in copies)
+                for copies in (self.keys, self.values)
+            )
+        table = self.problem.arguments["table"]
+        return tuple(
+            self.replicate(copies[0][table].flatten(1, 2)[:, :length])
+            for copies in (self.keys, self.values)
+        )
+
+    def check(self, out: Tensor) -> float:
+        """Holds the sampled rows to the tolerance. Returns their worst relative error."""
+        out = out.reshape(self.problem.arguments["out"].shape)
+        if not out.isfinite().all():
+            raise Mismatch("the output is not finite")
+        return max(
+            check_rows(out[rows], want.out, torch.bfloat16, f"sequence {sequence}", want.plain_out)
+            for sequence, rows, want in self._answers
+        )

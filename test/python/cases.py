@@ -1,0 +1,37 @@
+"""What several test files share."""
+
+import pytest
+import torch
+
+from attnc.testing import Partitions, Program
+
+# Both sides of every page and tile boundary, and enough keys to wrap any ring.
+LENGTHS = [0, 1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1100]
+
+# (queries, keys): whole prompts, chunks after a prefix, more queries than keys, and nothing.
+PROMPTS = [(1, 1), (15, 15), (0, 20), (17, 17), (64, 64), (5, 0), (65, 129), (40, 9), (131, 300)]
+
+
+def sequences(program, brief=False):
+    """A batch that suits the program. A brief one still has several tiles."""
+    if program.op == "prefill":
+        return [(19, 19), (0, 5), (3, 0), (37, 150)] if brief else PROMPTS
+    return [(program.tokens, keys) for keys in ([17, 0, 300, 64] if brief else LENGTHS)]
+
+
+def programs(*values):
+    return pytest.mark.parametrize("program", values, ids=str)
+
+
+DECODE = Program()
+PREFILL = Program("prefill", causal=True)
+RAGGED = Program("prefill", page_size=None)
+PARTITIONED = Program(partitions=Partitions(64, "max_sum"))
+SPLIT = Program(schedule="tile = [16, 32], row_warps = 1, splits = 8")
+
+each_kernel = programs(DECODE, PREFILL, RAGGED, PARTITIONED, SPLIT)
+each_paged_kernel = programs(DECODE, PREFILL, PARTITIONED, SPLIT)
+
+
+def same_bits(a, b):
+    return torch.equal(a.contiguous().view(torch.uint8), b.contiguous().view(torch.uint8))

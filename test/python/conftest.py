@@ -1,0 +1,57 @@
+"""Runs every test that takes `backend` on each device and target under test."""
+
+import os
+
+import torch
+
+import attnc
+from attnc.testing import Backend
+from attnc.testing.backend import native_target
+
+KINDS = ("cpu", "emulator", "cuda")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device", action="append", choices=KINDS, help="repeatable; default: all that are present"
+    )
+    parser.addoption(
+        "--target",
+        action="append",
+        help="a GPU target, repeatable; default: the GPU's own, and sm_80 and sm_90a emulated",
+    )
+
+
+def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+
+
+def backends(config):
+    kinds = config.getoption("device")
+    if not kinds:
+        present = {device.name.partition(":")[0] for device in attnc.devices()}
+        if not torch.cuda.is_available():
+            present.discard("cuda")
+        kinds = [kind for kind in KINDS if kind in present]
+    for kind in kinds:
+        if kind == "cpu":
+            yield Backend("cpu", "cpu")
+            continue
+        targets = config.getoption("target")
+        for target in targets or ([native_target()] if kind == "cuda" else ["sm_80", "sm_90a"]):
+            yield Backend(kind, target)
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", list(backends(metafunc.config)), ids=str)
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        marker = item.get_closest_marker("devices")
+        return not marker or item.callspec.params["backend"].kind in marker.args
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)

@@ -1,0 +1,167 @@
+"""Strides, 64-bit offsets, empty tensors, and indices that are wrong on the device."""
+
+import math
+import mmap
+
+import pytest
+import torch
+from cases import (
+    DECODE,
+    PREFILL,
+    RAGGED,
+    each_kernel,
+    each_paged_kernel,
+    programs,
+    same_bits,
+    sequences,
+)
+
+from attnc.testing import Program, check_output
+
+INT_MAX, INT_MIN = 2**31 - 1, -(2**31)
+
+
+@each_kernel
+def test_same_call_gives_same_bits(backend, program):
+    problem = backend.problem(program, sequences(program, brief=True))
+    backend.run(problem)
+    first = {name: problem.arguments[name].clone() for name in problem.outputs}
+    for _ in range(1 if backend.kind == "emulator" else 10):
+        backend.run(problem)
+        for name, tensor in first.items():
+            assert same_bits(problem.arguments[name], tensor), name
+
+
+@each_kernel
+def test_strided_views_give_same_bits(backend, program):
+    problem = backend.problem(program, sequences(program, brief=True))
+    arguments = problem.arguments
+    out, lse = backend.run(problem).clone(), arguments["lse"].clone()
+
+    def inside_wider(tensor):
+        nan = torch.full_like(tensor, math.nan)
+        return torch.cat([nan, tensor, nan], dim=1).chunk(3, dim=1)[1]
+
+    def transposed(tensor):
+        return tensor.transpose(0, 1).contiguous().transpose(0, 1)
+
+    keys, values = torch.cat([arguments["keys"], arguments["values"]], dim=-1).chunk(2, dim=-1)
+    for view in (inside_wider, transposed):
+        views = {name: view(torch.full_like(arguments[name], math.nan)) for name in ("out", "lse")}
+        backend.run(problem, q=view(arguments["q"]), keys=keys, values=values, **views)
+        assert same_bits(views["out"], out)
+        assert same_bits(views["lse"], lse)
+
+
+def spread(tensor, step):
+    """A copy whose outermost stride is `step`. Only the memory in use is touched."""
+    size = step * len(tensor)
+    if tensor.is_cuda:
+        storage = tensor.new_empty(size)
+    else:
+        no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
+        pages = mmap.mmap(-1, size * tensor.itemsize, flags=mmap.MAP_PRIVATE | no_reserve)
+        storage = torch.frombuffer(pages, dtype=tensor.dtype)
+    view = storage.as_strided(tensor.shape, (step, *tensor.stride()[1:]))
+    return view.copy_(tensor)
+
+
+@programs(DECODE, PREFILL, RAGGED)
+def test_offsets_beyond_32_bits(backend, program):
+    batch = [(1, 40), (1, 17), (1, 3)] if program.op == "decode" else [(2, 40), (9, 17)]
+    problem = backend.problem(program, batch, poison=False)
+    for name in ("q", "keys", "values", "out"):
+        # One at a time, as each spans over 2^31 elements and 2^32 bytes.
+        tensor = problem.arguments[name]
+        problem.arguments[name] = spread(tensor, (2**31 // (len(tensor) - 1) // 8 + 1024) * 8)
+        backend.check(problem)
+        problem.arguments[name] = tensor
+        torch.cuda.empty_cache()
+
+
+@each_kernel
+@pytest.mark.parametrize("batch", [[], [(1, 0)], [(1, 0)] * 3], ids=len)
+def test_no_keys_at_all(backend, program, batch):
+    problem = backend.problem(program, batch, poison=False)
+    assert problem.arguments["keys"].numel() == 0
+    assert (backend.run(problem) == 0).all()
+    assert (problem.arguments["lse"] == -math.inf).all()
+
+
+@programs(PREFILL, RAGGED)
+@pytest.mark.parametrize("poison", [False, True])
+@pytest.mark.parametrize("batch", [[], [(0, 20), (0, 0)]], ids=len)
+def test_no_queries_at_all(backend, program, batch, poison):
+    assert backend.run(backend.problem(program, batch, poison=poison)).isnan().all()
+
+
+@each_paged_kernel
+@pytest.mark.sanitizer
+def test_bad_page_reads_as_zeros(backend, program):
+    problem = backend.problem(program, [(1, 100), (1, 40), (1, 5)])
+    arguments = problem.arguments
+    table = arguments["table"].clone()
+    pool = len(arguments["keys"])
+    for entry, page in {(0, 0): pool, (0, 3): INT_MAX, (0, 6): -1, (2, 0): INT_MIN}.items():
+        arguments["keys"][table[entry]] = arguments["values"][table[entry]] = 0
+        table[entry] = page
+    backend.check(problem, table=table)
+
+
+@each_paged_kernel
+@pytest.mark.sanitizer
+def test_lengths_are_clamped_to_the_table(backend, program):
+    problem = backend.problem(program, [(1, 32), (1, 0), (1, 20), (1, 32), (1, 0)], poison=False)
+    lengths = problem.arguments["lengths"].new_tensor([33, -1, 20, INT_MAX, INT_MIN])
+    backend.check(problem, lengths=lengths)
+
+
+@programs(PREFILL, RAGGED, Program(page_size=None))
+@pytest.mark.parametrize(("first", "last"), [(-1, 10000), (INT_MIN, INT_MAX)])
+@pytest.mark.sanitizer
+def test_starts_are_clamped_to_the_tokens(backend, program, first, last):
+    problem = backend.problem(program, sequences(program, brief=True), poison=False)
+    names = [name for name in ("q_starts", "k_starts") if name in problem.arguments]
+    starts = {name: problem.arguments[name].clone() for name in names}
+    for tensor in starts.values():
+        tensor[0], tensor[-1] = first, last
+    backend.check(problem, **starts)
+
+
+@each_kernel
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_indices_stay_inside_the_buffers(backend, program, seed):
+    """Any row may be wrong; but NaN lies around each input, and a pattern around each output."""
+    problem = backend.problem(program, sequences(program, brief=True), poison=False)
+    random = torch.Generator().manual_seed(seed)
+    wild = torch.tensor([INT_MIN, -7, 0, 1, 9, 33, 50, 170, 5000, INT_MAX], dtype=torch.int32)
+    arguments, guarded = dict(problem.arguments), {}
+    for name, tensor in problem.arguments.items():
+        if name in ("table", "lengths", "q_starts", "k_starts"):
+            choices = torch.randint(len(wild), tensor.shape, generator=random)
+            arguments[name] = wild[choices].to(backend.memory)
+        elif name != "scale":
+            fill = 7 if name in problem.outputs else math.nan
+            guarded[name] = tensor.new_full((3, *tensor.shape), fill)
+            arguments[name] = guarded[name][1]
+            if name not in problem.outputs:
+                arguments[name].copy_(tensor)
+
+    backend.call(backend.load(program)["attention"], arguments)
+    assert arguments["out"].isfinite().all()
+    for name in problem.outputs:
+        assert (guarded[name][::2] == 7).all(), name
+
+
+@each_kernel
+def test_inputs_are_not_written(backend, program):
+    problem = backend.problem(program, sequences(program, brief=True))
+    inputs = {
+        name: value.clone()
+        for name, value in problem.arguments.items()
+        if torch.is_tensor(value) and name not in problem.outputs
+    }
+    backend.run(problem)
+    check_output(problem)
+    for name, tensor in inputs.items():
+        assert same_bits(problem.arguments[name], tensor), name

@@ -1,0 +1,99 @@
+"""CUDA streams and graphs."""
+
+import pytest
+import torch
+from cases import PREFILL, SPLIT, each_paged_kernel, programs, same_bits
+
+from attnc.testing import check_output
+
+pytestmark = pytest.mark.devices("cuda")
+
+
+@each_paged_kernel
+def test_graph_replays_at_other_lengths(backend, program):
+    problem = backend.problem(program, [(1, 2048)] * 3, poison=False)
+    lengths = problem.arguments["lengths"].fill_(16)
+    # Being new, the function loads its code during the capture.
+    function = backend.load(program)["attention"]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        function(**problem.arguments)
+    del function
+
+    for batch in ([1025, 16, 2048], [1, 0, 700], [16, 16, 16]):
+        lengths.copy_(lengths.new_tensor(batch))
+        problem.sequences = [(1, length) for length in batch]
+        problem.clear_outputs()
+        graph.replay()
+        check_output(problem)
+
+
+def test_graph_replays_with_other_query_starts(backend):
+    problem = backend.problem(PREFILL, [(100, 400)] * 3, poison=False)
+    function = backend.load(PREFILL)["attention"]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        function(**problem.arguments)
+
+    problem.sequences, problem.q_starts = [(1, 400), (270, 400), (0, 400)], [0, 1, 271, 271]
+    problem.arguments["q_starts"].copy_(torch.tensor(problem.q_starts))
+    graph.replay()
+    check_output(problem)
+
+
+@programs(SPLIT, PREFILL)
+def test_call_is_ordered_on_the_current_stream(backend, program):
+    problem = backend.problem(program, [(1, 900)])
+    function = backend.load(program)["attention"]
+    function(**problem.arguments)
+    q = torch.zeros_like(problem.arguments["q"])
+    problem.clear_outputs()
+    torch.cuda.synchronize()
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        # On any other stream, the call would overtake this copy.
+        torch.cuda._sleep(50_000_000)
+        q.copy_(problem.arguments["q"])
+        function(**problem.arguments | {"q": q})
+        check_output(problem)
+
+
+def test_streams_share_no_scratch(backend):
+    function = backend.load(SPLIT)["attention"]
+    problems = [backend.problem(SPLIT, [(1, 3000)], seed=seed) for seed in range(2)]
+    streams = [torch.cuda.Stream() for _ in problems]
+    expected = [backend.run(problem).clone() for problem in problems]
+    outs = [want.new_zeros(100, *want.shape) for want in expected]
+    torch.cuda.synchronize()
+
+    for index in range(100):
+        for problem, stream, out in zip(problems, streams, outs, strict=True):
+            with torch.cuda.stream(stream):
+                function(**problem.arguments | {"out": out[index]})
+    torch.cuda.synchronize()
+    for out, want in zip(outs, expected, strict=True):
+        assert same_bits(out, want.expand_as(out))
+
+
+@each_paged_kernel
+def test_each_call_sees_the_result_of_the_last(backend, program):
+    """Kernels that start early must still wait for their predecessors."""
+    problem = backend.problem(program, [(1, 500)] * 2, poison=False, scale=1.0)
+    function = backend.load(program)["attention"]
+    workspace = torch.empty(1 << 24, dtype=torch.uint8, device=backend.memory)
+    chain = problem.arguments["q"].repeat(21, 1, 1, 1)
+
+    def run_chain(after_each):
+        for i in range(20):
+            step = {"q": chain[i], "out": chain[i + 1]}
+            function(**problem.arguments | step, workspace=workspace)
+            after_each()
+
+    run_chain(torch.cuda.synchronize)
+    expected = chain.clone()
+    chain[1:] = torch.nan
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        run_chain(lambda: None)
+    graph.replay()
+    assert same_bits(chain, expected)
