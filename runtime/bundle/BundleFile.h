@@ -23,6 +23,10 @@ inline constexpr uint32_t formatVersion = 1;
 /// The most that CUDA passes to a kernel on every supported device.
 inline constexpr uint32_t maxParameterBytes = 4096;
 
+inline constexpr uint32_t tensorMapBytes = 128;
+inline constexpr uint32_t tensorMapAlignment = 64;
+inline constexpr uint32_t maxTensorMapRank = 5;
+
 /// The contents of the file that holds `bundle`. Equal bundles give equal
 /// bytes.
 std::vector<uint8_t> serialize(const BundleT &bundle);
@@ -38,6 +42,8 @@ bool validate(const BundleT &bundle, std::string &error);
 
 /// How many of a value's `a`, `b` and `c` name earlier values.
 unsigned getOperandCount(Opcode opcode);
+
+unsigned getElementBytes(Element element);
 
 } // namespace attn::bundle
 

@@ -26,6 +26,23 @@ unsigned attn::bundle::getOperandCount(Opcode opcode) {
   }
 }
 
+unsigned attn::bundle::getElementBytes(Element element) {
+  switch (element) {
+  case Element::I1:
+  case Element::I8:
+    return 1;
+  case Element::I16:
+  case Element::F16:
+  case Element::BF16:
+    return 2;
+  case Element::I32:
+  case Element::F32:
+    return 4;
+  default:
+    return 8;
+  }
+}
+
 namespace {
 class Validator {
 public:
@@ -40,6 +57,8 @@ private:
   bool check(const VariantT &variant, const FunctionT &function);
   bool check(const ValueT &value, size_t position, const FunctionT &function);
   bool check(const LaunchT &launch, const VariantT &variant);
+  bool check(const TensorMapT &map, const LaunchT &launch,
+             const VariantT &variant);
 
   bool checkIndex(const char *what, int64_t index, size_t count) {
     return (index >= 0 && static_cast<size_t>(index) < count) ||
@@ -151,6 +170,40 @@ bool Validator::check(const LaunchT &launch, const VariantT &variant) {
                   to_string(parameter->offset) + " of a block of " +
                   to_string(launch.parameter_bytes));
   }
+  for (const auto &map : launch.tensor_maps)
+    if (!check(*map, launch, variant))
+      return failIn("tensor map at offset " + to_string(map->offset));
+  return true;
+}
+
+bool Validator::check(const TensorMapT &map, const LaunchT &launch,
+                      const VariantT &variant) {
+  if (map.offset % tensorMapAlignment != 0 ||
+      uint64_t(map.offset) + tensorMapBytes > launch.parameter_bytes)
+    return fail("it is misaligned, or outside the parameter block");
+  if (map.element > Element::MAX)
+    return fail("its element type needs a newer runtime");
+  size_t rank = map.sizes.size();
+  if (rank == 0 || rank > maxTensorMapRank || map.box.size() != rank ||
+      map.strides.size() != rank - 1)
+    return fail(
+        "it needs 1 to 5 sizes, as many box sizes and one stride fewer");
+  auto isValue = [&](uint32_t i) {
+    return checkIndex("value", i, variant.values.size());
+  };
+  if (!isValue(map.address) || !std::ranges::all_of(map.sizes, isValue) ||
+      !std::ranges::all_of(map.strides, isValue))
+    return false;
+
+  if (std::ranges::min(map.box) == 0 || std::ranges::max(map.box) > 256)
+    return fail("its box sizes must be from 1 to 256");
+  if (map.swizzle != 0 && map.swizzle != 32 && map.swizzle != 64 &&
+      map.swizzle != 128)
+    return fail("there is no swizzle of " + to_string(map.swizzle) + " bytes");
+  uint32_t rowBytes = map.box[0] * getElementBytes(map.element);
+  if (rowBytes % 16 != 0 || (map.swizzle != 0 && rowBytes > map.swizzle))
+    return fail("a row of its box has " + to_string(rowBytes) +
+                " bytes, but must be a multiple of 16 within the swizzle");
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include "core/Evaluation.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <set>
 
@@ -151,6 +152,27 @@ Status Function::getWorkspaceBytes(std::span<const attn_value> values,
   return {};
 }
 
+static Status encodeTensorMap(const attn::bundle::TensorMapT &map,
+                              const Evaluation &values, const Driver &driver,
+                              std::byte *block) {
+  std::array<uint64_t, attn::bundle::maxTensorMapRank> sizes{}, strides{};
+  size_t rank = map.sizes.size();
+  for (size_t i = 0; i < rank; ++i) {
+    sizes[i] = values[map.sizes[i]];
+    if (sizes[i] == 0)
+      return {};
+    if (i > 0)
+      strides[i - 1] = values[map.strides[i - 1]];
+  }
+  return driver.encode({.elementBytes = getElementBytes(map.element),
+                        .address = static_cast<uint64_t>(values[map.address]),
+                        .sizes = {sizes.data(), rank},
+                        .strides = {strides.data(), rank - 1},
+                        .box = map.box,
+                        .swizzle = map.swizzle},
+                       block + map.offset);
+}
+
 Status Function::launch(const Call &call, const bundle::LaunchT &launch,
                         void *stream) const {
   auto blocks = static_cast<uint32_t>(call.values[launch.blocks]);
@@ -162,6 +184,8 @@ Status Function::launch(const Call &call, const bundle::LaunchT &launch,
     int64_t value = call.values[parameter->value];
     std::memcpy(block + parameter->offset, &value, parameter->bytes);
   }
+  for (const auto &map : launch.tensor_maps)
+    ATTN_TRY(encodeTensorMap(*map, call.values, *device->driver, block));
   return kernels[launch.kernel]->launch(
       {.blocks = blocks,
        .parameters = {block, launch.parameter_bytes},

@@ -41,6 +41,16 @@ enum class JitOption : int { ErrorLogBuffer = 5, ErrorLogBufferBytes = 6 };
 enum class CaptureMode : int { Global = 0, ThreadLocal = 1, Relaxed = 2 };
 enum class LaunchAttributeId : int { ProgrammaticStreamSerialization = 6 };
 
+enum class TensorMapElement : int { U8 = 0, U16 = 1, U32 = 2, U64 = 4 };
+enum class TensorMapInterleave : int { None = 0 };
+enum class TensorMapSwizzle : int { None = 0, B32 = 1, B64 = 2, B128 = 3 };
+enum class TensorMapL2Promotion : int { B128 = 2 };
+enum class TensorMapFill : int { Zeros = 0 };
+
+struct alignas(128) TensorMap {
+  uint64_t opaque[16];
+};
+
 struct LaunchAttribute {
   LaunchAttributeId id;
   /// A union in CUDA, whose integer members come first.
@@ -77,6 +87,10 @@ struct LaunchConfig {
   X(funcSetAttribute, cuFuncSetAttribute, Function, FunctionAttribute, int)    \
   X(launchKernel, cuLaunchKernelEx, const LaunchConfig *, Function, void **,   \
     void **)                                                                   \
+  X(tensorMapEncodeTiled, cuTensorMapEncodeTiled, TensorMap *,                 \
+    TensorMapElement, uint32_t, DevicePointer, const uint64_t *,               \
+    const uint64_t *, const uint32_t *, const uint32_t *, TensorMapInterleave, \
+    TensorMapSwizzle, TensorMapL2Promotion, TensorMapFill)                     \
   /* The rest serve the tools. */                                              \
   X(memAlloc, cuMemAlloc_v2, DevicePointer *, size_t)                          \
   X(memFree, cuMemFree_v2, DevicePointer)                                      \

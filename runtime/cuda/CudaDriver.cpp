@@ -5,6 +5,7 @@
 #include "cuda/CudaApi.h"
 
 #include <charconv>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -106,6 +107,7 @@ public:
     return 2 * target.number + target.isSpecific;
   }
   Status load(const KernelCode &code, std::unique_ptr<Kernel> &kernel) override;
+  Status encode(const TensorMap &map, std::byte *encoded) const override;
 
 private:
   Status loadCode(const KernelCode &code, cuda::Module &module);
@@ -250,6 +252,34 @@ Status CudaDriver::load(const KernelCode &code,
   }
   kernel = std::make_unique<CudaKernel>(
       api, context, function, code, code.dependentLaunch && capability >= 90);
+  return {};
+}
+
+Status CudaDriver::encode(const TensorMap &map, std::byte *encoded) const {
+  // A copy only moves bits, so the size of an element is all that matters.
+  using enum cuda::TensorMapElement;
+  auto element = map.elementBytes == 1   ? U8
+                 : map.elementBytes == 2 ? U16
+                 : map.elementBytes == 4 ? U32
+                                         : U64;
+  using enum cuda::TensorMapSwizzle;
+  auto swizzle = map.swizzle == 0    ? None
+                 : map.swizzle == 32 ? B32
+                 : map.swizzle == 64 ? B64
+                                     : B128;
+  static constexpr uint32_t steps[] = {1, 1, 1, 1, 1};
+
+  cuda::ContextScope scope(api);
+  ATTN_TRY(scope.enter(context));
+  cuda::TensorMap result{};
+  ATTN_TRY(api.check(api.tensorMapEncodeTiled(
+                         &result, element, map.sizes.size(), map.address,
+                         map.sizes.data(), map.strides.data(), map.box.data(),
+                         steps, cuda::TensorMapInterleave::None, swizzle,
+                         cuda::TensorMapL2Promotion::B128,
+                         cuda::TensorMapFill::Zeros),
+                     "encode a tensor map"));
+  std::memcpy(encoded, &result, sizeof(result));
   return {};
 }
 

@@ -42,6 +42,16 @@ struct Extent {
   bool writable = false;
 };
 
+/// A bundle's tensor map, with the values of one call. No size is 0.
+struct TensorMap {
+  uint32_t elementBytes = 0;
+  uint64_t address = 0;
+  std::span<const uint64_t> sizes;
+  std::span<const uint64_t> strides;
+  std::span<const uint32_t> box;
+  uint32_t swizzle = 0;
+};
+
 struct Launch {
   /// Thread blocks along x, or work items; at least 1.
   uint32_t blocks = 0;
@@ -75,6 +85,12 @@ public:
   /// May be called from several threads at once.
   virtual Status load(const KernelCode &code,
                       std::unique_ptr<Kernel> &kernel) = 0;
+
+  /// Writes the 128 bytes that stand for `map` in a parameter block. Called
+  /// only after a `load`, perhaps from several threads at once.
+  virtual Status encode(const TensorMap &map, std::byte *encoded) const {
+    return failure(ATTN_NO_KERNEL, getInfo().name, " has no tensor maps");
+  }
 };
 
 } // namespace attn::runtime

@@ -6,6 +6,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Emulator.h"
+#include "TensorMap.h"
 
 #include "driver/Driver.h"
 
@@ -103,6 +104,15 @@ public:
               hooks.patch ? hooks.patch(ptx.c_str()) : nullptr)
         ptx = patched;
       kernel = std::make_unique<EmulatedKernel>(code, ptx, options.seed);
+    });
+  }
+
+  Status encode(const runtime::TensorMap &map,
+                std::byte *encoded) const override {
+    return guard(ATTN_DEVICE_ERROR, [&] {
+      emulator::TensorMap::create(map.elementBytes, map.address, map.sizes,
+                                  map.strides, map.box, map.swizzle)
+          .encode(encoded);
     });
   }
 
