@@ -79,7 +79,7 @@ void Block::runOneWarp() {
   ++turn;
   if (completed != 0)
     noteProgress();
-  else if (warp.atBarrier != Warp::AtBarrier::Released)
+  else
     stuck.push_back(warp.index);
 
   if (!warp.finished())

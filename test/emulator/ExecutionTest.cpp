@@ -6,6 +6,7 @@
 
 #include "Snippet.h"
 
+#include <algorithm>
 #include <set>
 
 using namespace attn::emulator;
@@ -43,6 +44,11 @@ TEST(Decoding, ScopesHideRegistersAndLabels) {
   expectResults("mov.b32 r1, 10; /* , */" + addThree + addThree +
                     "add.s32 r0, r0, r1; // ;",
                 32, [](int) { return 16; });
+}
+
+TEST(Arithmetic, ReluClampsAtZero) {
+  expectResults("sub.s32 r1, tid, 9; min.relu.s32 r0, r1, 5;", 32,
+                [](int thread) { return std::clamp(thread - 9, 0, 5); });
 }
 
 TEST(Memory, NarrowLoadsExtend) {

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
+#include <limits>
 
 namespace attn::emulator {
 
@@ -77,7 +78,10 @@ static Action decodeExtremum(Decoder &d) {
   Type type = d.type();
   if (!type.isFloat())
     return withInteger(d, type, [&]<typename T>(T) {
-      return uniform<T, 2>(d, [](T a, T b) { return Prefers()(a, b) ? a : b; });
+      T least = d.accept("relu") ? 0 : std::numeric_limits<T>::min();
+      return uniform<T, 2>(d, [=](T a, T b) {
+        return std::max(Prefers()(a, b) ? a : b, least);
+      });
     });
   bool keepsNan = d.accept("NaN");
   return floatwise<2>(d, type, [=]<typename T>(T a, T b) {
