@@ -21,4 +21,11 @@ if(ATTN_BUILD_TESTS)
 endif()
 
 add_subdirectory(runtime)
+
+if(ATTN_BUILD_COMPILER)
+  include(AttnCompiler)
+  add_subdirectory(include/attn)
+  add_subdirectory(lib)
+  add_subdirectory(tools)
+endif()
 add_subdirectory(python)

@@ -1,0 +1,50 @@
+//===- MaskBounds.h - Which keys a mask can let through ---------*- C++ -*-===//
+//
+// Reads a mask region as a conjunction. A conjunct that compares two linear
+// forms, in which the key's position counts once, bounds that position:
+//
+//   qpos - kpos <= left      gives      kpos >= qpos - left
+//
+// Any value that depends on neither position nor on the head may be a term.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_ANALYSIS_MASKBOUNDS_H
+#define ATTN_ANALYSIS_MASKBOUNDS_H
+
+#include "mlir/IR/Region.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::attn {
+
+/// `constant + sum(coefficient * value)`.
+struct LinearForm {
+  int64_t constant = 0;
+  llvm::SmallMapVector<Value, int64_t, 4> terms;
+
+  void add(const LinearForm &other, int64_t factor);
+  /// Removes the term of `value`, and returns its coefficient.
+  int64_t take(Value value);
+};
+
+/// The key position `slope * qpos + offset`.
+struct KeyBound {
+  int64_t slope;
+  LinearForm offset;
+};
+
+struct MaskBounds {
+  /// An empty region has no bounds.
+  explicit MaskBounds(Region &mask);
+
+  /// A visible key is at or after each of these...
+  SmallVector<KeyBound> begins;
+  /// ...before each of these...
+  SmallVector<KeyBound> ends;
+  /// ...and satisfies each of these conjuncts.
+  SmallVector<Value> unreadable;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_ANALYSIS_MASKBOUNDS_H

@@ -1,0 +1,34 @@
+//===- Passes.td - Passes between the levels ---------------*- tablegen -*-===//
+
+#ifndef ATTN_CONVERSION_PASSES_TD
+#define ATTN_CONVERSION_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def AttnToTile : Pass<"attn-tile", "ModuleOp"> {
+  let summary = "Build the tile program of each attention op";
+  let description = [{
+    This is the only place where attention is built. Each op becomes a kernel,
+    its launch, and the host's checks of the shapes. The kernel packs the query
+    heads of a group into one tile, and visits only the tiles of keys that the
+    mask's bounds allow. A remark names each conjunct of a mask that gives no
+    bound.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "attn_tile::AttnTileDialect",
+                           "math::MathDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
+def GPUToNVVM : Pass<"convert-attn-gpu-to-nvvm", "ModuleOp"> {
+  let summary = "Turn kernels on tiles into NVVM code for one thread";
+  let description = [{
+    Each tile becomes the registers that a thread holds of it, and each kernel
+    an `llvm.func` in a `gpu.module` that takes one parameter block.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "cf::ControlFlowDialect",
+                           "gpu::GPUDialect", "LLVM::LLVMDialect",
+                           "math::MathDialect", "memref::MemRefDialect",
+                           "NVVM::NVVMDialect", "scf::SCFDialect"];
+}
+
+#endif // ATTN_CONVERSION_PASSES_TD

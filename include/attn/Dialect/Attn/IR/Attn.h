@@ -1,0 +1,44 @@
+//===- Attn.h - The attn dialect --------------------------------*- C++ -*-===//
+
+#ifndef ATTN_DIALECT_ATTN_IR_ATTN_H
+#define ATTN_DIALECT_ATTN_IR_ATTN_H
+
+#include "attn/Dialect/Attn/IR/Chip.h"
+#include "attn/Dialect/Attn/IR/Schedule.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinTypes.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/ControlFlowInterfaces.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#define GET_ATTRDEF_CLASSES
+#include "attn/Dialect/Attn/IR/AttnAttrs.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "attn/Dialect/Attn/IR/AttnTypes.h.inc"
+
+#include "attn/Dialect/Attn/IR/AttnDialect.h.inc"
+
+namespace mlir::attn {
+
+/// Lengths and window sizes are clamped to this, so that the sum of two fits
+/// an i32.
+constexpr int32_t kMaxLength = (1 << 30) - 1;
+
+/// The arguments of a `mask` region. A `score` region has the score first.
+enum MaskArgument : uint8_t { kSequence, kHead, kQueryPosition, kKeyPosition };
+
+/// Whether `type` is memref<?xi32>.
+bool isIntList(Type type);
+
+/// How messages refer to a buffer: by its `attn.name` if it is an argument.
+std::string describeBuffer(Value buffer);
+
+} // namespace mlir::attn
+
+#include "attn/Dialect/Attn/IR/AttnInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "attn/Dialect/Attn/IR/AttnOps.h.inc"
+
+#endif // ATTN_DIALECT_ATTN_IR_ATTN_H

@@ -1,0 +1,41 @@
+//===- AttnInterfaces.td - What the attention ops share ----*- tablegen -*-===//
+
+#ifndef ATTN_DIALECT_ATTN_IR_ATTNINTERFACES_TD
+#define ATTN_DIALECT_ATTN_IR_ATTNINTERFACES_TD
+
+include "mlir/IR/OpBase.td"
+
+def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
+  let cppNamespace = "::mlir::attn";
+  let description = "An op that attends from queries to keys and values.";
+  let methods = [
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getQuery">,
+    InterfaceMethod<"", "TypedValue<KVType>", "getKeys">,
+    InterfaceMethod<"", "TypedValue<KVType>", "getValues">,
+    InterfaceMethod<"", "Value", "getScale">,
+    InterfaceMethod<"", "bool", "getCausal">,
+    InterfaceMethod<"No values, or left and right.", "OperandRange", "getWindow">,
+    InterfaceMethod<"", "Region &", "getScore">,
+    InterfaceMethod<"", "Region &", "getMask">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getOut">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getLse">,
+    InterfaceMethod<"", "ScheduleAttr", "getScheduleAttr">,
+    InterfaceMethod<"", "void", "setScheduleAttr", (ins "ScheduleAttr":$schedule)>,
+    InterfaceMethod<"Each sequence's first query row; null if all have `getTokens`.",
+      "Value", "getQueryStarts">,
+    InterfaceMethod<"Query tokens a sequence, if there are no starts.",
+      "uint64_t", "getTokens">,
+    InterfaceMethod<"Removes `causal` and `window`.", "void", "dropShortForms",
+      (ins), [{
+        $_op.setCausal(false);
+        $_op.getWindowMutable().clear();
+      }]>
+  ];
+  let extraClassDeclaration = [{
+    int64_t getHeads() { return getQuery().getType().getDimSize(1); }
+    /// Query heads for each KV head.
+    int64_t getGroup() { return getHeads() / getKeys().getType().getHeads(); }
+  }];
+}
+
+#endif // ATTN_DIALECT_ATTN_IR_ATTNINTERFACES_TD

@@ -1,0 +1,267 @@
+//===- AttnOps.td - The attn ops ---------------------------*- tablegen -*-===//
+
+#ifndef ATTN_DIALECT_ATTN_IR_ATTNOPS_TD
+#define ATTN_DIALECT_ATTN_IR_ATTNOPS_TD
+
+include "attn/Dialect/Attn/IR/AttnAttrs.td"
+include "attn/Dialect/Attn/IR/AttnInterfaces.td"
+include "mlir/IR/OpAsmInterface.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Attn_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Attn_Dialect, mnemonic, traits>;
+
+class Attn_Buffer<list<Type> elements, int rank> : MemRefRankOf<elements, [rank]>;
+
+def Attn_IntList
+    : Type<CPred<"::mlir::attn::isIntList($_self)">, "memref<?xi32>",
+           "::mlir::MemRefType">,
+      BuildableType<"::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
+                    "$_builder.getI32Type())">;
+
+class Attn_Count<int most>
+    : ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<most>]>;
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+def Attn_PagedKVOp : Attn_Op<"paged_kv", [Pure]> {
+  let summary = "Views a pool of pages as keys or values";
+  let description = [{
+    Sequence `s` has `lengths[s]` tokens, and its token `j` is
+
+        pool[table[s, j / page], j % page, :, :]
+
+    The pool's shape is `[pages, page, heads, dim]`. Its outer strides are free,
+    so an HND cache is the same view with other strides. A length is clamped to
+    what the table can hold, and a page id outside the pool reads as zeros.
+
+    ```mlir
+    %k = attn.paged_kv %pool[%table] lengths(%lengths)
+        : memref<?x16x8x128xbf16, strided<[?, ?, ?, 1]>>, memref<?x?xi32>
+        -> !attn.kv<heads = 8, dim = 128, bf16, page = 16>
+    ```
+  }];
+  let arguments = (ins Attn_Buffer<[F16, BF16], 4>:$pool,
+                       Attn_Buffer<[I32], 2>:$table, Attn_IntList:$lengths);
+  let results = (outs Attn_KVType:$result);
+  let assemblyFormat = [{
+    $pool `[` $table `]` `lengths` `(` $lengths `)` attr-dict
+    `:` type($pool) `,` type($table) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+def Attn_RaggedKVOp : Attn_Op<"ragged_kv", [Pure]> {
+  let summary = "Views sequences laid end to end as keys or values";
+  let description = [{
+    Sequence `s` is `tokens[starts[s] : starts[s + 1], :, :]`, clamped to the
+    buffer, so `starts` has one entry more than there are sequences.
+
+    ```mlir
+    %k = attn.ragged_kv %tokens starts(%starts)
+        : memref<?x8x128xbf16> -> !attn.kv<heads = 8, dim = 128, bf16>
+    ```
+  }];
+  let arguments = (ins Attn_Buffer<[F16, BF16], 3>:$tokens, Attn_IntList:$starts);
+  let results = (outs Attn_KVType:$result);
+  let assemblyFormat = [{
+    $tokens `starts` `(` $starts `)` attr-dict
+    `:` type($tokens) `->` qualified(type($result))
+  }];
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+// `rowArguments` and `rowFormat` say which query rows a sequence owns;
+// `outArguments` and `outFormat` describe the results.
+class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
+                       dag outArguments, string outFormat>
+    : Attn_Op<mnemonic, [Attn_AttentionOpInterface, AttrSizedOperandSegments]> {
+  let arguments = !con(
+    (ins Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemRead]>:$query),
+    rowArguments,
+    (ins Attn_KVType:$keys, Attn_KVType:$values, F32:$scale,
+         UnitAttr:$causal, Variadic<I32>:$window),
+    outArguments,
+    (ins OptionalAttr<Attn_ScheduleAttr>:$schedule));
+  let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask);
+  let assemblyFormat = "(`causal` $causal^)? $query " # rowFormat # [{
+    `,` $keys `,` $values `scale` `(` $scale `)` (`window` `(` $window^ `)`)?
+  }] # outFormat # [{
+    attr-dict `:` type($query) `,` qualified(type($keys)) `,`
+    qualified(type($values)) `->` type($out) `` custom<Regions>($score, $mask)
+  }];
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+}
+
+defvar Attn_Results = (ins
+  Arg<Attn_Buffer<[F16, BF16, F32], 3>, "[tokens, heads, dim]", [MemWrite]>:$out,
+  Arg<Optional<Attn_Buffer<[F32], 2>>, "[tokens, heads]", [MemWrite]>:$lse);
+defvar Attn_ResultsFormat = "`into` $out (`lse` `(` $lse^ `:` type($lse) `)`)?";
+
+def Attn_DecodeOp : Attn_AttentionOp<"decode",
+    (ins DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens),
+    "(`tokens` `(` $tokens^ `)`)?", Attn_Results, Attn_ResultsFormat> {
+  let summary = "Attention for the same few query tokens of each sequence";
+  let description = [{
+    Sequence `s` owns query rows `s * tokens` to `(s + 1) * tokens - 1`. Query
+    head `h` reads KV head `h / (heads / KV heads)`. Over the visible keys `j`:
+
+        x[j] = score(scale * q . K[j])
+        lse  = log(sum(exp(x[j])))
+        out  = sum(exp(x[j] - lse) * V[j])
+
+    A key is visible if all of these that are present hold:
+
+    | Clause | Condition |
+    |---|---|
+    | `causal` | `kpos <= qpos` |
+    | `window(%left, %right)` | `qpos - left <= kpos <= qpos + right`; a negative bound is no bound |
+    | `mask(%seq, %head, %qpos, %kpos)` | The region yields true |
+
+    The `score` and `mask` regions hold scalar `arith` and `math` ops, and
+    `memref.load`s of buffers that the function does not write. A load out of
+    bounds gives 0. Integer arithmetic on positions must not wrap.
+
+    ```mlir
+    attn.decode causal %q tokens(4), %k, %v scale(%scale) into %out
+        lse(%lse : memref<?x32xf32>) : !tokens, !kv, !kv -> !tokens
+    score(%s: f32, %seq: i32, %head: i32, %qpos: i32, %kpos: i32) {
+      %t = math.tanh %s : f32
+      attn.yield %t : f32
+    }
+    ```
+  }];
+  let extraClassDeclaration = [{
+    Value getQueryStarts() { return {}; }
+  }];
+}
+
+def Attn_PrefillOp : Attn_AttentionOp<"prefill",
+    (ins Arg<Attn_IntList, "[sequences + 1]", [MemRead]>:$starts),
+    "`starts` `(` $starts `)`", Attn_Results, Attn_ResultsFormat> {
+  let summary = "Attention for any number of query tokens of each sequence";
+  let description = [{
+    Computes what `attn.decode` does, but sequence `s` owns query rows
+    `starts[s]` to `starts[s + 1] - 1`. Rows that no sequence owns are not
+    written.
+
+    ```mlir
+    attn.prefill causal %q starts(%starts), %k, %v scale(%scale) into %out
+        : !tokens, !kv, !kv -> !tokens
+    mask(%seq: i32, %head: i32, %qpos: i32, %kpos: i32) {
+      %visible = arith.cmpi sge, %kpos, %first : i32
+      attn.yield %visible : i1
+    }
+    ```
+  }];
+  let extraClassDeclaration = [{
+    Value getQueryStarts() { return getStarts(); }
+    uint64_t getTokens() { return 1; }
+  }];
+}
+
+class Attn_Statistic<MemoryEffect effect>
+    : Arg<Optional<Attn_Buffer<[F32], 3>>, "[tokens, heads, partitions]", [effect]>;
+class Attn_Parts<MemoryEffect effect>
+    : Arg<Attn_Buffer<[F16, BF16, F32], 4>, "[tokens, heads, partitions, dim]",
+          [effect]>;
+defvar Attn_MaxSumFormat = [{
+  (`max` `(` $max^ `:` type($max) `)`)? (`sum` `(` $sum^ `:` type($sum) `)`)?
+}];
+
+def Attn_PartialOp : Attn_AttentionOp<"partial",
+    (ins DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens,
+         Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts),
+    "(`tokens` `(` $tokens^ `)`)? (`starts` `(` $starts^ `)`)?",
+    (ins OptionalAttr<Attn_Count<0x3fffffff>>:$partition_size,
+         Attn_Parts<MemWrite>:$out, Attn_Statistic<MemWrite>:$lse,
+         Attn_Statistic<MemWrite>:$max, Attn_Statistic<MemWrite>:$sum),
+    !strconcat("(`partition_size` `(` $partition_size^ `)`)?",
+               Attn_ResultsFormat, Attn_MaxSumFormat)> {
+  let summary = "Attention over each partition of the keys";
+  let description = [{
+    Computes `attn.decode`, or with `starts` `attn.prefill`, once for each
+    partition; the result's shape gives their number. With `partition_size(n)`,
+    partition `p` holds keys `p * n` to `(p + 1) * n - 1`, and the last one also
+    all that follow. Without it the schedule divides the keys.
+
+    Beside its normalised output, each partition gives either its `lse`, or
+
+        max = max(x[j])        sum = sum(exp(x[j] - max))
+
+    An empty partition gives zeros, with an `lse` or `max` of `-inf`.
+
+    ```mlir
+    attn.partial %q, %k, %v scale(%scale) partition_size(512) into %parts
+        max(%max : !stats) sum(%sum : !stats) : !tokens, !kv, !kv -> !parts
+    ```
+  }];
+  let extraClassDeclaration = [{
+    Value getQueryStarts() { return getStarts(); }
+  }];
+}
+
+def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
+  let summary = "Reduces the partitions of `attn.partial`";
+  let description = [{
+    With `l[p]` the `lse` of partition `p`, or `max[p] + log(sum[p])`:
+
+        lse = log(sum(exp(l[p])))
+        out = sum(exp(l[p] - lse) * parts[p])
+
+    A partition whose `l` is infinite, of either sign, is empty, and its values
+    are ignored. With `starts`, only rows from its first entry up to its last
+    are written.
+
+    ```mlir
+    attn.merge %parts lse(%part_lse : !stats) into %out : !parts -> !tokens
+    ```
+  }];
+  let arguments = !con(
+    (ins Attn_Parts<MemRead>:$parts,
+         Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts,
+         Attn_Statistic<MemRead>:$partLse, Attn_Statistic<MemRead>:$max,
+         Attn_Statistic<MemRead>:$sum),
+    Attn_Results);
+  let assemblyFormat = !strconcat([{
+    $parts (`starts` `(` $starts^ `)`)?
+    (`lse` `(` $partLse^ `:` type($partLse) `)`)?
+  }], Attn_MaxSumFormat, Attn_ResultsFormat, [{
+    attr-dict `:` type($parts) `->` type($out)
+  }]);
+  let hasVerifier = 1;
+}
+
+def Attn_YieldOp : Attn_Op<"yield", [Pure, Terminator, ReturnLike,
+    ParentOneOf<["DecodeOp", "PrefillOp", "PartialOp"]>]> {
+  let summary = "Ends a `score` or `mask` region";
+  let description = [{
+    Gives the new score, an `f32`, or whether the key is visible, an `i1`.
+  }];
+  let arguments = (ins AnyTypeOf<[F32, I1]>:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+def Attn_ProcessorsOp : Attn_Op<"processors", [Pure]> {
+  let summary = "The number of processors of the device that runs the call";
+  let description = [{
+    Streaming multiprocessors on a GPU, threads on a CPU. It serves to size the
+    partial results, which a `memref.alloc` takes from the call's workspace.
+
+    ```mlir
+    %processors = attn.processors
+    ```
+  }];
+  let results = (outs Index:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+#endif // ATTN_DIALECT_ATTN_IR_ATTNOPS_TD

@@ -1,0 +1,44 @@
+//===- Schedule.h - The fields of #attn.schedule as plain data --*- C++ -*-===//
+
+#ifndef ATTN_DIALECT_ATTN_IR_SCHEDULE_H
+#define ATTN_DIALECT_ATTN_IR_SCHEDULE_H
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/DialectImplementation.h"
+
+#include "attn/Dialect/Attn/IR/AttnEnums.h.inc"
+
+namespace mlir::attn {
+
+constexpr int64_t kWarpSize = 32;
+
+/// `splits = auto`.
+constexpr int64_t kAutoSplits = 0;
+
+struct TileShape {
+  int64_t rows = 0;
+  int64_t columns = 0;
+
+  bool operator==(const TileShape &) const = default;
+};
+
+// NOLINTNEXTLINE(readability-identifier-naming): found by llvm::hash_combine.
+inline llvm::hash_code hash_value(TileShape tile) {
+  return llvm::hash_combine(tile.rows, tile.columns);
+}
+
+/// For code that builds or edits a schedule; ScheduleAttr documents the fields.
+struct Schedule {
+  TileShape tile;
+  int64_t rowWarps = 1;
+  int64_t kvWarps = 1;
+  MmaKind mma = MmaKind::Sync;
+  Residence query = Residence::Shared;
+  int64_t depth = 1;
+  Rescale rescale = Rescale::Always;
+  int64_t splits = 1;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_DIALECT_ATTN_IR_SCHEDULE_H

@@ -1,0 +1,103 @@
+//===- GPUBase.td - The attn_gpu dialect, layouts and types *- tablegen -*-===//
+
+#ifndef ATTN_DIALECT_GPU_IR_GPUBASE_TD
+#define ATTN_DIALECT_GPU_IR_GPUBASE_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def AttnGPU_Dialect : Dialect {
+  let name = "attn_gpu";
+  let cppNamespace = "::mlir::attn_gpu";
+  let summary = "Layouts, shared memory and concurrency (internal)";
+  let description = [{
+    These ops mix with those of `attn_tile`. A tile in registers carries a layout
+    as its encoding; a tile in shared memory is a buffer. A ring is a bounded
+    queue of buffers, and its ops name no slot and no barrier: `attn-lower-sync`
+    derives those.
+
+    An op is run by a *team*: the warps of one slice inside `attn_tile.fork`, and
+    otherwise the whole block.
+
+    This dialect is internal and may change in any release.
+  }];
+  let dependentDialects = ["::mlir::attn_tile::AttnTileDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let useDefaultTypePrinterParser = 1;
+}
+
+def AttnGPU_Pattern : I32Enum<"LayoutKind", "layout kind", [
+  I32EnumCase<"Fragment", 0, "fragment">,
+  I32EnumCase<"Transposed", 1, "transposed">,
+  I32EnumCase<"Linear", 2, "linear">,
+  I32EnumCase<"Lanes", 3, "lanes">
+]> {
+  let cppNamespace = "::mlir::attn_gpu";
+}
+
+def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
+  let mnemonic = "layout";
+  let summary = "Which thread holds which element of a tile";
+  let description = [{
+    | Kind | A lane holds | Use |
+    |---|---|---|
+    | `fragment` | Row `lane / 4`, columns `2 * (lane % 4)` and the next, of each 8 x 8 block; each warp takes 16 rows in turn | Accumulators and left operands |
+    | `transposed` | The same with rows and columns exchanged | Accumulators of `swapped` products |
+    | `linear` | Four adjacent columns; `lanes` lanes lie along a row | Tiles that meet no product |
+    | `lanes` | Row `lane`, in every warp | Gather indices |
+
+    Along an extent of 1, every thread has a copy.
+
+    ```mlir
+    tensor<128x64xf32, #attn_gpu.layout<fragment, warps = 4>>
+    ```
+  }];
+  let parameters = (ins EnumParameter<AttnGPU_Pattern>:$kind,
+                        DefaultValuedParameter<"int64_t", "1">:$warps,
+                        DefaultValuedParameter<"int64_t", "0">:$lanes);
+  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes)^)? `>`";
+}
+
+def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
+  let mnemonic = "buffer";
+  let summary = "A tile in shared memory";
+  let description = [{
+    A 16-bit tile is cut into panels of 64, 32 or 16 columns, the widest that
+    divides it, and each panel is swizzled, so that neither copies nor matrix
+    loads meet bank conflicts. The rows of an `f32` tile are padded instead.
+
+    ```mlir
+    !attn_gpu.buffer<64 x 128 x bf16>
+    ```
+  }];
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType);
+  let hasCustomAssemblyFormat = 1;
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    static BufferType get(ShapedType tile);
+    RankedTensorType getTileType() const;
+    bool isSwizzled() const { return !getElementType().isF32(); }
+    int64_t getPanelColumns() const;
+    /// Bytes from one row to the next, within a panel.
+    int64_t getPitch() const;
+    int64_t getBytes() const;
+    int64_t getAlignment() const;
+  }];
+}
+
+class AttnGPU_SlotsType<string name, string keyword> : TypeDef<AttnGPU_Dialect, name> {
+  let mnemonic = keyword;
+  let parameters = (ins "int64_t":$slots, "BufferType":$buffer);
+  let assemblyFormat = "`<` $slots `of` $buffer `>`";
+}
+
+def AttnGPU_RingType : AttnGPU_SlotsType<"Ring", "ring"> {
+  let summary = "A bounded queue of buffers";
+}
+
+def AttnGPU_StackType : AttnGPU_SlotsType<"Stack", "stack"> {
+  let summary = "An array of buffers";
+}
+
+#endif // ATTN_DIALECT_GPU_IR_GPUBASE_TD

@@ -1,0 +1,29 @@
+//===- Tile.h - The attn_tile dialect ---------------------------*- C++ -*-===//
+
+#ifndef ATTN_DIALECT_TILE_IR_TILE_H
+#define ATTN_DIALECT_TILE_IR_TILE_H
+
+#include "attn/Dialect/Attn/IR/Attn.h"
+#include "mlir/IR/SymbolTable.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+
+namespace mlir::attn_tile {
+
+/// Checks the shapes of `acc + lhs * rhs`.
+LogicalResult verifyProduct(Operation *op, ShapedType lhs, ShapedType rhs,
+                            ShapedType acc, bool transposed);
+
+namespace detail {
+LogicalResult verifyAccess(Operation *op);
+} // namespace detail
+
+} // namespace mlir::attn_tile
+
+#include "attn/Dialect/Tile/IR/TileDialect.h.inc"
+#include "attn/Dialect/Tile/IR/TileEnums.h.inc"
+#include "attn/Dialect/Tile/IR/TileInterfaces.h.inc"
+#define GET_OP_CLASSES
+#include "attn/Dialect/Tile/IR/TileOps.h.inc"
+
+#endif // ATTN_DIALECT_TILE_IR_TILE_H

@@ -1,0 +1,64 @@
+//===- TileBuilder.h - Shorthands for building tile programs ----*- C++ -*-===//
+
+#ifndef ATTN_DIALECT_TILE_IR_TILEBUILDER_H
+#define ATTN_DIALECT_TILE_IR_TILEBUILDER_H
+
+#include "attn/Dialect/Tile/IR/Tile.h"
+#include "attn/Support/Scalar.h"
+
+namespace mlir::attn_tile {
+
+using attn::Scalar;
+using attn::TileShape;
+
+/// The arguments of a map's region.
+struct Elements {
+  SmallVector<Scalar> inputs;
+  Scalar row;
+  Scalar column;
+
+  Scalar operator[](size_t index) const { return inputs[index]; }
+};
+
+using ElementFn = function_ref<Value(const Elements &)>;
+
+/// The operands that loads and stores share.
+struct Access {
+  Value memref;
+  SmallVector<Value> indices;
+  Value gather;
+  SmallVector<int64_t> box;
+  Value rowBegin;
+  Value rowEnd;
+};
+
+TileShape getTileShape(Value tile);
+
+class TileBuilder : public attn::ScalarBuilder {
+public:
+  using ScalarBuilder::ScalarBuilder;
+
+  Scalar fetch(Value memref, ValueRange indices);
+  Value load(const Access &access, TileShape shape);
+  /// Converts `tile` to the buffer's element type first.
+  void store(Value tile, const Access &access);
+
+  Value splat(TileShape shape, Value element);
+  /// The result has the broadcast shape of the inputs.
+  Value map(ValueRange inputs, ElementFn body);
+  /// A map without inputs.
+  Value generate(TileShape shape, ElementFn body);
+  Value mask(Value input, Value step, Value begin, Value end, ElementFn body);
+  Value reduce(Reduction kind, Value input, TileShape shape);
+  /// Returns `tile` itself if it has that element type.
+  Value convert(Value tile, Type element);
+
+private:
+  Value buildMap(ValueRange inputs, TileShape shape, ElementFn body);
+  /// Returns the type that the region yields.
+  Type buildElementwise(Region &region, ValueRange inputs, ElementFn body);
+};
+
+} // namespace mlir::attn_tile
+
+#endif // ATTN_DIALECT_TILE_IR_TILEBUILDER_H

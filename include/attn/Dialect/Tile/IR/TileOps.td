@@ -1,0 +1,363 @@
+//===- TileOps.td - The attn_tile ops ----------------------*- tablegen -*-===//
+
+#ifndef ATTN_DIALECT_TILE_IR_TILEOPS_TD
+#define ATTN_DIALECT_TILE_IR_TILEOPS_TD
+
+include "attn/Dialect/Attn/IR/AttnAttrs.td"
+include "attn/Dialect/Tile/IR/TileBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/ControlFlowInterfaces.td"
+include "mlir/Interfaces/FunctionInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+
+class Tile_Op<string mnemonic, list<Trait> traits = []>
+    : Op<AttnTile_Dialect, mnemonic, traits>;
+
+//===----------------------------------------------------------------------===//
+// The host's side
+//===----------------------------------------------------------------------===//
+
+def Tile_LaunchOp : Tile_Op<"launch", [AttrSizedOperandSegments,
+    DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel";
+  let description = [{
+    The kernel's arguments are `ins`, then `outs`, the buffers that it writes.
+
+    ```mlir
+    attn_tile.launch @copy blocks(%n) ins(%a : !matrix) outs(%b : !matrix)
+    ```
+  }];
+  let arguments = (ins SymbolRefAttr:$kernel, Index:$blocks,
+                       Variadic<AnyType>:$ins, Variadic<AnyMemRef>:$outs);
+  let assemblyFormat = [{
+    $kernel `blocks` `(` $blocks `)` (`ins` `(` $ins^ `:` type($ins) `)`)?
+    (`outs` `(` $outs^ `:` type($outs) `)`)? attr-dict
+  }];
+  let extraClassDeclaration = [{
+    OperandRange getKernelOperands() { return getOperands().drop_front(); }
+  }];
+}
+
+def Tile_RequireOp : Tile_Op<"require"> {
+  let summary = "Refuses the call, before any launch, unless a condition holds";
+  let description = [{
+    `{0}`, `{1}` and so on in the message stand for the details.
+
+    ```mlir
+    attn_tile.require %equal, "out has {0} rows, but q has {1}" (%a, %b)
+    ```
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$message, Variadic<Index>:$details);
+  let assemblyFormat = "$condition `,` $message (` ` `(` $details^ `)`)? attr-dict";
+  let hasCanonicalizeMethod = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Structure
+//===----------------------------------------------------------------------===//
+
+def Tile_KernelOp : Tile_Op<"kernel", [FunctionOpInterface, IsolatedFromAbove,
+    AutomaticAllocationScope, SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "A function that runs on the device";
+  let description = [{
+    `attn-allocate-smem` adds `smem_bytes`.
+
+    ```mlir
+    attn_tile.kernel @copy(%a: !matrix, %n: i32, %b: !matrix)
+        attributes {schedule = #attn.schedule<tile = [16, 64]>} { ... }
+    ```
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name,
+                       TypeAttrOf<FunctionType>:$function_type,
+                       Attn_ScheduleAttr:$schedule,
+                       OptionalAttr<I64Attr>:$smem_bytes,
+                       OptionalAttr<DictArrayAttr>:$arg_attrs,
+                       OptionalAttr<DictArrayAttr>:$res_attrs);
+  let regions = (region SizedRegion<1>:$bodyRegion);
+  let hasCustomAssemblyFormat = 1;
+  let extraClassDeclaration = [{
+    ArrayRef<Type> getArgumentTypes() { return getFunctionType().getInputs(); }
+    ArrayRef<Type> getResultTypes() { return {}; }
+    Region *getCallableRegion() { return &getBodyRegion(); }
+  }];
+}
+
+def Tile_ForWorkOp : Tile_Op<"for_work", [RecursiveMemoryEffects,
+    SingleBlockImplicitTerminator<"YieldOp">]> {
+  let summary = "Runs its body for each work item, in any order";
+  let description = [{
+    Block `i` of the launch takes item `i`, if that is below `count`.
+
+    ```mlir
+    attn_tile.for_work %item in %count { ... }
+    ```
+  }];
+  let arguments = (ins I32:$count);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasRegionVerifier = 1;
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "Value":$count)>];
+  let extraClassDeclaration = [{
+    Value getItem() { return getBody()->getArgument(0); }
+  }];
+}
+
+def Tile_ForkOp : Tile_Op<"fork", [RecursiveMemoryEffects]> {
+  let summary = "Runs its body once for each slice, and combines the results";
+  let description = [{
+    The slices are independent; on a GPU each has its own warps. `combine` takes
+    the results of two slices, and must be associative.
+
+    ```mlir
+    %total = attn_tile.fork 4 -> tensor<8x64xf32> {
+    ^bb0(%slice: i32):
+      ...
+    } combine {
+    ^bb0(%a: tensor<8x64xf32>, %b: tensor<8x64xf32>):
+      ...
+    }
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$slices);
+  let results = (outs Variadic<Tile_F32>:$results);
+  let regions = (region SizedRegion<1>:$body, MaxSizedRegion<1>:$combine);
+  let assemblyFormat = [{
+    $slices (`->` type($results)^)? attr-dict-with-keyword $body
+    (`combine` $combine^)?
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    Value getSlice() { return getBody().getArgument(0); }
+  }];
+}
+
+def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ReturnLike]> {
+  let summary = "Ends a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+  let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ValueRange()); }]>];
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+def Tile_FetchOp : Tile_Op<"fetch", [Pure,
+    TypesMatchWith<"the result is an element of the buffer", "memref", "result",
+                   "::llvm::cast<MemRefType>($_self).getElementType()">]> {
+  let summary = "Reads one element, or 0 if the indices are out of bounds";
+  let description = [{
+    No kernel writes a buffer that it fetches from, so this is a pure function
+    that may run early, or needlessly.
+
+    ```mlir
+    %length = attn_tile.fetch %lengths[%sequence] : memref<?xi32>
+    ```
+  }];
+  let arguments = (ins AnyStridedMemRef:$memref, Variadic<I32>:$indices);
+  let results = (outs AnyType:$result);
+  let assemblyFormat = "$memref `[` $indices `]` attr-dict `:` type($memref)";
+  let hasVerifier = 1;
+}
+
+def Tile_LoadOp : Tile_Op<"load", [Tile_AccessOpInterface,
+                                   AttrSizedOperandSegments]> {
+  let summary = "Reads a tile";
+  let description = [{
+    `box` is a slice of the buffer that starts at `indices`. Its last dimension
+    gives the tile's columns, and the others, in row-major order, its rows. If
+    the tile has one column, all dimensions give rows.
+
+    With `gather`, the tile is a stack of boxes: box `b` is moved by `gather[b]`
+    along the buffer's first dimension, and reads as zeros if that takes it out
+    of bounds. This is all that paging needs.
+
+    Only rows from `rowBegin` up to `rowEnd` are read; either may lie beyond the
+    tile. Those rows must otherwise be in bounds. The other rows, and rows and
+    columns that the boxes do not fill, are zeros.
+
+    ```mlir
+    %k = attn_tile.load %pool[%c0, %c0, %head, %c0]
+        gather(%pages : tensor<4x1xi32>) box [1, 16, 1, 128] rows %c0 to %left
+        : memref<?x16x8x128xbf16> -> tensor<64x128xbf16>
+    ```
+  }];
+  let arguments = Tile_Access<MemRead>.arguments;
+  let results = (outs Tile_Float:$result);
+  let assemblyFormat = Tile_AccessFormat #
+      "attr-dict `:` type($memref) `->` type($result)";
+  let extraClassDeclaration = [{
+    ShapedType getTileType() { return getType(); }
+  }];
+}
+
+def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
+                                     AttrSizedOperandSegments]> {
+  let summary = "Writes a tile";
+  let description = [{
+    Writes the elements that an `attn_tile.load` with the same operands reads.
+
+    ```mlir
+    attn_tile.store %o, %out[%token, %head, %c0] box [32, 4, 128] rows %c0 to %n
+        : tensor<128x128xbf16> -> memref<?x32x128xbf16>
+    ```
+  }];
+  let arguments = !con((ins Tile_Float:$value), Tile_Access<MemWrite>.arguments);
+  let assemblyFormat = !strconcat("$value `,`", Tile_AccessFormat,
+      "attr-dict `:` type($value) `->` type($memref)");
+  let extraClassDeclaration = [{
+    ShapedType getTileType() { return getValue().getType(); }
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+def Tile_SplatOp : Tile_Op<"splat", [Pure,
+    TypesMatchWith<"the value is an element of the tile", "result", "value",
+                   "::llvm::cast<ShapedType>($_self).getElementType()">]> {
+  let summary = "A tile of equal elements";
+  let arguments = (ins AnyType:$value);
+  let results = (outs Tile_Wide:$result);
+  let assemblyFormat = "$value attr-dict `:` type($result)";
+}
+
+def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
+  let summary = "Adds a matrix product to an accumulator";
+  let description = [{
+    `result = acc + lhs * rhs`, or with `transposed`, `acc + lhs * rhs^T`.
+
+    ```mlir
+    %s = attn_tile.dot %q, transposed %k, %zero
+        : tensor<128x64xbf16>, tensor<32x64xbf16> -> tensor<128x32xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Narrow:$lhs, Tile_Narrow:$rhs, Tile_F32:$acc,
+                       UnitAttr:$transposed);
+  let results = (outs Tile_F32:$result);
+  let assemblyFormat = [{
+    $lhs `,` (`transposed` $transposed^)? $rhs `,` $acc attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Tile_MapOp : Tile_Op<"map", [Pure, SingleBlock]> {
+  let summary = "Computes each element from those of its inputs";
+  let description = [{
+    The region takes an element of each input, then the row and the column, and
+    holds pure scalar ops. An input of one row or column is broadcast.
+
+    ```mlir
+    %y = attn_tile.map %x, %factor
+        : tensor<16x64xf32>, tensor<16x1xf32> -> tensor<16x64xf32> {
+    ^bb0(%a: f32, %b: f32, %row: i32, %column: i32):
+      %product = arith.mulf %a, %b : f32
+      attn_tile.yield %product : f32
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_Wide>:$inputs);
+  let results = (outs Tile_Wide:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    ($inputs^ `:` type($inputs))? `->` type($result) attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Tile_MaskOp : Tile_Op<"mask", [Pure, SingleBlock,
+                                   AllTypesMatch<["input", "result"]>]> {
+  let summary = "A map that only edge tiles need";
+  let description = [{
+    If `begin <= step < end` the result is the input. Otherwise the region, which
+    is that of an `attn_tile.map`, is applied.
+
+    ```mlir
+    %y = attn_tile.mask %x at %j unless_in %begin to %end : tensor<16x64xf32> {
+    ^bb0(%score: f32, %row: i32, %column: i32):
+      ...
+    }
+    ```
+  }];
+  let arguments = (ins Tile_F32:$input, I32:$step, I32:$begin, I32:$end);
+  let results = (outs Tile_F32:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $input `at` $step `unless_in` $begin `to` $end `:` type($result)
+    attr-dict-with-keyword $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Tile_ReduceOp : Tile_Op<"reduce", [Pure]> {
+  let summary = "Folds a tile onto a smaller one";
+  let description = [{
+    Element `(i, j)` goes into `(i % rows, j % columns)` of the result. Folding a
+    row onto 8 columns needs no exchange between GPU threads; folding onto one
+    does. `max` ignores NaN.
+
+    ```mlir
+    %m = attn_tile.reduce max %s : tensor<16x64xf32> -> tensor<16x1xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Reduction:$kind, Tile_F32:$input);
+  let results = (outs Tile_F32:$result);
+  let assemblyFormat = "$kind $input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
+  let summary = "Whether a condition holds anywhere in the rows at hand";
+  let description = [{
+    Where several warps divide the rows, each gets the answer for its own. So the
+    result may only choose between two ways of computing each row, of which the
+    one for `true` is always right.
+  }];
+  let arguments = (ins Tile_Of<[I1]>:$input);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def Tile_ConvertOp : Tile_Op<"convert", [Pure, SameOperandsAndResultShape]> {
+  let summary = "Rounds `f32` to a 16-bit type, or widens one to `f32`";
+  let arguments = (ins Tile_Float:$input);
+  let results = (outs Tile_Float:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_SoftmaxStepOp : Tile_Op<"softmax_step", [Pure,
+    AllTypesMatch<["scores", "weights"]>, AllTypesMatch<["acc", "newAcc"]>,
+    AllTypesMatch<["base", "newBase"]>, AllTypesMatch<["sums", "newSums"]>]> {
+  let summary = "Takes one more tile into a running softmax";
+  let description = [{
+    Each row has a `base` that its exponents are measured from. With a positive
+    `scale`:
+
+        newBase = max(base, row maximum of scale * scores)
+        weights = 2^(scale * scores - newBase)
+        newAcc  = acc  * 2^(base - newBase)
+        newSums = sums * 2^(base - newBase) + weights, folded by column
+
+    The schedule's `rescale` may let the base lag behind the maximum.
+
+    ```mlir
+    %p, %acc2, %base2, %sums2 = attn_tile.softmax_step %s scale(%c), %acc, %base, %sums
+        : tensor<16x64xf32>, tensor<16x128xf32>, tensor<16x1xf32>, tensor<16x8xf32>
+    ```
+  }];
+  let arguments = (ins Tile_F32:$scores, F32:$scale, Tile_F32:$acc,
+                       Tile_F32:$base, Tile_F32:$sums);
+  let results = (outs Tile_F32:$weights, Tile_F32:$newAcc, Tile_F32:$newBase,
+                      Tile_F32:$newSums);
+  let assemblyFormat = [{
+    $scores `scale` `(` $scale `)` `,` $acc `,` $base `,` $sums attr-dict
+    `:` type($scores) `,` type($acc) `,` type($base) `,` type($sums)
+  }];
+  let hasVerifier = 1;
+}
+
+#endif // ATTN_DIALECT_TILE_IR_TILEOPS_TD

@@ -1,0 +1,33 @@
+//===- Passes.td - Passes on tile programs -----------------*- tablegen -*-===//
+
+#ifndef ATTN_DIALECT_TILE_TRANSFORMS_PASSES_TD
+#define ATTN_DIALECT_TILE_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def FoldScales : Pass<"attn-fold-scales", "KernelOp"> {
+  let summary = "Move factors on the scores into the softmax's exponent";
+  let description = [{
+    There they cost nothing, since the exponent is a fused multiply-add. That
+    takes a positive factor, so the sign of one that is known only at run time
+    moves into the mask, and a negative one makes every tile an edge tile.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "math::MathDialect"];
+}
+
+def ExpandSoftmax : Pass<"attn-expand-softmax", "KernelOp"> {
+  let summary = "Spell out `softmax_step`, as the schedule's `rescale` says";
+  let dependentDialects = ["arith::ArithDialect", "math::MathDialect",
+                           "scf::SCFDialect"];
+}
+
+def SplitMaskedLoop : Pass<"attn-split-masked-loop", "KernelOp"> {
+  let summary = "Give edge tiles and interior tiles loops of their own";
+  let description = [{
+    Applies to a loop of step 1 whose counter an `attn_tile.mask` tests. The
+    interior loop loses the mask, and the others lose the test.
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
+}
+
+#endif // ATTN_DIALECT_TILE_TRANSFORMS_PASSES_TD

@@ -1,0 +1,26 @@
+//===- Passes.td - Passes that run other passes ------------*- tablegen -*-===//
+
+#ifndef ATTN_PIPELINES_PASSES_TD
+#define ATTN_PIPELINES_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def SelectSchedule : Pass<"attn-select-schedule", "ModuleOp"> {
+  let summary = "Choose each op's schedule within the shared-memory budget";
+  let description = [{
+    Keeps a schedule that the user wrote, and otherwise takes the best-ranked
+    candidate that fits. To know what fits, it runs the real passes on a clone
+    and reads the allocator's total. A remark reports the choice; if nothing
+    fits, the error names the smallest budget that would do.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "\"sm_90a\"",
+           "cpu, sm_80, sm_86, sm_89 or sm_90a">,
+    Option<"smemBudget", "smem-budget", "int64_t", "-1",
+           "Bytes of shared memory for a block; at most, and by default, all that the target has">,
+    Option<"skip", "skip", "unsigned", "0",
+           "Pass over this many candidates that fit, as after a spill">
+  ];
+}
+
+#endif // ATTN_PIPELINES_PASSES_TD

@@ -1,0 +1,112 @@
+//===- Scalar.h - Scalar arithmetic that reads as arithmetic ----*- C++ -*-===//
+//
+// Index and softmax arithmetic is hard to follow as a list of `create` calls.
+// A Scalar is a Value with operators, each of which builds and folds one op:
+//
+//   Scalar page = b.wrap(position) / pageSize;
+//
+// Integer division and remainder are unsigned; comparisons are signed.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_SUPPORT_SCALAR_H
+#define ATTN_SUPPORT_SCALAR_H
+
+#include "mlir/IR/Builders.h"
+
+#include <variant>
+
+namespace mlir::attn {
+
+class Scalar;
+
+class ScalarBuilder : public ImplicitLocOpBuilder {
+public:
+  using ImplicitLocOpBuilder::ImplicitLocOpBuilder;
+  /// Builds before `op`, with its location.
+  explicit ScalarBuilder(Operation *op)
+      : ImplicitLocOpBuilder(op->getLoc(), op) {}
+
+  Scalar wrap(Value value);
+  Scalar i1(bool value);
+  Scalar i32(int64_t value);
+  Scalar i64(int64_t value);
+  Scalar index(int64_t value);
+  Scalar f32(double value);
+  /// An extent of a memref, as an index.
+  Scalar dim(Value memref, int64_t dimension);
+};
+
+class Scalar : public Value {
+public:
+  /// A value, or a number that takes the type of the other operand.
+  class Operand {
+  public:
+    Operand(Value value) : content(value) {}
+    Operand(std::integral auto number) : content(int64_t(number)) {}
+    Operand(double number) : content(number) {}
+    Value materialize(ScalarBuilder &builder, Type type) const;
+
+  private:
+    std::variant<Value, int64_t, double> content;
+  };
+
+  Scalar() = default;
+  Scalar(ScalarBuilder &builder, Value value)
+      : Value(value), builder(&builder) {}
+
+  Scalar operator+(Operand other) const;
+  Scalar operator-(Operand other) const;
+  Scalar operator*(Operand other) const;
+  Scalar operator/(Operand other) const;
+  Scalar operator%(Operand other) const;
+  Scalar operator&(Operand other) const;
+  Scalar operator|(Operand other) const;
+  Scalar operator^(Operand other) const;
+  Scalar operator<(Operand other) const;
+  Scalar operator<=(Operand other) const;
+  Scalar operator>(Operand other) const;
+  Scalar operator>=(Operand other) const;
+  Scalar operator-() const;
+
+  Scalar equals(Operand other) const;
+  /// `0 <= this < limit`, for a limit that is not negative.
+  Scalar below(Operand limit) const;
+  Scalar min(Operand other) const;
+  Scalar max(Operand other) const;
+  Scalar clamp(Operand low, Operand high) const { return max(low).min(high); }
+  Scalar ceilDiv(Operand divisor) const;
+  /// `this ? yes : no`. At least one of the two is a value.
+  Scalar select(Value yes, Operand no) const;
+  Scalar select(double yes, Value no) const;
+
+  /// Converts among the integer types and index, keeping the sign.
+  Scalar to(Type type) const;
+  Scalar toI32() const { return to(builder->getI32Type()); }
+  Scalar toI64() const { return to(builder->getI64Type()); }
+  /// To i64, for a value that is not negative.
+  Scalar zeroExtend() const;
+
+  Scalar abs() const;
+  Scalar exp2() const;
+  Scalar log2() const;
+  Scalar fma(Operand factor, Operand addend) const;
+  /// Accurate to a few units in the last place.
+  Scalar reciprocal() const;
+
+private:
+  template <typename Op, typename... Args>
+  Scalar build(Args... args) const;
+  template <typename IntOp, typename FloatOp = IntOp>
+  Scalar binary(Operand other) const;
+  Value like(Operand other) const {
+    return other.materialize(*builder, getType());
+  }
+  bool isFloat() const { return isa<FloatType>(getType()); }
+
+  ScalarBuilder *builder = nullptr;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_SUPPORT_SCALAR_H

@@ -1,0 +1,6 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/Precompiled\\.cpp$")
+
+add_library(attn_compiler STATIC ${sources})
+target_link_libraries(attn_compiler PUBLIC attn_bundle)
+attn_use_mlir(attn_compiler)

@@ -1,0 +1,137 @@
+//===- AttnToTile.cpp - Replace attention ops by kernels ------------------===//
+
+#include "AttnToTile.h"
+#include "attn/Conversion/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace mlir::attn {
+#define GEN_PASS_DEF_ATTNTOTILE
+#include "attn/Conversion/Passes.h.inc"
+} // namespace mlir::attn
+
+using namespace mlir;
+using namespace mlir::attn;
+
+/// The function's name and the op's, in letters that PTX allows.
+static std::string nameKernel(func::FuncOp function, Operation *op) {
+  std::string stem = ("attn_" + function.getName()).str();
+  std::ranges::replace_if(stem, [](char c) { return !llvm::isAlnum(c); }, '_');
+  if (isa<PartialOp, MergeOp>(op))
+    stem += "_" + op->getName().stripDialect().str();
+  std::string name = stem;
+  for (int repeat = 1;
+       SymbolTable::lookupSymbolIn(function->getParentOp(), name); ++repeat)
+    name = stem + "_" + std::to_string(repeat);
+  return name;
+}
+
+KernelBuilder::KernelBuilder(Operation *op, ScheduleAttr schedule)
+    : host(op), device(op) {
+  auto function = op->getParentOfType<func::FuncOp>();
+  device.setInsertionPoint(function);
+  kernel = attn_tile::KernelOp::create(device, nameKernel(function, op),
+                                       device.getFunctionType({}, {}), schedule,
+                                       /*smem_bytes=*/IntegerAttr(),
+                                       /*arg_attrs=*/ArrayAttr(),
+                                       /*res_attrs=*/ArrayAttr());
+  device.setInsertionPointToStart(kernel.addEntryBlock());
+  work = attn_tile::ForWorkOp::create(device, device.i32(0));
+  attn_tile::YieldOp::create(device);
+  device.setInsertionPointToStart(work.getBody());
+}
+
+void KernelBuilder::require(Value condition, const Twine &message,
+                            ValueRange details) {
+  attn_tile::RequireOp::create(host, condition, host.getStringAttr(message),
+                               details);
+}
+
+void KernelBuilder::requireExtent(Value buffer, int64_t dimension,
+                                  Value expected, const Twine &reason) {
+  if (!buffer)
+    return;
+  Scalar extent = host.dim(buffer, dimension);
+  require(extent.equals(expected),
+          "dimension " + Twine(dimension) + " of '" + describeBuffer(buffer) +
+              "' must be {0} (" + reason + "), but is {1}",
+          {expected, extent});
+}
+
+void KernelBuilder::launch(Scalar items) {
+  work.getCountMutable().assign(items.toI32());
+  attn_tile::eraseDeadOps(kernel);
+
+  Region &body = kernel.getBodyRegion();
+  SetVector<Value> captures;
+  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (!body.isAncestor(operand.getParentRegion()))
+        captures.insert(operand);
+  });
+  DenseSet<Value> written;
+  kernel.walk(
+      [&](attn_tile::StoreOp store) { written.insert(store.getMemref()); });
+
+  SmallVector<Value> ins, outs;
+  device.setInsertionPointToStart(&body.front());
+  for (Value capture : captures) {
+    if (matchPattern(capture, m_Constant()))
+      replaceAllUsesInRegionWith(
+          capture, device.clone(*capture.getDefiningOp())->getResult(0), body);
+    else
+      (written.contains(capture) ? outs : ins).push_back(capture);
+  }
+  for (Value capture : llvm::concat<Value>(ins, outs)) {
+    unsigned number = kernel.getNumArguments();
+    NamedAttrList attributes;
+    if (isa<MemRefType>(capture.getType()))
+      attributes.set(AttnDialect::NameAttrHelper::getNameStr(),
+                     device.getStringAttr(describeBuffer(capture)));
+    (void)kernel.insertArgument(number, capture.getType(),
+                                attributes.getDictionary(device.getContext()),
+                                capture.getLoc());
+    replaceAllUsesInRegionWith(capture, kernel.getArgument(number), body);
+  }
+  attn_tile::LaunchOp::create(host, SymbolRefAttr::get(kernel), items, ins,
+                              outs);
+}
+
+static LogicalResult tile(Operation *op, const Chip &chip) {
+  if (!op->getParentOfType<func::FuncOp>())
+    return op->emitOpError("must be inside a func.func");
+  if (auto attention = dyn_cast<AttentionOpInterface>(op)) {
+    if (!attention.getScheduleAttr())
+      return op->emitOpError("has no schedule; run attn-select-schedule first");
+    if (attention.getCausal() || !attention.getWindow().empty())
+      return op->emitOpError("has a short form; run attn-expand-masks first");
+    tileAttention(attention);
+  } else {
+    tileMerge(cast<MergeOp>(op), chip);
+  }
+  op->erase();
+  return success();
+}
+
+namespace {
+struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
+  void runOnOperation() override {
+    FailureOr<TargetAttr> target = TargetAttr::lookup(getOperation());
+    if (failed(target))
+      return signalPassFailure();
+    WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
+      if (!isa<AttentionOpInterface, MergeOp>(op))
+        return WalkResult::advance();
+      return tile(op, target->getChipInfo());
+    });
+    if (result.wasInterrupted())
+      return signalPassFailure();
+    attn_tile::eraseDeadOps(getOperation());
+  }
+};
+} // namespace

@@ -1,0 +1,49 @@
+//===- AttnToTile.h - What the parts of attn-tile share ---------*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTNTOTILE_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTNTOTILE_H
+
+#include "attn/Dialect/Tile/IR/TileBuilder.h"
+
+namespace mlir::attn {
+
+using attn_tile::Access;
+using attn_tile::Elements;
+using attn_tile::TileBuilder;
+
+/// Builds a kernel and its launch in place of an op. The kernel's code may use
+/// the host's values freely; `launch` turns them into arguments.
+class KernelBuilder {
+public:
+  KernelBuilder(Operation *op, ScheduleAttr schedule);
+
+  /// Builds before the launch, on indices.
+  ScalarBuilder host;
+  /// Builds one work item, on i32.
+  TileBuilder device;
+
+  Scalar getItem() { return device.wrap(work.getItem()); }
+  /// An index of the host's, as the kernel sees it.
+  Scalar pass(Scalar index) { return device.wrap(index.toI32()); }
+
+  /// Refuses calls in which that extent of `buffer`, if there is a buffer, is
+  /// not `expected`, which the message explains as `reason`.
+  void requireExtent(Value buffer, int64_t dimension, Value expected,
+                     const Twine &reason);
+  void require(Value condition, const Twine &message, ValueRange details = {});
+
+  void launch(Scalar items);
+
+private:
+  attn_tile::KernelOp kernel;
+  attn_tile::ForWorkOp work;
+};
+
+/// Builds the kernel of an op that has a schedule and no short forms.
+void tileAttention(AttentionOpInterface op);
+
+void tileMerge(MergeOp op, const Chip &chip);
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTNTOTILE_H

@@ -1,0 +1,135 @@
+//===- Merge.cpp - The tile program of attn.merge -------------------------===//
+//
+// A work item is some columns of one head of one token. The rows of its tiles
+// are partitions: each row gathers every so-manieth one, and at the end the
+// rows are combined.
+//
+//===----------------------------------------------------------------------===//
+
+#include "SoftmaxState.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::attn;
+
+namespace {
+class MergeTiler {
+public:
+  MergeTiler(MergeOp op, TileShape tile)
+      : op(op), tile(tile),
+        kernel(op, ScheduleAttr::get(op.getContext(), Schedule{tile})),
+        b(kernel.device) {}
+
+  void build() {
+    Scalar tokens = kernel.host.dim(op.getParts(), 0);
+    Scalar hostPartitions = kernel.host.dim(op.getParts(), 2);
+    requireShapes(tokens, hostPartitions);
+    partitions = kernel.pass(hostPartitions);
+
+    MemRefType parts = op.getParts().getType();
+    int64_t heads = parts.getDimSize(1),
+            chunks = parts.getDimSize(3) / tile.columns;
+    column = kernel.getItem() % chunks * tile.columns;
+    head = kernel.getItem() / chunks % heads;
+    token = kernel.getItem() / (chunks * heads);
+
+    auto loop = scf::ForOp::create(b, b.i32(0), partitions, b.i32(tile.rows),
+                                   SoftmaxState::empty(b, tile, 1).getValues());
+    b.setInsertionPointToStart(loop.getBody());
+    SoftmaxState next = loadPartitions(b.wrap(loop.getInductionVar()));
+    scf::YieldOp::create(b, SoftmaxState::fromValues(loop.getRegionIterArgs())
+                                .combine(b, next)
+                                .getValues());
+    b.setInsertionPointAfter(loop);
+    storeResults(SoftmaxState::fromValues(loop.getResults()).combineRows(b));
+    kernel.launch(tokens * (heads * chunks));
+  }
+
+private:
+  void requireShapes(Value tokens, Value hostPartitions) {
+    std::string reason = "as in '" + describeBuffer(op.getParts()) + "'";
+    for (Value buffer :
+         {op.getOut(), op.getLse(), op.getPartLse(), op.getMax(), op.getSum()})
+      kernel.requireExtent(buffer, 0, tokens, reason);
+    for (Value buffer : {op.getPartLse(), op.getMax(), op.getSum()})
+      kernel.requireExtent(buffer, 2, hostPartitions, reason);
+  }
+
+  SoftmaxState loadPartitions(Scalar first) {
+    Value zero = b.i32(0), present = partitions - first;
+    auto loadStatistic = [&](Value buffer) {
+      return b.load(
+          {buffer, {token, head, first}, {}, {1, 1, tile.rows}, zero, present},
+          {tile.rows, 1});
+    };
+    Value logarithm =
+        loadStatistic(op.getPartLse() ? op.getPartLse() : op.getMax());
+    Value sum = op.getSum() ? loadStatistic(op.getSum())
+                            : b.splat({tile.rows, 1}, b.f32(1));
+    Value values = b.load({op.getParts(),
+                           {token, head, first, column},
+                           {},
+                           {1, 1, tile.rows, tile.columns},
+                           zero,
+                           present},
+                          tile);
+
+    Value total = b.map({logarithm, sum}, [&](const Elements &x) {
+      Scalar absent = (x.row >= present) | x[0].abs().equals(HUGE_VAL);
+      return absent.select(0.0, x[1]);
+    });
+    Value base = b.map({logarithm, total}, [](const Elements &x) {
+      return x[1].equals(0).select(kNoBase, x[0] * std::numbers::log2e);
+    });
+    // A weight of zero would not cancel a NaN in an empty partition.
+    Value acc = b.map({b.convert(values, b.getF32Type()), total},
+                      [](const Elements &x) {
+                        return x[1].equals(0).select(0.0, x[0] * x[1]);
+                      });
+    return {acc, base, total};
+  }
+
+  void storeResults(const SoftmaxState &state) {
+    Scalar owned = b.i1(true);
+    if (Value starts = op.getStarts()) {
+      Scalar last = kernel.pass(kernel.host.dim(starts, 0) - 1);
+      owned = token >= b.fetch(starts, b.i32(0));
+      owned = owned & (token < b.fetch(starts, last));
+    }
+    Value zero = b.i32(0);
+    b.store(state.getOutput(b), {op.getOut(),
+                                 {token, head, column},
+                                 {},
+                                 {1, 1, tile.columns},
+                                 zero,
+                                 owned.select(b.i32(1), 0)});
+    if (op.getLse())
+      b.store(state.getLse(b),
+              {op.getLse(),
+               {token, head},
+               {},
+               {1, 1},
+               zero,
+               (owned & column.equals(0)).select(b.i32(1), 0)});
+  }
+
+  MergeOp op;
+  TileShape tile;
+  KernelBuilder kernel;
+  TileBuilder &b;
+  Scalar partitions, token, head, column;
+};
+} // namespace
+
+void attn::tileMerge(MergeOp op, const Chip &chip) {
+  // Merging is all latency on a GPU: many small items, each with all its loads
+  // in flight at once.
+  int64_t dim = op.getParts().getType().getDimSize(3);
+  MergeTiler(op, chip.isCpu() ? TileShape{8, dim}
+                              : TileShape{32, std::gcd(dim, 32)})
+      .build();
+}

@@ -1,0 +1,68 @@
+//===- SoftmaxState.cpp - Attention over some of the keys -----------------===//
+
+#include "SoftmaxState.h"
+
+#include <cmath>
+#include <numbers>
+
+using namespace mlir;
+using namespace mlir::attn;
+using attn_tile::getTileShape;
+using attn_tile::Reduction;
+
+/// The factor that moves weights from one base to another.
+static Value getShrink(TileBuilder &b, Value from, Value to) {
+  return b.map({from, to},
+               [](const Elements &x) { return (x[0] - x[1]).exp2(); });
+}
+
+static Value multiply(TileBuilder &b, Value tile, Value factor) {
+  return b.map({tile, factor}, [](const Elements &x) { return x[0] * x[1]; });
+}
+
+SoftmaxState SoftmaxState::empty(TileBuilder &b, TileShape acc,
+                                 int64_t totalColumns) {
+  return {b.splat(acc, b.f32(0)), b.splat({acc.rows, 1}, b.f32(kNoBase)),
+          b.splat({acc.rows, totalColumns}, b.f32(0))};
+}
+
+SoftmaxState SoftmaxState::combine(TileBuilder &b,
+                                   const SoftmaxState &other) const {
+  Value top = b.map({base, other.base},
+                    [](const Elements &x) { return x[0].max(x[1]); });
+  Value mine = getShrink(b, base, top), theirs = getShrink(b, other.base, top);
+  auto blend = [&](Value left, Value right) {
+    return b.map({left, mine, right, theirs},
+                 [](const Elements &x) { return x[0].fma(x[1], x[2] * x[3]); });
+  };
+  return {blend(acc, other.acc), top, blend(total, other.total)};
+}
+
+SoftmaxState SoftmaxState::combineRows(TileBuilder &b) const {
+  Value top = b.reduce(Reduction::Max, base, {1, 1});
+  Value shrink = getShrink(b, base, top);
+  auto sum = [&](Value tile) {
+    return b.reduce(Reduction::Add, multiply(b, tile, shrink),
+                    {1, getTileShape(tile).columns});
+  };
+  return {sum(acc), top, sum(total)};
+}
+
+Value SoftmaxState::getOutput(TileBuilder &b) const {
+  Value inverse = b.map(total, [](const Elements &x) {
+    return x[0].equals(0).select(0.0, x[0].reciprocal());
+  });
+  return multiply(b, acc, inverse);
+}
+
+Value SoftmaxState::getLse(TileBuilder &b) const {
+  return b.map({base, total}, [](const Elements &x) {
+    return (x[0] + x[1].log2()) * std::numbers::ln2;
+  });
+}
+
+Value SoftmaxState::getMax(TileBuilder &b) const {
+  return b.map({base, total}, [](const Elements &x) {
+    return x[1].equals(0).select(-HUGE_VAL, x[0] * std::numbers::ln2);
+  });
+}

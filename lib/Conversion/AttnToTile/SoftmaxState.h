@@ -1,0 +1,42 @@
+//===- SoftmaxState.h - Attention over some of the keys ---------*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H
+
+#include "AttnToTile.h"
+
+namespace mlir::attn {
+
+/// The base of a row without keys. It is finite, so that no difference of two
+/// bases is NaN.
+constexpr double kNoBase = -3e38;
+
+/// With weights `w[j] = 2^(x[j] * log2(e) - base)`, each row has
+/// `acc = sum(w[j] * V[j])` and `total = sum(w[j])`. Such states can be
+/// combined in any grouping, which is what lets warps and blocks divide the
+/// keys.
+struct SoftmaxState {
+  Value acc, base, total;
+
+  static SoftmaxState fromValues(ValueRange values) {
+    return {values[0], values[1], values[2]};
+  }
+  SmallVector<Value> getValues() const { return {acc, base, total}; }
+
+  /// No keys yet. `total` may be kept in several columns.
+  static SoftmaxState empty(TileBuilder &b, TileShape acc,
+                            int64_t totalColumns);
+
+  SoftmaxState combine(TileBuilder &b, const SoftmaxState &other) const;
+  /// Combines all rows into one.
+  SoftmaxState combineRows(TileBuilder &b) const;
+
+  Value getOutput(TileBuilder &b) const;
+  Value getLse(TileBuilder &b) const;
+  /// The base as a natural logarithm.
+  Value getMax(TileBuilder &b) const;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H

@@ -1,0 +1,101 @@
+//===- Visibility.cpp - Which keys a work item's rows see -----------------===//
+
+#include "Visibility.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+IRMapping attn::inlineScalarRegion(TileBuilder &b, Region &region,
+                                   ValueRange arguments) {
+  IRMapping mapping;
+  mapping.map(region.getArguments(), arguments);
+  for (Operation &op : region.front().without_terminator()) {
+    auto load = dyn_cast<memref::LoadOp>(op);
+    if (!load) {
+      b.clone(op, mapping);
+      continue;
+    }
+    // Clamping keeps an index that exceeds an i32 out of bounds.
+    auto indices =
+        llvm::map_to_vector(load.getIndices(), [&](Value index) -> Value {
+          return b.wrap(mapping.lookupOrDefault(index))
+              .clamp(-1, INT32_MAX)
+              .toI32();
+        });
+    mapping.map(load.getResult(), Value(b.fetch(load.getMemRef(), indices)));
+  }
+  return mapping;
+}
+
+static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
+                                      const WorkItem &item) {
+  // A spare item owns no keys, so it does no work.
+  Scalar keys = (item.tokenCount > 0).select(item.keyCount, 0);
+  auto partial = dyn_cast<PartialOp>(*op);
+  std::optional<uint64_t> size =
+      partial ? partial.getPartitionSize() : std::nullopt;
+  if (!size)
+    return {b.i32(0), keys};
+  auto getStart = [&](Scalar partition) {
+    return (partition.toI64() * *size).min(keys.toI64()).toI32();
+  };
+  Scalar next = item.partition + 1;
+  return {getStart(item.partition),
+          (next < item.partitions).select(getStart(next), keys)};
+}
+
+Visibility::Visibility(TileBuilder &b, AttentionOpInterface op,
+                       const WorkItem &item)
+    : b(b), mask(op.getMask()), item(item), bounds(mask),
+      owned(getOwnedKeys(b, op, item)) {
+  if (!mask.empty()) {
+    // No term depends on the head or on a position.
+    Value unused = b.i32(0);
+    terms =
+        inlineScalarRegion(b, mask, {item.sequence, unused, unused, unused});
+  }
+  Scalar lastPosition = item.firstPosition + (item.tokenCount - 1);
+  seenByAny = getRange(item.firstPosition, lastPosition);
+  // NOLINTNEXTLINE(readability-suspicious-call-argument)
+  seenByAll = getRange(lastPosition, item.firstPosition);
+  for (Value conjunct : bounds.unreadable) {
+    emitRemark(conjunct.getLoc())
+        << "this condition is no linear bound on the key position, so it skips "
+           "no tile and is evaluated for every score";
+    seenByAll = {b.i32(0), b.i32(0)};
+  }
+}
+
+Scalar Visibility::evaluate(const KeyBound &bound, Scalar position) {
+  Scalar sum = b.i64(bound.offset.constant);
+  for (auto [term, coefficient] : bound.offset.terms)
+    sum = b.wrap(terms.lookupOrDefault(term)).toI64() * coefficient + sum;
+  return (position.toI64() * bound.slope + sum).clamp(0, kMaxLength).toI32();
+}
+
+Visibility::Range Visibility::getRange(Scalar first, Scalar last) {
+  Range range = owned;
+  for (const KeyBound &bound : bounds.begins)
+    range.begin =
+        range.begin.max(evaluate(bound, bound.slope > 0 ? first : last));
+  for (const KeyBound &bound : bounds.ends)
+    range.end = range.end.min(evaluate(bound, bound.slope > 0 ? last : first));
+  return range;
+}
+
+Scalar Visibility::isVisible(Scalar row, Scalar firstKey, Scalar column) {
+  // The bounds depend on the row alone, which leaves a comparison a score.
+  Scalar position = item.getPosition(row);
+  Range range = getRange(position, position);
+  Scalar visible = column < range.end - firstKey;
+  if (!matchPattern(range.begin, m_Zero()))
+    visible = visible & (column >= range.begin - firstKey);
+  if (bounds.unreadable.empty())
+    return visible;
+  IRMapping values = inlineScalarRegion(
+      b, mask, {item.sequence, item.getHead(row), position, firstKey + column});
+  for (Value conjunct : bounds.unreadable)
+    visible = visible & values.lookupOrDefault(conjunct);
+  return visible;
+}

@@ -1,0 +1,53 @@
+//===- Visibility.h - Which keys a work item's rows see ---------*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_VISIBILITY_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_VISIBILITY_H
+
+#include "WorkItem.h"
+#include "attn/Analysis/MaskBounds.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::attn {
+
+/// Builds the body of a `score` or `mask` region on the given arguments, with
+/// its loads guarded. Returns where each of the region's values went.
+IRMapping inlineScalarRegion(TileBuilder &b, Region &region,
+                             ValueRange arguments);
+
+/// Joins the op's mask with the ends of the sequence and of the partition.
+class Visibility {
+public:
+  Visibility(TileBuilder &b, AttentionOpInterface op, const WorkItem &item);
+
+  /// Key positions from `begin` up to `end`.
+  struct Range {
+    Scalar begin, end;
+  };
+
+  /// No row sees a key outside this.
+  Range seenByAny;
+  /// Every row sees every key inside this.
+  Range seenByAll;
+
+  /// Whether `row` sees the key `firstKey + column`.
+  Scalar isVisible(Scalar row, Scalar firstKey, Scalar column);
+
+private:
+  /// Applies the mask's bounds where they are weakest between two query
+  /// positions. With the two exchanged, that is where they are strongest.
+  Range getRange(Scalar first, Scalar last);
+  Scalar evaluate(const KeyBound &bound, Scalar position);
+
+  TileBuilder &b;
+  Region &mask;
+  const WorkItem &item;
+  MaskBounds bounds;
+  /// The values of the bounds' terms.
+  IRMapping terms;
+  /// The keys of the item's partition.
+  Range owned;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_VISIBILITY_H

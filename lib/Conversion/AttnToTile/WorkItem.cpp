@@ -1,0 +1,172 @@
+//===- WorkItem.cpp - The queries and keys of one work item ---------------===//
+
+#include "WorkItem.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
+    : kernel(kernel), b(kernel.device), op(op), work(op) {
+  requireShapes();
+  ScalarBuilder &host = kernel.host;
+  Scalar tokenTiles = work.countTokenTiles(host);
+  Scalar hostPartitions =
+      isa<PartialOp>(op) ? host.dim(op.getOut(), 2) : host.index(1);
+  count = tokenTiles * hostPartitions * work.headTiles;
+  partitions = kernel.pass(hostPartitions);
+
+  // Neighbouring items differ in the head, so they read neighbouring memory.
+  Scalar headTile = kernel.getItem() % work.headTiles;
+  Scalar rest = kernel.getItem() / work.headTiles;
+  partition = rest % partitions;
+  Scalar tokenTile = rest / partitions;
+  kvHead = headTile / work.chunksPerGroup;
+  Scalar headInGroup = headTile % work.chunksPerGroup * work.headsPerTile;
+  firstHead = kvHead * op.getGroup() + headInGroup;
+
+  Scalar queryCount, skipped;
+  if (Value starts = op.getQueryStarts()) {
+    // Later tiles tend to see more keys, so they go first.
+    tokenTile = kernel.pass(tokenTiles - 1) - tokenTile;
+    Scalar tokens = kernel.pass(host.dim(op.getQuery(), 0));
+    sequence = findSequence(tokenTile, tokens);
+    Span queries = readSpan(starts, tokens);
+    queryCount = queries.end - queries.begin;
+    Scalar tile = tokenTile - sequence - queries.begin / work.tokensPerTile;
+    skipped = tile.below(queryCount.ceilDiv(work.tokensPerTile))
+                  .select(tile * work.tokensPerTile, queryCount);
+    firstToken = queries.begin + skipped;
+  } else {
+    sequence = tokenTile / work.tilesPerSequence;
+    queryCount = b.i32(static_cast<int64_t>(op.getTokens()));
+    skipped = tokenTile % work.tilesPerSequence * work.tokensPerTile;
+    firstToken = sequence * queryCount + skipped;
+  }
+  tokenCount = (queryCount - skipped).min(work.tokensPerTile);
+  rowCount =
+      tokenCount * (b.i32(op.getGroup()) - headInGroup).min(work.headsPerTile);
+  locateKeys();
+  firstPosition = keyCount - queryCount + skipped;
+}
+
+void WorkItem::requireShapes() {
+  ScalarBuilder &host = kernel.host;
+  Scalar sequences = work.countSequences(host);
+  Scalar tokens = host.dim(op.getQuery(), 0);
+  if (Value starts = op.getQueryStarts())
+    kernel.requireExtent(starts, 0, sequences + 1,
+                         "one more than the sequences");
+  else
+    kernel.requireExtent(op.getQuery(), 0, sequences * op.getTokens(),
+                         "sequences x " + Twine(op.getTokens()));
+
+  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>()) {
+    kernel.requireExtent(paged.getTable(), 0, sequences,
+                         "the number of sequences");
+  } else {
+    Value keys = op.getKeys().getDefiningOp<RaggedKVOp>().getTokens();
+    kernel.requireExtent(op.getValues().getDefiningOp<RaggedKVOp>().getTokens(),
+                         0, host.dim(keys, 0),
+                         "as in '" + describeBuffer(keys) + "'");
+  }
+
+  SmallVector<Value> results = {op.getOut(), op.getLse()};
+  if (auto partial = dyn_cast<PartialOp>(*op)) {
+    llvm::append_values(results, partial.getMax(), partial.getSum());
+    Scalar parts = host.dim(op.getOut(), 2);
+    std::string name = "'" + describeBuffer(op.getOut()) + "'";
+    kernel.require((parts > 0) | tokens.equals(0),
+                   name + " needs at least one partition");
+    for (Value statistic : llvm::drop_begin(results))
+      kernel.requireExtent(statistic, 2, parts, "as in " + name);
+  }
+  for (Value result : results)
+    kernel.requireExtent(result, 0, tokens,
+                         "as in '" + describeBuffer(op.getQuery()) + "'");
+}
+
+WorkItem::Span WorkItem::readSpan(Value starts, Scalar limit) {
+  Scalar begin = b.fetch(starts, sequence), end = b.fetch(starts, sequence + 1);
+  begin = begin.clamp(0, limit);
+  return {begin, end.clamp(begin, limit)};
+}
+
+/// Sequence `s` owns the tiles from `starts[s] / tokensPerTile + s`, which is
+/// enough for any length and needs no prefix sum. This is a binary search.
+Scalar WorkItem::findSequence(Scalar tokenTile, Scalar tokens) {
+  SmallVector<Value> range = {b.i32(0),
+                              kernel.pass(work.countSequences(kernel.host))};
+  auto search = scf::WhileOp::create(b, ValueRange(range).getTypes(), range,
+                                     nullptr, nullptr);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(search.getBeforeBody());
+  ValueRange tested = search.getBeforeArguments();
+  scf::ConditionOp::create(b, b.wrap(tested[1]) - tested[0] > 1, tested);
+
+  b.setInsertionPointToStart(search.getAfterBody());
+  Scalar low = b.wrap(search.getAfterArguments()[0]);
+  Scalar high = b.wrap(search.getAfterArguments()[1]);
+  Scalar middle = (low + high) / 2;
+  Scalar start = b.fetch(op.getQueryStarts(), middle).clamp(0, tokens);
+  Scalar reached = start / work.tokensPerTile + middle <= tokenTile;
+  scf::YieldOp::create(
+      b, ValueRange{reached.select(middle, low), reached.select(high, middle)});
+  return b.wrap(search.getResult(0));
+}
+
+void WorkItem::locateKeys() {
+  Scalar capacity = kernel.pass(work.getKeyCapacity(kernel.host));
+  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>()) {
+    keyCount = b.fetch(paged.getLengths(), sequence).clamp(0, capacity);
+    return;
+  }
+  auto ragged = op.getKeys().getDefiningOp<RaggedKVOp>();
+  Span keys = readSpan(ragged.getStarts(),
+                       kernel.pass(kernel.host.dim(ragged.getTokens(), 0)));
+  keyStart = keys.begin;
+  keyCount = (keys.end - keys.begin).min(capacity);
+}
+
+Access WorkItem::accessRows(Value buffer, bool hasColumns) {
+  auto type = cast<MemRefType>(buffer.getType());
+  Value zero = b.i32(0);
+  Access access{buffer, {firstToken, firstHead},
+                {},     {work.tokensPerTile, work.headsPerTile},
+                zero,   rowCount};
+  if (type.getRank() - hasColumns == 3) {
+    access.indices.push_back(partition);
+    access.box.push_back(1);
+  }
+  if (hasColumns) {
+    access.indices.push_back(zero);
+    access.box.push_back(type.getShape().back());
+  }
+  return access;
+}
+
+Access WorkItem::accessKeys(Value view, Scalar first, int64_t count,
+                            Scalar begin) {
+  auto type = cast<KVType>(view.getType());
+  Value zero = b.i32(0);
+  Value rowBegin = matchPattern(begin, m_Zero()) ? zero : begin - first;
+  Value rowEnd = keyCount - first;
+  if (auto ragged = view.getDefiningOp<RaggedKVOp>())
+    return {ragged.getTokens(),
+            {keyStart + first, kvHead, zero},
+            {},
+            {count, 1, type.getDim()},
+            rowBegin,
+            rowEnd};
+
+  auto paged = view.getDefiningOp<PagedKVOp>();
+  int64_t perBox = std::min(type.getPage(), count);
+  Scalar firstPage = first / type.getPage();
+  Value pages = b.generate({count / perBox, 1}, [&](const Elements &x) {
+    return b.fetch(paged.getTable(), {sequence, firstPage + x.row});
+  });
+  Value slot = type.getPage() > count ? first % type.getPage() : zero;
+  return {paged.getPool(), {zero, slot, kvHead, zero},
+          pages,           {1, perBox, 1, type.getDim()},
+          rowBegin,        rowEnd};
+}

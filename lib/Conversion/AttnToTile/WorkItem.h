@@ -1,0 +1,64 @@
+//===- WorkItem.h - The queries and keys of one work item -------*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
+
+#include "AttnToTile.h"
+#include "attn/Analysis/WorkDivision.h"
+
+namespace mlir::attn {
+
+/// One tile of queries, against one partition of their sequence's keys.
+/// Whatever the lengths and offsets on the device hold, all of it lies within
+/// the buffers.
+class WorkItem {
+public:
+  /// Builds the code that finds the item from its number.
+  WorkItem(KernelBuilder &kernel, AttentionOpInterface op);
+
+  /// The number of items, on the host.
+  Scalar count;
+
+  Scalar sequence, kvHead;
+  Scalar partition, partitions;
+  Scalar keyCount;
+  /// How many of the tile's tokens exist; 0 in a spare item.
+  Scalar tokenCount;
+  Scalar firstPosition;
+
+  Scalar getHead(Scalar row) const {
+    return row % work.headsPerTile + firstHead;
+  }
+  Scalar getPosition(Scalar row) const {
+    return row / work.headsPerTile + firstPosition;
+  }
+
+  /// The item's rows of the query, or of a result.
+  Access accessRows(Value buffer, bool hasColumns);
+  /// `count` keys from `first`, a multiple of `count`. Those before `begin` and
+  /// after the sequence read as zeros.
+  Access accessKeys(Value view, Scalar first, int64_t count, Scalar begin);
+
+private:
+  /// Tokens from `begin` up to `end`.
+  struct Span {
+    Scalar begin, end;
+  };
+
+  void requireShapes();
+  Span readSpan(Value starts, Scalar limit);
+  Scalar findSequence(Scalar tokenTile, Scalar tokens);
+  void locateKeys();
+
+  KernelBuilder &kernel;
+  TileBuilder &b;
+  AttentionOpInterface op;
+  WorkDivision work;
+  Scalar firstToken, firstHead, rowCount;
+  /// Where the sequence starts in a ragged view.
+  Scalar keyStart;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H

@@ -1,0 +1,271 @@
+//===- AttnOps.cpp - Syntax and verifiers of the attn ops -----------------===//
+
+#include "attn/Dialect/Attn/IR/Attn.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+static constexpr int64_t kAny = ShapedType::kDynamic;
+static constexpr int64_t kMaxHeads = 4096;
+
+//===----------------------------------------------------------------------===//
+// Syntax
+//===----------------------------------------------------------------------===//
+
+static ParseResult parseNamedRegion(OpAsmParser &parser, StringRef keyword,
+                                    Region &region) {
+  if (failed(parser.parseOptionalKeyword(keyword)))
+    return success();
+  SmallVector<OpAsmParser::Argument> arguments;
+  return failure(parser.parseArgumentList(arguments,
+                                          AsmParser::Delimiter::Paren,
+                                          /*allowType=*/true) ||
+                 parser.parseRegion(region, arguments));
+}
+
+static void printNamedRegion(OpAsmPrinter &printer, StringRef keyword,
+                             Region &region) {
+  if (region.empty())
+    return;
+  printer.printNewline();
+  printer << keyword << '(';
+  llvm::interleaveComma(region.getArguments(), printer, [&](BlockArgument arg) {
+    printer.printRegionArgument(arg);
+  });
+  printer << ") ";
+  printer.printRegion(region, /*printEntryBlockArgs=*/false);
+}
+
+static ParseResult parseRegions(OpAsmParser &parser, Region &score,
+                                Region &mask) {
+  return failure(parseNamedRegion(parser, "score", score) ||
+                 parseNamedRegion(parser, "mask", mask));
+}
+
+static void printRegions(OpAsmPrinter &printer, Operation *, Region &score,
+                         Region &mask) {
+  printNamedRegion(printer, "score", score);
+  printNamedRegion(printer, "mask", mask);
+}
+
+#define GET_OP_CLASSES
+#include "attn/Dialect/Attn/IR/AttnOps.cpp.inc"
+
+//===----------------------------------------------------------------------===//
+// Buffers and views
+//===----------------------------------------------------------------------===//
+
+/// Checks the layout of an optional buffer, and each extent that is not `kAny`.
+static LogicalResult verifyBuffer(Operation *op, StringRef name, Value buffer,
+                                  ArrayRef<int64_t> shape) {
+  if (!buffer)
+    return success();
+  auto type = cast<MemRefType>(buffer.getType());
+  SmallVector<int64_t> strides;
+  int64_t offset = 0;
+  if (failed(type.getStridesAndOffset(strides, offset)) || offset != 0 ||
+      type.getMemorySpace())
+    return op->emitOpError()
+           << name << " must be strided, with no offset and no memory space";
+  for (auto [dim, extent] : llvm::enumerate(shape))
+    if (extent != kAny && type.getDimSize(dim) != extent)
+      return op->emitOpError()
+             << "dimension " << dim << " of " << name << " must be " << extent
+             << ", but it is " << type;
+  return success();
+}
+
+/// The same for a buffer whose last dimension is a head's elements.
+static LogicalResult verifyRows(Operation *op, StringRef name, Value buffer,
+                                ArrayRef<int64_t> shape) {
+  if (failed(verifyBuffer(op, name, buffer, shape)))
+    return failure();
+  if (!cast<MemRefType>(buffer.getType()).isLastDimUnitStride())
+    return op->emitOpError() << "the last stride of " << name << " must be 1";
+  return success();
+}
+
+static LogicalResult verifyView(Operation *op, MemRefType memory, KVType view,
+                                bool paged) {
+  if (paged != (view.getPage() != 0))
+    return op->emitOpError()
+           << "result must have " << (paged ? "a" : "no") << " page size";
+  if (memory.getElementType() != view.getElementType())
+    return op->emitOpError() << "views " << memory.getElementType() << " as "
+                             << view.getElementType();
+  return success();
+}
+
+LogicalResult PagedKVOp::verify() {
+  KVType view = getType();
+  return failure(
+      failed(verifyView(*this, getPool().getType(), view, /*paged=*/true)) ||
+      failed(
+          verifyRows(*this, "the pool", getPool(),
+                     {kAny, view.getPage(), view.getHeads(), view.getDim()})) ||
+      failed(verifyBuffer(*this, "the table", getTable(), {})));
+}
+
+LogicalResult RaggedKVOp::verify() {
+  KVType view = getType();
+  return failure(
+      failed(verifyView(*this, getTokens().getType(), view, /*paged=*/false)) ||
+      failed(verifyRows(*this, "the tokens", getTokens(),
+                        {kAny, view.getHeads(), view.getDim()})));
+}
+
+//===----------------------------------------------------------------------===//
+// Attention
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyKeysAndValues(AttentionOpInterface op) {
+  Operation *keys = op.getKeys().getDefiningOp();
+  Operation *values = op.getValues().getDefiningOp();
+  if (!isa_and_present<PagedKVOp, RaggedKVOp>(keys) ||
+      !isa_and_present<PagedKVOp, RaggedKVOp>(values))
+    return op.emitOpError("keys and values must come straight from a view op");
+  KVType k = op.getKeys().getType(), v = op.getValues().getType();
+  if (k.getHeads() != v.getHeads() || k.getPage() != v.getPage() ||
+      k.getElementType() != v.getElementType())
+    return op.emitOpError("keys and values may differ only in dim");
+  if (!llvm::equal(keys->getOperands().drop_front(),
+                   values->getOperands().drop_front()))
+    return op.emitOpError("keys and values must share their table and "
+                          "lengths, or their starts");
+  return success();
+}
+
+static LogicalResult verifyAttention(AttentionOpInterface op) {
+  if (failed(verifyKeysAndValues(op)))
+    return failure();
+  KVType keys = op.getKeys().getType();
+  int64_t heads = op.getHeads();
+  if (heads < 1 || heads > kMaxHeads || heads % keys.getHeads() != 0)
+    return op.emitOpError() << "the query's head count must be a static "
+                            << "multiple of the " << keys.getHeads()
+                            << " KV heads, at most " << kMaxHeads;
+  Type element = op.getQuery().getType().getElementType();
+  if (element != keys.getElementType())
+    return op.emitOpError() << "the query is " << element
+                            << ", but the keys are " << keys.getElementType();
+  Type outElement = op.getOut().getType().getElementType();
+  if (outElement != element && !outElement.isF32())
+    return op.emitOpError() << "the output must be " << element << " or 'f32'";
+  if (!op.getWindow().empty() && op.getWindow().size() != 2)
+    return op.emitOpError("a window has a left and a right bound");
+
+  SmallVector<int64_t> outShape(op.getOut().getType().getRank(), kAny);
+  outShape[1] = heads;
+  outShape.back() = op.getValues().getType().getDim();
+  return failure(failed(verifyRows(op, "the query", op.getQuery(),
+                                   {kAny, heads, keys.getDim()})) ||
+                 failed(verifyRows(op, "the output", op.getOut(), outShape)) ||
+                 failed(verifyBuffer(op, "lse", op.getLse(), {kAny, heads})));
+}
+
+static bool isRegionScalar(Type type) {
+  return type.isF16() || type.isBF16() || type.isF32() || type.isIndex() ||
+         llvm::any_of(ArrayRef{1u, 8u, 16u, 32u, 64u}, [&](unsigned width) {
+           return type.isSignlessInteger(width);
+         });
+}
+
+/// Whether every target, and the reference, can evaluate `op`.
+static bool isRegionOp(Operation &op) {
+  if (isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
+    return false;
+  return isa_and_present<arith::ArithDialect>(op.getDialect()) ||
+         isa<YieldOp, memref::LoadOp, math::AbsFOp, math::AbsIOp, math::CeilOp,
+             math::CopySignOp, math::ExpOp, math::Exp2Op, math::FloorOp,
+             math::FmaOp, math::LogOp, math::Log2Op, math::RsqrtOp,
+             math::SqrtOp, math::TanhOp>(op);
+}
+
+static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
+                                        Region &region, TypeRange arguments,
+                                        Type result) {
+  if (region.empty())
+    return success();
+  if (!llvm::equal(region.getArgumentTypes(), arguments))
+    return op->emitOpError()
+           << "the " << name << " region must take (" << arguments << ")";
+  auto yield = dyn_cast<YieldOp>(region.front().getTerminator());
+  if (!yield || yield.getValue().getType() != result)
+    return op->emitOpError()
+           << "the " << name << " region must yield " << result;
+  for (Operation &inner : region.front()) {
+    if (!isRegionOp(inner))
+      return inner.emitOpError()
+             << "is not supported in a " << name << " region";
+    if (!llvm::all_of(inner.getResultTypes(), isRegionScalar))
+      return inner.emitOpError("must give a scalar: an integer, index, f16, "
+                               "bf16 or f32");
+    auto load = dyn_cast<memref::LoadOp>(inner);
+    if (!load)
+      continue;
+    if (failed(verifyBuffer(load, "the buffer", load.getMemRef(), {})))
+      return failure();
+    if (hasEffect<MemoryEffects::Write>(op, load.getMemRef()))
+      return load.emitOpError("reads a buffer that the attention op writes");
+  }
+  return success();
+}
+
+static LogicalResult verifyAttentionRegions(AttentionOpInterface op) {
+  Builder builder(op.getContext());
+  Type f32 = builder.getF32Type(), i32 = builder.getI32Type();
+  return failure(
+      failed(verifyScalarRegion(op, "score", op.getScore(),
+                                {f32, i32, i32, i32, i32}, f32)) ||
+      failed(verifyScalarRegion(op, "mask", op.getMask(), {i32, i32, i32, i32},
+                                builder.getI1Type())));
+}
+
+static LogicalResult verifyStatistics(Operation *op, int64_t heads, Value lse,
+                                      Value max, Value sum) {
+  if (lse ? max || sum : !max || !sum)
+    return op->emitOpError("needs either lse, or both max and sum");
+  return failure(failed(verifyBuffer(op, "lse", lse, {kAny, heads})) ||
+                 failed(verifyBuffer(op, "max", max, {kAny, heads})) ||
+                 failed(verifyBuffer(op, "sum", sum, {kAny, heads})));
+}
+
+LogicalResult DecodeOp::verify() { return verifyAttention(*this); }
+LogicalResult DecodeOp::verifyRegions() {
+  return verifyAttentionRegions(*this);
+}
+
+LogicalResult PrefillOp::verify() { return verifyAttention(*this); }
+LogicalResult PrefillOp::verifyRegions() {
+  return verifyAttentionRegions(*this);
+}
+
+LogicalResult PartialOp::verify() {
+  if (getStarts() && getTokens() != 1)
+    return emitOpError("takes tokens or starts, not both");
+  return failure(
+      failed(verifyAttention(*this)) ||
+      failed(verifyStatistics(*this, getOut().getType().getDimSize(1), getLse(),
+                              getMax(), getSum())));
+}
+LogicalResult PartialOp::verifyRegions() {
+  return verifyAttentionRegions(*this);
+}
+
+LogicalResult MergeOp::verify() {
+  MemRefType parts = getParts().getType();
+  int64_t heads = parts.getDimSize(1), dim = parts.getDimSize(3);
+  if (heads < 1 || heads > kMaxHeads || dim < 8 || dim > 256 || dim % 8 != 0)
+    return emitOpError()
+           << "needs a static head count up to " << kMaxHeads
+           << ", and a static dim that is a multiple of 8 up to 256";
+  return failure(
+      failed(verifyRows(*this, "the parts", getParts(), {})) ||
+      failed(verifyRows(*this, "the output", getOut(), {kAny, heads, dim})) ||
+      failed(verifyBuffer(*this, "lse", getLse(), {kAny, heads})) ||
+      failed(verifyStatistics(*this, heads, getPartLse(), getMax(), getSum())));
+}

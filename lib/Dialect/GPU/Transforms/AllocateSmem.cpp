@@ -1,0 +1,156 @@
+//===- AllocateSmem.cpp - The shared-memory allocator ---------------------===//
+
+#include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/GPU/Transforms/SharedMemory.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
+#include "llvm/ADT/MapVector.h"
+
+namespace mlir::attn_gpu {
+#define GEN_PASS_DEF_ALLOCATESMEM
+#include "attn/Dialect/GPU/Transforms/Passes.h.inc"
+} // namespace mlir::attn_gpu
+
+using namespace mlir;
+using namespace mlir::attn_gpu;
+
+static bool isSharedMemory(Value value) {
+  return isa<RingType, StackType, BufferType>(value.getType());
+}
+
+static std::pair<int64_t, BufferType> getSlots(Operation *allocation) {
+  if (auto ring = dyn_cast<RingOp>(allocation))
+    return {getTeamCount(ring) * ring.getType().getSlots(),
+            ring.getType().getBuffer()};
+  StackType stack = cast<ScratchOp>(allocation).getType();
+  return {stack.getSlots(), stack.getBuffer()};
+}
+
+int64_t attn_gpu::getAllocationBytes(Operation *allocation) {
+  auto [slots, buffer] = getSlots(allocation);
+  return slots * buffer.getBytes();
+}
+
+Operation *attn_gpu::getAllocation(Value memory) {
+  Operation *op = memory.getDefiningOp();
+  return isa<AcquireOp, SlotOp>(op) ? op->getOperand(0).getDefiningOp() : op;
+}
+
+namespace {
+/// From one position in the kernel's text to another, both included.
+struct Lifetime {
+  int64_t first = INT64_MAX, last = 0;
+
+  void include(Lifetime other) {
+    first = std::min(first, other.first);
+    last = std::max(last, other.last);
+  }
+  bool overlaps(Lifetime other) const {
+    return first <= other.last && other.first <= last;
+  }
+};
+
+struct Placement {
+  int64_t offset, bytes;
+  Lifetime lifetime;
+};
+} // namespace
+
+/// A buffer lives from its first use to its last, and throughout any loop that
+/// uses it.
+static llvm::MapVector<Operation *, Lifetime>
+findLifetimes(attn_tile::KernelOp kernel) {
+  DenseMap<Operation *, Lifetime> spans;
+  int64_t position = 0;
+  kernel->walk([&](Operation *op, const WalkStage &) {
+    ++position;
+    spans[op].include({position, position});
+  });
+
+  llvm::MapVector<Operation *, Lifetime> lifetimes;
+  kernel.walk([&](Operation *op) {
+    if (isa<RingOp, ScratchOp>(op))
+      lifetimes.try_emplace(op);
+    for (Value memory :
+         llvm::make_filter_range(op->getOperands(), isSharedMemory)) {
+      Lifetime &lifetime = lifetimes[getAllocation(memory)];
+      for (Operation *scope = op; scope != kernel; scope = scope->getParentOp())
+        if (scope == op || isa<LoopLikeOpInterface>(scope))
+          lifetime.include(spans[scope]);
+    }
+  });
+  return lifetimes;
+}
+
+/// The lowest offset at which the buffer meets none that is live with it.
+static int64_t findRoom(ArrayRef<Placement> placed, Placement buffer,
+                        int64_t alignment) {
+  for (const Placement &other : placed)
+    if (other.lifetime.overlaps(buffer.lifetime) &&
+        other.offset < buffer.offset + buffer.bytes &&
+        buffer.offset < other.offset + other.bytes)
+      buffer.offset =
+          llvm::divideCeilSigned(other.offset + other.bytes, alignment) *
+          alignment;
+  return buffer.offset;
+}
+
+SharedMemoryUse attn_gpu::allocateSharedMemory(attn_tile::KernelOp kernel) {
+  auto buffers = findLifetimes(kernel).takeVector();
+  auto getAlignment = [](Operation *op) {
+    return getSlots(op).second.getAlignment();
+  };
+  // Falling alignments leave no gaps.
+  llvm::stable_sort(buffers, [&](const auto &a, const auto &b) {
+    return getAlignment(a.first) > getAlignment(b.first);
+  });
+
+  SharedMemoryUse use;
+  Builder builder(kernel);
+  llvm::raw_string_ostream items(use.items);
+  llvm::ListSeparator comma;
+  SmallVector<Placement> placed;
+  for (auto [op, lifetime] : buffers) {
+    Placement buffer{0, getAllocationBytes(op), lifetime};
+    buffer.offset = findRoom(placed, buffer, getAlignment(op));
+    placed.insert(llvm::upper_bound(placed, buffer.offset,
+                                    [](int64_t offset, const Placement &other) {
+                                      return offset < other.offset;
+                                    }),
+                  buffer);
+    op->setAttr("offset", builder.getI64IntegerAttr(buffer.offset));
+    use.bytes = std::max(use.bytes, buffer.offset + buffer.bytes);
+
+    auto [slots, type] = getSlots(op);
+    items << comma << op->getAttrOfType<StringAttr>("name").getValue() << ' '
+          << slots << " x " << type.getBytes() << " at " << buffer.offset;
+  }
+  kernel.setSmemBytes(use.bytes);
+  return use;
+}
+
+InFlightDiagnostic SharedMemoryUse::emitOverBudget(Location location,
+                                                   attn::ScheduleAttr schedule,
+                                                   int64_t budget) const {
+  InFlightDiagnostic error = emitError(location);
+  error << schedule << " needs " << bytes
+        << " bytes of shared memory, but the budget is " << budget;
+  error.attachNote() << items;
+  return error;
+}
+
+namespace {
+struct AllocateSmem : attn_gpu::impl::AllocateSmemBase<AllocateSmem> {
+  void runOnOperation() override {
+    attn_tile::KernelOp kernel = getOperation();
+    FailureOr<attn::TargetAttr> target = attn::TargetAttr::lookup(kernel);
+    if (failed(target))
+      return signalPassFailure();
+    SharedMemoryUse use = allocateSharedMemory(kernel);
+    if (use.bytes <= target->getSmemBudget())
+      return;
+    use.emitOverBudget(kernel.getLoc(), kernel.getSchedule(),
+                       target->getSmemBudget());
+    signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,178 @@
+//===- AssignLayouts.cpp - Decide which thread holds which element --------===//
+
+#include "attn/Dialect/GPU/IR/GPU.h"
+#include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/EquivalenceClasses.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <numeric>
+
+namespace mlir::attn_gpu {
+#define GEN_PASS_DEF_ASSIGNLAYOUTS
+#include "attn/Dialect/GPU/Transforms/Passes.h.inc"
+} // namespace mlir::attn_gpu
+
+using namespace mlir;
+using namespace mlir::attn_gpu;
+using namespace mlir::attn_tile;
+
+static bool isTile(Value value) {
+  return isa<RankedTensorType>(value.getType());
+}
+
+/// Equal splats may have been merged, but their users need not share a layout.
+static void unshareSplats(KernelOp kernel) {
+  SmallVector<SplatOp> splats;
+  kernel.walk([&](SplatOp splat) { splats.push_back(splat); });
+  for (SplatOp splat : splats) {
+    for (OpOperand &use : llvm::make_early_inc_range(splat->getUses()))
+      use.set(OpBuilder(use.getOwner()).clone(*splat)->getResult(0));
+    splat.erase();
+  }
+}
+
+namespace {
+/// Groups the tiles that must share a layout, and gives each group one.
+class LayoutSolver {
+public:
+  explicit LayoutSolver(KernelOp kernel) : kernel(kernel) {}
+
+  LogicalResult run() {
+    kernel.walk([&](Operation *op) { connect(op); });
+    if (kernel.walk([&](Operation *op) { return WalkResult(constrain(op)); })
+            .wasInterrupted())
+      return failure();
+    for (const auto *group : groups)
+      if (group->isLeader())
+        assign(llvm::to_vector(groups.members(*group)));
+    return success();
+  }
+
+private:
+  void join(ValueRange values) {
+    Value first;
+    for (Value tile : llvm::make_filter_range(values, isTile)) {
+      first = first ? first : tile;
+      groups.unionSets(first, tile);
+    }
+  }
+
+  template <typename... Ranges>
+  void joinEach(Ranges... ranges) {
+    for (auto values : llvm::zip(ranges...))
+      std::apply([&](auto... value) { join({value...}); }, values);
+  }
+
+  void connect(Operation *op) {
+    TypeSwitch<Operation *>(op)
+        .Case<MapOp, MaskOp, ReduceOp, ConvertOp, SplatOp, SoftmaxStepOp>(
+            [&](auto) {
+              SmallVector<Value> values(op->getOperands());
+              llvm::append_range(values, op->getResults());
+              join(values);
+            })
+        .Case([&](LoadOp load) { join(load.getResult()); })
+        .Case([&](DotOp dot) {
+          join({dot.getLhs(), dot.getAcc(), dot.getResult()});
+        })
+        .Case([&](scf::ForOp loop) {
+          joinEach(loop.getInitArgs(), loop.getRegionIterArgs(),
+                   loop.getYieldedValues(), loop.getResults());
+        })
+        .Case([&](scf::IfOp branch) {
+          if (branch.getNumResults() != 0)
+            joinEach(branch.thenYield().getOperands(),
+                     branch.elseYield().getOperands(), branch.getResults());
+        })
+        .Case([&](ForkOp fork) {
+          // The slices' results change layout on their way through memory.
+          for (Block &combine : fork.getCombine())
+            joinEach(combine.getArguments(),
+                     combine.getArguments().drop_front(fork.getNumResults()),
+                     combine.getTerminator()->getOperands(), fork.getResults());
+        });
+  }
+
+  /// A null layout keeps the tile out of registers.
+  LogicalResult demand(Operation *user, Value tile, LayoutAttr layout) {
+    auto [known, isNew] =
+        demands.try_emplace(groups.getOrInsertLeaderValue(tile), layout);
+    if (!isNew && known->second != layout)
+      return user->emitOpError("needs a layout that conflicts with another use "
+                               "of the same tile");
+    return success();
+  }
+
+  LogicalResult constrainDot(DotOp dot) {
+    bool swapped = kernel.getSchedule().getMma() == attn::MmaKind::Swapped;
+    int64_t warps = getTeamWarps(dot), rows = swapped ? 8 : 16 * warps;
+    if (swapped && warps > 1)
+      return dot.emitOpError("can be swapped only by a single warp");
+    if (dot.getType().getDimSize(0) % rows != 0 ||
+        llvm::any_of(dot.getRhs().getType().getShape(),
+                     [](int64_t extent) { return extent % 16 != 0; }))
+      return dot.emitOpError() << "needs a multiple of " << rows
+                               << " rows, and of 16 in its other extents";
+    LayoutKind kind = swapped ? LayoutKind::Transposed : LayoutKind::Fragment;
+    return failure(failed(demand(dot, dot, getLayout(kind, warps))) ||
+                   failed(demand(dot, dot.getRhs(), nullptr)));
+  }
+
+  LogicalResult constrain(Operation *op) {
+    if (auto dot = dyn_cast<DotOp>(op))
+      return constrainDot(dot);
+    if (auto access = dyn_cast<AccessOpInterface>(op);
+        access && access.getGather())
+      return demand(op, access.getGather(), getLayout(LayoutKind::Lanes, 1));
+    if (auto fork = dyn_cast<ForkOp>(op);
+        fork &&
+        fork.getSlicesAttr().getInt() != kernel.getSchedule().getWarps())
+      return op->emitOpError("needs one warp for each slice");
+    return success();
+  }
+
+  LayoutAttr getLayout(LayoutKind kind, int64_t warps, int64_t lanes = 0) {
+    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes);
+  }
+
+  LayoutAttr getLinearLayout(ArrayRef<Value> tiles) {
+    int64_t lanes = attn::kWarpSize;
+    for (Value tile : tiles)
+      if (int64_t columns = cast<ShapedType>(tile.getType()).getDimSize(1);
+          columns > 1)
+        lanes = std::gcd(lanes, llvm::divideCeilSigned(columns, 4));
+    Operation *neighbour =
+        Value(tiles.front()).getParentBlock()->getTerminator();
+    return getLayout(LayoutKind::Linear, getTeamWarps(neighbour), lanes);
+  }
+
+  void assign(ArrayRef<Value> tiles) {
+    auto demanded = demands.find(groups.getLeaderValue(tiles.front()));
+    LayoutAttr layout =
+        demanded == demands.end() ? getLinearLayout(tiles) : demanded->second;
+    if (!layout)
+      return;
+    for (Value tile : tiles) {
+      auto type = cast<RankedTensorType>(tile.getType());
+      // Swapped products, too, take their 16-bit operand as a fragment.
+      bool isOperand = layout.getKind() == LayoutKind::Transposed &&
+                       type.getElementTypeBitWidth() == 16;
+      tile.setType(type.cloneWithEncoding(
+          isOperand ? getLayout(LayoutKind::Fragment, 1) : layout));
+    }
+  }
+
+  KernelOp kernel;
+  llvm::EquivalenceClasses<Value> groups;
+  DenseMap<Value, LayoutAttr> demands;
+};
+
+struct AssignLayouts : attn_gpu::impl::AssignLayoutsBase<AssignLayouts> {
+  void runOnOperation() override {
+    unshareSplats(getOperation());
+    if (failed(LayoutSolver(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+} // namespace

@@ -1,0 +1,91 @@
+//===- TileBuilder.cpp - Shorthands for building tile programs ------------===//
+
+#include "attn/Dialect/Tile/IR/TileBuilder.h"
+
+using namespace mlir;
+using namespace mlir::attn_tile;
+
+static RankedTensorType getTileType(TileShape shape, Type element) {
+  return RankedTensorType::get({shape.rows, shape.columns}, element);
+}
+
+TileShape attn_tile::getTileShape(Value tile) {
+  auto type = cast<ShapedType>(tile.getType());
+  return {type.getDimSize(0), type.getDimSize(1)};
+}
+
+Scalar TileBuilder::fetch(Value memref, ValueRange indices) {
+  return wrap(FetchOp::create(*this, memref, indices));
+}
+
+Value TileBuilder::load(const Access &access, TileShape shape) {
+  return LoadOp::create(*this,
+                        getTileType(shape, getElementTypeOrSelf(access.memref)),
+                        access.memref, access.indices, access.gather,
+                        access.box, access.rowBegin, access.rowEnd);
+}
+
+void TileBuilder::store(Value tile, const Access &access) {
+  StoreOp::create(*this, convert(tile, getElementTypeOrSelf(access.memref)),
+                  access.memref, access.indices, access.gather, access.box,
+                  access.rowBegin, access.rowEnd);
+}
+
+Value TileBuilder::splat(TileShape shape, Value element) {
+  return SplatOp::create(*this, getTileType(shape, element.getType()), element);
+}
+
+Type TileBuilder::buildElementwise(Region &region, ValueRange inputs,
+                                   ElementFn body) {
+  InsertionGuard guard(*this);
+  Block *block = createBlock(&region);
+  Elements elements;
+  for (Value input : inputs)
+    elements.inputs.push_back(
+        wrap(block->addArgument(getElementTypeOrSelf(input), getLoc())));
+  elements.row = wrap(block->addArgument(getI32Type(), getLoc()));
+  elements.column = wrap(block->addArgument(getI32Type(), getLoc()));
+  Value result = body(elements);
+  YieldOp::create(*this, result);
+  return result.getType();
+}
+
+Value TileBuilder::buildMap(ValueRange inputs, TileShape shape,
+                            ElementFn body) {
+  auto op = MapOp::create(*this, getTileType(shape, getF32Type()), inputs);
+  Type element = buildElementwise(op.getRegion(), inputs, body);
+  op.getResult().setType(getTileType(shape, element));
+  return op;
+}
+
+Value TileBuilder::map(ValueRange inputs, ElementFn body) {
+  TileShape shape{1, 1};
+  for (TileShape input : llvm::map_range(inputs, getTileShape))
+    shape = {std::max(shape.rows, input.rows),
+             std::max(shape.columns, input.columns)};
+  return buildMap(inputs, shape, body);
+}
+
+Value TileBuilder::generate(TileShape shape, ElementFn body) {
+  return buildMap({}, shape, body);
+}
+
+Value TileBuilder::mask(Value input, Value step, Value begin, Value end,
+                        ElementFn body) {
+  auto op = MaskOp::create(*this, input, step, begin, end);
+  buildElementwise(op.getRegion(), input, body);
+  return op;
+}
+
+Value TileBuilder::reduce(Reduction kind, Value input, TileShape shape) {
+  if (getTileShape(input) == shape)
+    return input;
+  return ReduceOp::create(*this, getTileType(shape, getF32Type()), kind, input);
+}
+
+Value TileBuilder::convert(Value tile, Type element) {
+  if (getElementTypeOrSelf(tile) == element)
+    return tile;
+  return ConvertOp::create(*this, getTileType(getTileShape(tile), element),
+                           tile);
+}

@@ -1,0 +1,249 @@
+//===- TileOps.cpp - The attn_tile dialect --------------------------------===//
+
+#include "attn/Dialect/Tile/IR/Tile.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/Matchers.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Interfaces/FunctionImplementation.h"
+
+using namespace mlir;
+using namespace mlir::attn_tile;
+
+#include "attn/Dialect/Tile/IR/TileDialect.cpp.inc"
+#include "attn/Dialect/Tile/IR/TileEnums.cpp.inc"
+#include "attn/Dialect/Tile/IR/TileInterfaces.cpp.inc"
+#define GET_OP_CLASSES
+#include "attn/Dialect/Tile/IR/TileOps.cpp.inc"
+
+void AttnTileDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "attn/Dialect/Tile/IR/TileOps.cpp.inc"
+      >();
+}
+
+//===----------------------------------------------------------------------===//
+// The host's side
+//===----------------------------------------------------------------------===//
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  Operation *callee = symbols.lookupNearestSymbolFrom(*this, getKernelAttr());
+  if (!callee)
+    return emitOpError() << "names no kernel: " << getKernelAttr();
+  // Once lowered, a kernel takes one parameter block instead.
+  auto kernel = dyn_cast<KernelOp>(callee);
+  if (kernel &&
+      !llvm::equal(kernel.getArgumentTypes(), getKernelOperands().getTypes()))
+    return emitOpError("operands do not match the kernel's arguments");
+  return success();
+}
+
+LogicalResult RequireOp::canonicalize(RequireOp op, PatternRewriter &rewriter) {
+  if (!matchPattern(op.getCondition(), m_One()))
+    return failure();
+  rewriter.eraseOp(op);
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Structure
+//===----------------------------------------------------------------------===//
+
+ParseResult KernelOp::parse(OpAsmParser &parser, OperationState &state) {
+  auto buildType = [](Builder &builder, ArrayRef<Type> arguments,
+                      ArrayRef<Type> results,
+                      function_interface_impl::VariadicFlag, std::string &) {
+    return builder.getFunctionType(arguments, results);
+  };
+  if (function_interface_impl::parseFunctionOp(
+          parser, state, /*allowVariadic=*/false,
+          getFunctionTypeAttrName(state.name), buildType,
+          getArgAttrsAttrName(state.name), getResAttrsAttrName(state.name)))
+    return failure();
+  if (!state.regions.front()->empty())
+    ensureTerminator(*state.regions.front(), parser.getBuilder(),
+                     state.location);
+  return success();
+}
+
+void KernelOp::print(OpAsmPrinter &printer) {
+  function_interface_impl::printFunctionOp(
+      printer, *this, /*isVariadic=*/false, getFunctionTypeAttrName(),
+      getArgAttrsAttrName(), getResAttrsAttrName());
+}
+
+void ForWorkOp::build(OpBuilder &builder, OperationState &state, Value count) {
+  state.addOperands(count);
+  Region *region = state.addRegion();
+  ensureTerminator(*region, builder, state.location);
+  region->addArgument(builder.getI32Type(), state.location);
+}
+
+ParseResult ForWorkOp::parse(OpAsmParser &parser, OperationState &state) {
+  OpAsmParser::Argument item;
+  item.type = parser.getBuilder().getI32Type();
+  OpAsmParser::UnresolvedOperand count;
+  Region *region = state.addRegion();
+  if (parser.parseArgument(item) || parser.parseKeyword("in") ||
+      parser.parseOperand(count) ||
+      parser.resolveOperand(count, item.type, state.operands) ||
+      parser.parseRegion(*region, item))
+    return failure();
+  ensureTerminator(*region, parser.getBuilder(), state.location);
+  return parser.parseOptionalAttrDict(state.attributes);
+}
+
+void ForWorkOp::print(OpAsmPrinter &printer) {
+  printer << ' ' << getItem() << " in " << getCount() << ' ';
+  printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false,
+                      /*printBlockTerminators=*/false);
+  printer.printOptionalAttrDict((*this)->getAttrs());
+}
+
+/// Checks what `region` takes and yields. Layouts may differ across a fork, so
+/// they are not compared.
+static LogicalResult verifySignature(Operation *op, Region &region,
+                                     TypeRange arguments, TypeRange results) {
+  auto same = [](Type a, Type b) {
+    return getElementTypeOrSelf(a) == getElementTypeOrSelf(b) &&
+           succeeded(verifyCompatibleShape(a, b));
+  };
+  if (!llvm::equal(region.getArgumentTypes(), arguments, same))
+    return op->emitOpError() << "region must take (" << arguments << ")";
+  auto yield = dyn_cast<YieldOp>(region.front().getTerminator());
+  if (!yield || !llvm::equal(yield.getOperandTypes(), results, same))
+    return op->emitOpError() << "region must yield (" << results << ")";
+  return success();
+}
+
+LogicalResult ForWorkOp::verifyRegions() {
+  return verifySignature(*this, getRegion(), getCount().getType(), {});
+}
+
+LogicalResult ForkOp::verifyRegions() {
+  if ((*this)->getParentOfType<ForkOp>())
+    return emitOpError("cannot be nested");
+  if (failed(verifySignature(*this, getBody(),
+                             IntegerType::get(getContext(), 32),
+                             getResultTypes())))
+    return failure();
+  if (getCombine().empty() != getResults().empty())
+    return emitOpError("has a combine region exactly if it has results");
+  if (getCombine().empty())
+    return success();
+  SmallVector<Type> twice(getResultTypes());
+  llvm::append_range(twice, getResultTypes());
+  return verifySignature(*this, getCombine(), twice, getResultTypes());
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+LogicalResult FetchOp::verify() {
+  if (std::ssize(getIndices()) != getMemref().getType().getRank())
+    return emitOpError("needs an index for each dimension");
+  return success();
+}
+
+LogicalResult attn_tile::detail::verifyAccess(Operation *op) {
+  auto access = cast<AccessOpInterface>(op);
+  MemRefType memory = access.getMemref().getType();
+  ShapedType tile = access.getTileType();
+  ArrayRef<int64_t> box = access.getBox();
+  if (box.empty() || std::ssize(box) != memory.getRank() ||
+      access.getIndices().size() != box.size() || *llvm::min_element(box) < 1)
+    return op->emitOpError(
+        "needs an index and a positive box extent for each dimension");
+  if (tile.getElementType() != memory.getElementType())
+    return op->emitOpError("tile and buffer must have one element type");
+  if (access.getFilledRows() > tile.getDimSize(0) ||
+      access.getFilledColumns() > tile.getDimSize(1))
+    return op->emitOpError("the boxes overflow the tile");
+  if (access.hasColumnDim() &&
+      (!memory.isLastDimUnitStride() || box.back() % 8 != 0))
+    return op->emitOpError("columns must be contiguous, and a multiple of 8");
+  if (auto gather = access.getGather())
+    if (gather.getType().getDimSize(1) != 1 || box.front() != 1)
+      return op->emitOpError(
+          "gathers by one column, of boxes whose first extent is 1");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+LogicalResult attn_tile::verifyProduct(Operation *op, ShapedType lhs,
+                                       ShapedType rhs, ShapedType acc,
+                                       bool transposed) {
+  if (lhs.getElementType() != rhs.getElementType())
+    return op->emitOpError("operands must have one element type");
+  if (lhs.getDimSize(0) != acc.getDimSize(0) ||
+      lhs.getDimSize(1) != rhs.getDimSize(transposed) ||
+      acc.getDimSize(1) != rhs.getDimSize(!transposed))
+    return op->emitOpError("shapes do not form a matrix product");
+  return success();
+}
+
+LogicalResult DotOp::verify() {
+  return verifyProduct(*this, getLhs().getType(), getRhs().getType(), getType(),
+                       getTransposed());
+}
+
+static LogicalResult verifyElementwise(Operation *op, ValueRange inputs) {
+  auto result = cast<RankedTensorType>(op->getResultTypes().front());
+  SmallVector<Type> arguments;
+  for (Value input : inputs) {
+    auto type = cast<RankedTensorType>(input.getType());
+    for (auto [from, to] : llvm::zip(type.getShape(), result.getShape()))
+      if (from != to && from != 1)
+        return op->emitOpError() << "cannot broadcast " << type;
+    if (type.getEncoding() != result.getEncoding())
+      return op->emitOpError("inputs and result must have one layout");
+    arguments.push_back(type.getElementType());
+  }
+  arguments.append(2, IntegerType::get(op->getContext(), 32));
+  for (Operation &inner : op->getRegion(0).front())
+    if (!isMemoryEffectFree(&inner) || inner.getNumRegions() != 0 ||
+        llvm::any_of(inner.getResultTypes(), llvm::IsaPred<ShapedType>))
+      return inner.emitOpError("is not a pure scalar op");
+  return verifySignature(op, op->getRegion(0), arguments,
+                         result.getElementType());
+}
+
+LogicalResult MapOp::verifyRegions() {
+  return verifyElementwise(*this, getInputs());
+}
+
+LogicalResult MaskOp::verifyRegions() {
+  return verifyElementwise(*this, getInput());
+}
+
+LogicalResult ReduceOp::verify() {
+  for (auto [from, to] :
+       llvm::zip(getInput().getType().getShape(), getType().getShape()))
+    if (to < 1 || from % to != 0)
+      return emitOpError("the result's extents must divide the input's");
+  return success();
+}
+
+LogicalResult ConvertOp::verify() {
+  if (getInput().getType().getElementType().isF32() ==
+      getType().getElementType().isF32())
+    return emitOpError("converts between f32 and a 16-bit type");
+  return success();
+}
+
+LogicalResult SoftmaxStepOp::verify() {
+  ShapedType scores = getScores().getType(), sums = getSums().getType(),
+             base = getBase().getType();
+  if (!llvm::all_equal({scores.getDimSize(0), sums.getDimSize(0),
+                        base.getDimSize(0), getAcc().getType().getDimSize(0)}))
+    return emitOpError("operands must have the same rows");
+  if (base.getDimSize(1) != 1 || sums.getDimSize(1) < 1 ||
+      scores.getDimSize(1) % sums.getDimSize(1) != 0)
+    return emitOpError(
+        "base has one column, and sums a divisor of the scores'");
+  return success();
+}

@@ -1,0 +1,116 @@
+//===- Pipelines.cpp - The order of the passes ----------------------------===//
+
+#include "attn/Pipelines/Pipelines.h"
+#include "attn/Conversion/Passes.h"
+#include "attn/Dialect/Attn/Transforms/Passes.h"
+#include "attn/Dialect/GPU/IR/GPU.h"
+#include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+using PassFactory = std::function<std::unique_ptr<Pass>()>;
+
+namespace {
+enum StageFlag : uint8_t { kOptional = 1, kCleanUp = 2 };
+} // namespace
+
+static Stage makeStage(StringLiteral name, PassFactory create,
+                       unsigned flags = 0) {
+  return {name, (flags & kOptional) != 0, [=](OpPassManager &pm) {
+            std::unique_ptr<Pass> pass = create();
+            assert(pass->getArgument() == name &&
+                   "a stage is named after its pass");
+            OpPassManager &nested =
+                pass->getOpName() == attn_tile::KernelOp::getOperationName()
+                    ? pm.nest<attn_tile::KernelOp>()
+                    : pm;
+            nested.addPass(std::move(pass));
+            if ((flags & kCleanUp) == 0)
+              return;
+            nested.addPass(createCanonicalizerPass());
+            nested.addPass(createLoopInvariantCodeMotionPass());
+            nested.addPass(createCSEPass());
+          }};
+}
+
+SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
+  using namespace attn_tile;
+  using namespace attn_gpu;
+  SmallVector<Stage> stages = {
+      makeStage("attn-select-schedule",
+                [=] { return createSelectSchedule(options); }),
+      makeStage("attn-expand-masks", createExpandMasks),
+      makeStage("attn-partition", createPartition),
+      makeStage("attn-tile", createAttnToTile, kCleanUp),
+      makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
+      makeStage("attn-expand-softmax", createExpandSoftmax)};
+  if (Chip::lookup(options.target)->isCpu())
+    return stages;
+  stages.append(
+      {makeStage("attn-assign-layouts", createAssignLayouts),
+       makeStage("attn-stage-loads", createStageLoads),
+       makeStage("attn-pipeline", createPipeline, kOptional),
+       makeStage("attn-split-masked-loop", createSplitMaskedLoop, kOptional),
+       makeStage("attn-allocate-smem", createAllocateSmem),
+       makeStage("attn-lower-sync", createLowerSync),
+       makeStage("attn-require-alignment", createRequireAlignment, kCleanUp)});
+  return stages;
+}
+
+void attn::registerDialects(DialectRegistry &registry) {
+  registry.insert<AttnDialect, attn_gpu::AttnGPUDialect,
+                  attn_tile::AttnTileDialect, arith::ArithDialect,
+                  cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect,
+                  LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect,
+                  NVVM::NVVMDialect, scf::SCFDialect, vector::VectorDialect>();
+}
+
+namespace {
+struct LoweringOptions : PassPipelineOptions<LoweringOptions> {
+  Option<std::string> target{*this, "target", llvm::cl::init("sm_90a"),
+                             llvm::cl::desc("sm_80, sm_86, sm_89 or sm_90a")};
+  Option<int64_t> smemBudget{
+      *this, "smem-budget", llvm::cl::init(-1),
+      llvm::cl::desc(
+          "Bytes of shared memory for a block; by default the target's")};
+};
+} // namespace
+
+static void addStages(OpPassManager &pm, const SelectScheduleOptions &options) {
+  // The selector reports an unknown target, with a location.
+  if (!Chip::lookup(options.target))
+    return pm.addPass(createSelectSchedule(options));
+  for (const Stage &stage : getStages(options))
+    stage.addTo(pm);
+}
+
+void attn::registerPasses() {
+  registerAttnPasses();
+  attn_tile::registerAttnTilePasses();
+  attn_gpu::registerAttnGPUPasses();
+  // registerAttnConversionPasses();
+  registerAttnToTile();
+  registerAttnPipelinePasses();
+  registerCanonicalizer();
+  registerCSE();
+  registerLoopInvariantCodeMotion();
+
+  PassPipelineRegistration<LoweringOptions>(
+      "attn-lower-to-nvvm",
+      "Lower attn programs to NVVM kernels and their launches",
+      [](OpPassManager &pm, const LoweringOptions &options) {
+        addStages(pm, {options.target, options.smemBudget});
+      });
+}

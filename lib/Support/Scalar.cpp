@@ -1,0 +1,165 @@
+//===- Scalar.cpp - Scalar arithmetic that reads as arithmetic ------------===//
+
+#include "attn/Support/Scalar.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using arith::CmpFPredicate;
+using arith::CmpIPredicate;
+
+static Scalar constant(ScalarBuilder &b, Type type, Scalar::Operand number) {
+  return {b, number.materialize(b, type)};
+}
+
+Scalar ScalarBuilder::wrap(Value value) { return {*this, value}; }
+Scalar ScalarBuilder::i1(bool value) {
+  return wrap(arith::ConstantOp::create(*this, getBoolAttr(value)));
+}
+Scalar ScalarBuilder::i32(int64_t value) {
+  return constant(*this, getI32Type(), value);
+}
+Scalar ScalarBuilder::i64(int64_t value) {
+  return constant(*this, getI64Type(), value);
+}
+Scalar ScalarBuilder::index(int64_t value) {
+  return constant(*this, getIndexType(), value);
+}
+Scalar ScalarBuilder::f32(double value) {
+  return constant(*this, getF32Type(), value);
+}
+Scalar ScalarBuilder::dim(Value memref, int64_t dimension) {
+  return wrap(createOrFold<memref::DimOp>(memref, dimension));
+}
+
+Value Scalar::Operand::materialize(ScalarBuilder &builder, Type type) const {
+  if (const auto *value = std::get_if<Value>(&content))
+    return *value;
+  const auto *integer = std::get_if<int64_t>(&content);
+  if (!isa<FloatType>(type))
+    return arith::ConstantOp::create(
+        builder, builder.getIntegerAttr(type, std::get<int64_t>(content)));
+  double real =
+      integer ? static_cast<double>(*integer) : std::get<double>(content);
+  return arith::ConstantOp::create(builder, builder.getFloatAttr(type, real));
+}
+
+template <typename Op, typename... Args>
+Scalar Scalar::build(Args... args) const {
+  return builder->wrap(builder->createOrFold<Op>(args...));
+}
+
+template <typename IntOp, typename FloatOp>
+Scalar Scalar::binary(Operand other) const {
+  Value self = *this, right = like(other);
+  return isFloat() ? build<FloatOp>(self, right) : build<IntOp>(self, right);
+}
+
+static Scalar compare(ScalarBuilder &b, Value left, Value right,
+                      CmpIPredicate integer, CmpFPredicate real) {
+  if (isa<FloatType>(left.getType()))
+    return b.wrap(b.createOrFold<arith::CmpFOp>(real, left, right));
+  return b.wrap(b.createOrFold<arith::CmpIOp>(integer, left, right));
+}
+
+Scalar Scalar::operator+(Operand other) const {
+  return binary<arith::AddIOp, arith::AddFOp>(other);
+}
+Scalar Scalar::operator-(Operand other) const {
+  return binary<arith::SubIOp, arith::SubFOp>(other);
+}
+Scalar Scalar::operator*(Operand other) const {
+  return binary<arith::MulIOp, arith::MulFOp>(other);
+}
+Scalar Scalar::operator/(Operand other) const {
+  return binary<arith::DivUIOp, arith::DivFOp>(other);
+}
+Scalar Scalar::operator%(Operand other) const {
+  return binary<arith::RemUIOp>(other);
+}
+Scalar Scalar::operator&(Operand other) const {
+  return binary<arith::AndIOp>(other);
+}
+Scalar Scalar::operator|(Operand other) const {
+  return binary<arith::OrIOp>(other);
+}
+Scalar Scalar::operator^(Operand other) const {
+  return binary<arith::XOrIOp>(other);
+}
+Scalar Scalar::min(Operand other) const {
+  return binary<arith::MinSIOp, arith::MinNumFOp>(other);
+}
+Scalar Scalar::max(Operand other) const {
+  return binary<arith::MaxSIOp, arith::MaxNumFOp>(other);
+}
+
+Scalar Scalar::operator<(Operand other) const {
+  return compare(*builder, *this, like(other), CmpIPredicate::slt,
+                 CmpFPredicate::OLT);
+}
+Scalar Scalar::operator<=(Operand other) const {
+  return compare(*builder, *this, like(other), CmpIPredicate::sle,
+                 CmpFPredicate::OLE);
+}
+Scalar Scalar::operator>(Operand other) const {
+  return compare(*builder, *this, like(other), CmpIPredicate::sgt,
+                 CmpFPredicate::OGT);
+}
+Scalar Scalar::operator>=(Operand other) const {
+  return compare(*builder, *this, like(other), CmpIPredicate::sge,
+                 CmpFPredicate::OGE);
+}
+Scalar Scalar::equals(Operand other) const {
+  return compare(*builder, *this, like(other), CmpIPredicate::eq,
+                 CmpFPredicate::OEQ);
+}
+Scalar Scalar::below(Operand limit) const {
+  return build<arith::CmpIOp>(CmpIPredicate::ult, *this, like(limit));
+}
+
+Scalar Scalar::operator-() const {
+  return isFloat() ? build<arith::NegFOp>(*this)
+                   : builder->wrap(like(0)) - *this;
+}
+
+Scalar Scalar::ceilDiv(Operand divisor) const {
+  Scalar value = builder->wrap(like(divisor));
+  return (*this + (value - 1)) / value;
+}
+
+Scalar Scalar::select(Value yes, Operand no) const {
+  return build<arith::SelectOp>(*this, yes,
+                                no.materialize(*builder, yes.getType()));
+}
+Scalar Scalar::select(double yes, Value no) const {
+  return select(Operand(yes).materialize(*builder, no.getType()), no);
+}
+
+Scalar Scalar::to(Type type) const {
+  Type from = getType();
+  if (from == type)
+    return *this;
+  if (from.isIndex() || type.isIndex())
+    return build<arith::IndexCastOp>(type, *this);
+  if (from.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
+    return build<arith::ExtSIOp>(type, *this);
+  return build<arith::TruncIOp>(type, *this);
+}
+
+Scalar Scalar::zeroExtend() const {
+  return build<arith::ExtUIOp>(builder->getI64Type(), *this);
+}
+Scalar Scalar::abs() const { return build<math::AbsFOp>(*this); }
+Scalar Scalar::exp2() const { return build<math::Exp2Op>(*this); }
+Scalar Scalar::log2() const { return build<math::Log2Op>(*this); }
+
+Scalar Scalar::fma(Operand factor, Operand addend) const {
+  Value multiplier = like(factor);
+  return build<math::FmaOp>(*this, multiplier, like(addend));
+}
+
+Scalar Scalar::reciprocal() const {
+  return build<arith::DivFOp>(like(1), *this, arith::FastMathFlags::afn);
+}

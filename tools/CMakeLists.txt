@@ -1,0 +1,1 @@
+attn_add_tool(attn-opt attn-opt/attn-opt.cpp)
