@@ -73,7 +73,7 @@ def _attend_heads(
             scores = rounded(_evaluate(problem, SCORES[program.score], at._replace(score=scores)))
         scores = scores.masked_fill(hidden, -math.inf)
         weights = rounded(scores.softmax(-1).masked_fill(hidden, 0))
-        out = torch.einsum("hgqk,khd->qhgd", weights.unflatten(0, (v.shape[1], group)), v)
+        out = torch.einsum("hgqk,khd->qhgd", torch.unflatten(weights, 0, (v.shape[1], group)), v)
         return rounded(out.flatten(1, 2)), scores
 
     out, scores = attention(torch.float64)

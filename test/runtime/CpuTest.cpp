@@ -1,0 +1,72 @@
+//===- CpuTest.cpp - The CPU driver ---------------------------------------===//
+
+#include "TestBundle.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+using namespace attn;
+using namespace attn::test;
+
+TEST(Cpu, RunsEachItemOnce) {
+  FunctionHandle function = load(makeScaleBundle());
+  EXPECT_STREQ(attn_function_target(function.get()), "cpu");
+  for (int64_t size : {0, 1, 2, 7, 100000}) {
+    Call call(size);
+    ASSERT_EQ(call.run(function), ATTN_OK) << attn_last_error();
+    EXPECT_TRUE(call.gave(3)) << size;
+  }
+}
+
+TEST(Cpu, KeepsKernelsOfOneNameApart) {
+  std::vector<FunctionHandle> functions;
+  for (int i = 0; i < 8; ++i)
+    functions.push_back(
+        load(makeScaleBundle({"cpu"}, i % 2 ? KERNEL_2 : KERNEL_1)));
+  for (int i = 0; i < 8; ++i) {
+    Call call(3);
+    ASSERT_EQ(call.run(functions[i]), ATTN_OK);
+    EXPECT_TRUE(call.gave(i % 2 ? 6 : 3)) << i;
+  }
+}
+
+TEST(Cpu, ServesSeveralCallersAtOnce) {
+  FunctionHandle function = load(makeScaleBundle());
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 4; ++caller)
+    callers.emplace_back([&function, caller] {
+      for (int size = 0; size < 300; ++size) {
+        Call call(size);
+        call.values[1] = attn_integer_value(caller);
+        ASSERT_EQ(call.run(function), ATTN_OK);
+        ASSERT_TRUE(call.gave(static_cast<float>(caller)));
+      }
+    });
+}
+
+TEST(Cpu, WorksInTheChildOfAFork) {
+  FunctionHandle function = load(makeScaleBundle());
+  Call call(1000);
+  ASSERT_EQ(call.run(function), ATTN_OK);
+  pid_t child = fork();
+  if (child == 0)
+    _exit(call.run(function) == ATTN_OK && call.gave(6) ? 0 : 1);
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+}
+
+TEST(Cpu, ReportsCodeThatCannotBeLoaded) {
+  BundleT bundle = makeScaleBundle();
+  bundle.kernels[0]->name = "absent";
+  EXPECT_FALSE(load(bundle));
+  EXPECT_THAT(attn_last_error(), HasSubstr("'absent' does not define it"));
+  bundle.kernels[0]->binary = {1, 2, 3};
+  EXPECT_FALSE(load(bundle));
+  EXPECT_THAT(attn_last_error(), HasSubstr("cannot load kernel 'absent'"));
+  EXPECT_FALSE(load(makeScaleBundle({"sm_80", "sm_90a"})));
+  EXPECT_THAT(attn_last_error(),
+              HasSubstr("cannot run code for sm_80, sm_90a"));
+}
