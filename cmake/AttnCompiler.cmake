@@ -7,6 +7,7 @@ if(NOT MLIR_DIR)
   list(APPEND CMAKE_PREFIX_PATH ${llvm_prefix})
 endif()
 find_package(MLIR 22.1 REQUIRED CONFIG)
+find_package(LLD REQUIRED CONFIG HINTS ${MLIR_DIR}/../lld)
 list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
 
 add_custom_target(attn-generated)
@@ -69,12 +70,12 @@ if(ATTN_STATIC_TOOLS)
     MLIRReconcileUnrealizedCasts MLIRSCFToControlFlow MLIRSCFTransforms
     MLIRTargetLLVMIRExport MLIRTransforms MLIRUBToLLVM MLIRVectorToLLVMPass
     LLVMFrontendOpenMP LLVMLTO LLVMNVPTXCodeGen LLVMOption LLVMPasses
-    LLVMX86AsmParser LLVMX86CodeGen)
+    LLVMX86AsmParser LLVMX86CodeGen lldELF)
   target_link_libraries(attn_mlir INTERFACE ${archives} -l:libz.a -l:libzstd.a)
   target_link_options(attn_mlir INTERFACE
     -Wl,--gc-sections -s -static-libstdc++ -static-libgcc)
 else()
-  target_link_libraries(attn_mlir INTERFACE MLIR LLVM)
+  target_link_libraries(attn_mlir INTERFACE lldELF MLIR LLVM)
 endif()
 
 # Parsing MLIR's headers is most of the time that a file takes to compile.

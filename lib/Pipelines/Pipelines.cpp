@@ -56,8 +56,11 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
       makeStage("attn-tile", createAttnToTile, kCleanUp),
       makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
       makeStage("attn-expand-softmax", createExpandSoftmax)};
-  if (Chip::lookup(options.target)->isCpu())
+  if (Chip::lookup(options.target)->isCpu()) {
+    stages.push_back(makeStage("convert-attn-tile-to-cpu",
+                               [] { return createTileToCPU(); }));
     return stages;
+  }
   stages.append(
       {makeStage("attn-assign-layouts", createAssignLayouts),
        makeStage("attn-stage-loads", createStageLoads),
@@ -102,11 +105,16 @@ void attn::registerPasses() {
   attn_gpu::registerAttnGPUPasses();
   // registerAttnConversionPasses();
   registerAttnToTile();
+  registerTileToCPU();
   registerAttnPipelinePasses();
   registerCanonicalizer();
   registerCSE();
   registerLoopInvariantCodeMotion();
 
+  PassPipelineRegistration<>(
+      "attn-lower-to-cpu",
+      "Lower attn programs to LLVM kernels for the CPU and their launches",
+      [](OpPassManager &pm) { addStages(pm, {"cpu"}); });
   PassPipelineRegistration<LoweringOptions>(
       "attn-lower-to-nvvm",
       "Lower attn programs to NVVM kernels and their launches",

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -38,12 +39,21 @@ Value Scalar::Operand::materialize(ScalarBuilder &builder, Type type) const {
   if (const auto *value = std::get_if<Value>(&content))
     return *value;
   const auto *integer = std::get_if<int64_t>(&content);
-  if (!isa<FloatType>(type))
-    return arith::ConstantOp::create(
-        builder, builder.getIntegerAttr(type, std::get<int64_t>(content)));
-  double real =
-      integer ? static_cast<double>(*integer) : std::get<double>(content);
-  return arith::ConstantOp::create(builder, builder.getFloatAttr(type, real));
+  Type element = getElementTypeOrSelf(type);
+  TypedAttr number;
+  if (isa<FloatType>(element))
+    number =
+        builder.getFloatAttr(element, integer ? static_cast<double>(*integer)
+                                              : std::get<double>(content));
+  else
+    number = builder.getIntegerAttr(element, std::get<int64_t>(content));
+  if (auto vector = dyn_cast<VectorType>(type))
+    number = DenseElementsAttr::get(vector, number);
+  return arith::ConstantOp::create(builder, number);
+}
+
+bool Scalar::isFloat() const {
+  return isa<FloatType>(getElementTypeOrSelf(getType()));
 }
 
 template <typename Op, typename... Args>
@@ -59,7 +69,7 @@ Scalar Scalar::binary(Operand other) const {
 
 static Scalar compare(ScalarBuilder &b, Value left, Value right,
                       CmpIPredicate integer, CmpFPredicate real) {
-  if (isa<FloatType>(left.getType()))
+  if (isa<FloatType>(getElementTypeOrSelf(left)))
     return b.wrap(b.createOrFold<arith::CmpFOp>(real, left, right));
   return b.wrap(b.createOrFold<arith::CmpIOp>(integer, left, right));
 }
@@ -138,12 +148,12 @@ Scalar Scalar::select(double yes, Value no) const {
 }
 
 Scalar Scalar::to(Type type) const {
-  Type from = getType();
-  if (from == type)
+  Type from = getElementTypeOrSelf(getType()), to = getElementTypeOrSelf(type);
+  if (from == to)
     return *this;
-  if (from.isIndex() || type.isIndex())
+  if (from.isIndex() || to.isIndex())
     return build<arith::IndexCastOp>(type, *this);
-  if (from.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
+  if (from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth())
     return build<arith::ExtSIOp>(type, *this);
   return build<arith::TruncIOp>(type, *this);
 }

@@ -19,6 +19,27 @@ def AttnToTile : Pass<"attn-tile", "ModuleOp"> {
                            "scf::SCFDialect"];
 }
 
+def TileToCPU : Pass<"convert-attn-tile-to-cpu", "ModuleOp"> {
+  let summary = "Turn kernels on tiles into vector code for one work item";
+  let description = [{
+    Each tile becomes a buffer in the item's scratch memory, and each op a loop
+    over vectors of 8 elements. Each kernel becomes an `llvm.func` in a module
+    of its own that takes the parameter block, the item and the scratch memory,
+    whose size it records as `attn.smem_bytes`.
+
+    16-bit floats are computed in `f32`. A tile that is narrowed only to be
+    multiplied keeps its precision.
+  }];
+  let options = [
+    Option<"keepVectors", "keep-vectors", "bool", "false",
+           "Leave the bodies in scf, vector and arith, for reading">
+  ];
+  let dependentDialects = ["arith::ArithDialect", "cf::ControlFlowDialect",
+                           "LLVM::LLVMDialect", "math::MathDialect",
+                           "scf::SCFDialect", "ub::UBDialect",
+                           "vector::VectorDialect"];
+}
+
 def GPUToNVVM : Pass<"convert-attn-gpu-to-nvvm", "ModuleOp"> {
   let summary = "Turn kernels on tiles into NVVM code for one thread";
   let description = [{

@@ -5,7 +5,8 @@
 //
 //   Scalar page = b.wrap(position) / pageSize;
 //
-// Integer division and remainder are unsigned; comparisons are signed.
+// Integer division and remainder are unsigned; comparisons are signed. A vector
+// works as a scalar does, lane by lane.
 //
 //===----------------------------------------------------------------------===//
 
@@ -102,7 +103,7 @@ private:
   Value like(Operand other) const {
     return other.materialize(*builder, getType());
   }
-  bool isFloat() const { return isa<FloatType>(getType()); }
+  bool isFloat() const;
 
   ScalarBuilder *builder = nullptr;
 };

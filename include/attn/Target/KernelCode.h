@@ -34,6 +34,9 @@ FailureOr<KernelCode> compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
 /// project's environment. Empty if there is none.
 std::string findPtxas();
 
+/// Gives a shared object for x86-64-v3.
+FailureOr<KernelCode> compileForCpu(LLVM::LLVMFuncOp kernel);
+
 /// Translates the kernel's module to LLVM IR and runs `passes` on it, a
 /// pipeline in the syntax of `opt`. Returns the assembly, or the object file.
 FailureOr<std::string> emitMachineCode(LLVM::LLVMFuncOp kernel,

@@ -1,0 +1,120 @@
+//===- Access.cpp - Reading and writing the caller's buffers --------------===//
+
+#include "CpuBuilder.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn::cpu;
+
+namespace {
+/// Where a row of a tile lies in its buffer.
+struct Row {
+  Value address;
+  /// If not, the address must not be used.
+  Scalar isPresent;
+};
+} // namespace
+
+/// `row` is one of the rows that the boxes fill.
+static Row locateRow(CpuBuilder &b, attn_tile::AccessOpInterface op,
+                     const Tile *gather, Scalar row) {
+  auto operand = [&](Value value) {
+    return b.wrap(b.scalars.lookup(value)).toI64();
+  };
+  const Buffer &buffer = b.buffers.at(op.getMemref());
+  SmallVector<Scalar> indices = llvm::map_to_vector(op.getIndices(), operand);
+  Scalar isPresent = row >= operand(op.getRowBegin());
+  isPresent = isPresent & (row < operand(op.getRowEnd()));
+
+  Scalar rest = row;
+  ArrayRef<int64_t> box = op.getRowBox();
+  for (size_t dim : llvm::reverse(llvm::seq(box.size()))) {
+    indices[dim] = indices[dim] + rest % box[dim];
+    rest = rest / box[dim];
+  }
+  if (gather) {
+    indices[0] = indices[0] + b.read(*gather, rest, b.i64(0), 1).toI64();
+    isPresent = isPresent & indices[0].below(buffer.sizes[0]);
+  }
+
+  Scalar offset = b.i64(0);
+  for (auto [index, stride] : llvm::zip_equal(indices, buffer.strides))
+    offset = offset + index * stride;
+  return {b.advance(buffer.data, buffer.element, offset), isPresent};
+}
+
+void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
+                   const Tile &result) {
+  attn_tile::AccessOpInterface access = op;
+  Type element = op.getType().getElementType();
+  int64_t rows = access.getFilledRows(), columns = access.getFilledColumns();
+  int64_t lanes = result.isColumn() ? 1 : kLanes;
+  auto clear = [&](Scalar row, int64_t from) {
+    b.loop(result.columns - from, lanes, [&](Scalar column) {
+      b.write(lanes == 1 ? b.f32(0) : b.broadcast(b.f32(0)), result, row,
+              column + from);
+    });
+  };
+
+  b.loop(rows, 1, [&](Scalar row) {
+    Row source = locateRow(b, access, gather, row);
+    auto copy = [&] {
+      b.loop(columns, lanes, [&](Scalar column) {
+        Value address = b.advance(source.address, element, column);
+        b.write(b.load(address, element, lanes), result, row, column);
+      });
+      clear(row, columns);
+    };
+    b.branch(source.isPresent, copy, [&] { clear(row, 0); });
+  });
+  b.loop(result.rows - rows, 1, [&](Scalar row) { clear(row + rows, 0); });
+}
+
+void cpu::emitStore(CpuBuilder &b, attn_tile::StoreOp op, const Tile *gather,
+                    const Tile &value) {
+  attn_tile::AccessOpInterface access = op;
+  Type element = op.getValue().getType().getElementType();
+  int64_t lanes = value.isColumn() ? 1 : kLanes;
+  b.loop(access.getFilledRows(), 1, [&](Scalar row) {
+    Row target = locateRow(b, access, gather, row);
+    b.branch(target.isPresent, [&] {
+      b.loop(access.getFilledColumns(), lanes, [&](Scalar column) {
+        Value address = b.advance(target.address, element, column);
+        b.store(b.read(value, row, column, lanes), address, element);
+      });
+    });
+  });
+}
+
+static Value fetchOne(CpuBuilder &b, const Buffer &buffer, ValueRange indices) {
+  Scalar inBounds = b.i1(true), offset = b.i64(0);
+  for (auto [narrow, size, stride] :
+       llvm::zip_equal(indices, buffer.sizes, buffer.strides)) {
+    Scalar index = b.wrap(narrow).toI64();
+    inBounds = inBounds & index.below(size);
+    offset = offset + index * stride;
+  }
+  // Reading somewhere harmless is cheaper than a branch.
+  Value address = LLVM::SelectOp::create(
+      b, inBounds, b.advance(buffer.data, buffer.element, offset), b.scratch);
+  return inBounds.select(b.load(address, buffer.element), 0);
+}
+
+Value cpu::emitFetch(CpuBuilder &b, const Buffer &buffer, ValueRange indices) {
+  if (llvm::none_of(indices.getTypes(), llvm::IsaPred<VectorType>))
+    return fetchOne(b, buffer, indices);
+  SmallVector<Value> elements;
+  for (int64_t lane = 0; lane < kLanes; ++lane) {
+    auto extract = [&](Value index) -> Value {
+      if (!isa<VectorType>(index.getType()))
+        return index;
+      return vector::ExtractOp::create(b, index, lane);
+    };
+    elements.push_back(
+        fetchOne(b, buffer, llvm::map_to_vector(indices, extract)));
+  }
+  return vector::FromElementsOp::create(
+      b, VectorType::get(kLanes, elements[0].getType()), elements);
+}

@@ -1,0 +1,108 @@
+//===- X86.cpp - A kernel as a shared object for x86-64-v3 ----------------===//
+
+#include "attn/Target/KernelCode.h"
+#include "lld/Common/Driver.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Object/ObjectFile.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+
+#include <mutex>
+
+LLD_HAS_DRIVER(elf)
+
+using namespace mlir;
+using namespace mlir::attn;
+
+/// The code is vectorised and blocked already, so it only needs tidying, which
+/// takes a fraction of the time of `default<O2>`.
+static constexpr StringLiteral kPasses =
+    "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),instsimplify,simplifycfg)";
+
+static std::unique_ptr<llvm::TargetMachine> createMachine() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+  });
+  llvm::Triple triple("x86_64-unknown-linux-gnu");
+  std::string error;
+  return std::unique_ptr<llvm::TargetMachine>(
+      llvm::TargetRegistry::lookupTarget(triple, error)
+          ->createTargetMachine(triple, "x86-64-v3", "", {},
+                                llvm::Reloc::PIC_));
+}
+
+/// A kernel must load into any process, so it may call only what all have.
+static llvm::Error verifySelfContained(StringRef object) {
+  auto file = llvm::object::ObjectFile::createObjectFile({object, "kernel"});
+  if (!file)
+    return file.takeError();
+  for (const llvm::object::SymbolRef &symbol : (*file)->symbols()) {
+    StringRef name = llvm::cantFail(symbol.getName());
+    if ((llvm::cantFail(symbol.getFlags()) & symbol.SF_Undefined) != 0 &&
+        name != "memcpy" && name != "memset")
+      return llvm::createStringError("it would need the library function '" +
+                                     name + "'");
+  }
+  return llvm::Error::success();
+}
+
+/// lld reads and writes only files.
+static llvm::Expected<std::vector<uint8_t>> linkShared(StringRef object) {
+  SmallString<128> input, output;
+  llvm::FileRemover inputRemover, outputRemover;
+  for (auto [path, remover] :
+       {std::pair(&input, &inputRemover), std::pair(&output, &outputRemover)}) {
+    if (std::error_code error =
+            llvm::sys::fs::createTemporaryFile("attn", "o", *path))
+      return llvm::createStringError("cannot create a temporary file: " +
+                                     error.message());
+    remover->setFile(*path);
+  }
+  if (llvm::Error error = llvm::writeToOutput(input, [&](raw_ostream &stream) {
+        stream << object;
+        return llvm::Error::success();
+      }))
+    return std::move(error);
+
+  static std::mutex linkerState;
+  std::scoped_lock lock(linkerState);
+  std::string messages;
+  llvm::raw_string_ostream log(messages);
+  lld::Result result =
+      lld::lldMain({"ld.lld", "--shared", "--strip-all", "--threads=1",
+                    input.c_str(), "-o", output.c_str()},
+                   log, log, {{lld::Gnu, &lld::elf::link}});
+  if (result.retCode != 0)
+    return llvm::createStringError(messages);
+  auto linked = llvm::MemoryBuffer::getFile(output);
+  if (!linked)
+    return llvm::createFileError(output, linked.getError());
+  return llvm::arrayRefFromStringRef((*linked)->getBuffer()).vec();
+}
+
+FailureOr<KernelCode> attn::compileForCpu(LLVM::LLVMFuncOp kernel) {
+  auto refuse = [&](llvm::Error error) -> LogicalResult {
+    return emitError(kernel.getLoc(), "cannot link the kernel for the CPU: ")
+           << llvm::toString(std::move(error));
+  };
+  FailureOr<std::string> object =
+      emitMachineCode(kernel, *createMachine(), kPasses, /*asObject=*/true);
+  if (failed(object))
+    return failure();
+  if (llvm::Error error = verifySelfContained(*object))
+    return refuse(std::move(error));
+  llvm::Expected<std::vector<uint8_t>> linked = linkShared(*object);
+  if (!linked)
+    return refuse(linked.takeError());
+  KernelCode code;
+  code.binary = std::move(*linked);
+  return code;
+}
