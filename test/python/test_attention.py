@@ -97,11 +97,6 @@ def test_scores_that_keep_rising_or_falling(backend, program, slope):
 
 
 @each_op
-def test_f32_output(backend, program):
-    check(backend, replace(program, out_dtype="f32"), brief=True)
-
-
-@each_op
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.devices("cuda", "emulator")
 def test_head_size_256_in_48_kib(backend, program, dtype):

@@ -41,6 +41,7 @@ class Program:
     v_head_size: int | None = None
     dtype: str = "f16"
     out_dtype: str | None = None
+    """Only a merge can write another type than the inputs'."""
     page_size: int | None = 16
     """None for ragged keys."""
     causal: bool = False
