@@ -6,6 +6,15 @@
 #include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/ConvertToLLVM/ToLLVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
+#include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -15,6 +24,10 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
@@ -45,6 +58,14 @@ static Stage makeStage(StringLiteral name, PassFactory create,
           }};
 }
 
+/// What is left in the kernels is upstream's.
+static void addLoweringToLLVM(OpPassManager &pm) {
+  OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();
+  kernels.addPass(createSCFToControlFlowPass());
+  kernels.addPass(createConvertToLLVMPass());
+  kernels.addPass(createReconcileUnrealizedCastsPass());
+}
+
 SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   using namespace attn_tile;
   using namespace attn_gpu;
@@ -68,7 +89,9 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
        makeStage("attn-split-masked-loop", createSplitMaskedLoop, kOptional),
        makeStage("attn-allocate-smem", createAllocateSmem),
        makeStage("attn-lower-sync", createLowerSync),
-       makeStage("attn-require-alignment", createRequireAlignment, kCleanUp)});
+       makeStage("attn-require-alignment", createRequireAlignment, kCleanUp),
+       makeStage("convert-attn-gpu-to-nvvm", createGPUToNVVM),
+       Stage{"convert-to-llvm", /*isOptional=*/false, addLoweringToLLVM}});
   return stages;
 }
 
@@ -78,6 +101,17 @@ void attn::registerDialects(DialectRegistry &registry) {
                   cf::ControlFlowDialect, func::FuncDialect, gpu::GPUDialect,
                   LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect,
                   NVVM::NVVMDialect, scf::SCFDialect, vector::VectorDialect>();
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  registerConvertMathToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
+  registerConvertNVVMToLLVMInterface(registry);
+  ub::registerConvertUBToLLVMInterface(registry);
+
+  registerBuiltinDialectTranslation(registry);
+  registerGPUDialectTranslation(registry);
+  registerLLVMDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
 }
 
 namespace {
@@ -103,8 +137,7 @@ void attn::registerPasses() {
   registerAttnPasses();
   attn_tile::registerAttnTilePasses();
   attn_gpu::registerAttnGPUPasses();
-  // registerAttnConversionPasses();
-  registerAttnToTile();
+  registerAttnConversionPasses();
   registerTileToCPU();
   registerAttnPipelinePasses();
   registerCanonicalizer();

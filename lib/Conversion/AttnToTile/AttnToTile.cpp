@@ -63,30 +63,48 @@ void KernelBuilder::requireExtent(Value buffer, int64_t dimension,
           {expected, extent});
 }
 
+static SetVector<Value> findCaptures(Region &body) {
+  SetVector<Value> captures;
+  body.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    for (Value operand : op->getOperands())
+      if (!body.isAncestor(operand.getParentRegion()))
+        captures.insert(operand);
+  });
+  return captures;
+}
+
+/// The host computes with shapes alone, so the kernel takes over any other
+/// scalar arithmetic.
+static bool isComputedOnDevice(Value value) {
+  Operation *op = value.getDefiningOp();
+  return op && op->getNumResults() == 1 &&
+         isa_and_present<arith::ArithDialect, math::MathDialect>(
+             op->getDialect()) &&
+         llvm::none_of(op->getOperandTypes(),
+                       llvm::IsaPred<IndexType, MemRefType>);
+}
+
 void KernelBuilder::launch(Scalar items) {
   work.getCountMutable().assign(items.toI32());
   attn_tile::eraseDeadOps(kernel);
 
   Region &body = kernel.getBodyRegion();
-  SetVector<Value> captures;
-  kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
-    for (Value operand : op->getOperands())
-      if (!body.isAncestor(operand.getParentRegion()))
-        captures.insert(operand);
-  });
+  SetVector<Value> captures = findCaptures(body);
+  for (; llvm::any_of(captures, isComputedOnDevice);
+       captures = findCaptures(body))
+    for (Value capture :
+         llvm::make_filter_range(captures, isComputedOnDevice)) {
+      device.setInsertionPointToStart(&body.front());
+      Operation *clone = device.clone(*capture.getDefiningOp());
+      replaceAllUsesInRegionWith(capture, clone->getResult(0), body);
+    }
+
   DenseSet<Value> written;
   kernel.walk(
       [&](attn_tile::StoreOp store) { written.insert(store.getMemref()); });
-
   SmallVector<Value> ins, outs;
-  device.setInsertionPointToStart(&body.front());
-  for (Value capture : captures) {
-    if (matchPattern(capture, m_Constant()))
-      replaceAllUsesInRegionWith(
-          capture, device.clone(*capture.getDefiningOp())->getResult(0), body);
-    else
-      (written.contains(capture) ? outs : ins).push_back(capture);
-  }
+  for (Value capture : captures)
+    (written.contains(capture) ? outs : ins).push_back(capture);
   for (Value capture : llvm::concat<Value>(ins, outs)) {
     unsigned number = kernel.getNumArguments();
     NamedAttrList attributes;

@@ -153,8 +153,10 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
     return op.emitOpError() << "the query is " << element
                             << ", but the keys are " << keys.getElementType();
   Type outElement = op.getOut().getType().getElementType();
-  if (outElement != element && !outElement.isF32())
-    return op.emitOpError() << "the output must be " << element << " or 'f32'";
+  // Weights are rounded to the query's type, so a wider result would promise
+  // more than it holds. Parts may be wider, to be rounded only once.
+  if (outElement != element && !(isa<PartialOp>(op) && outElement.isF32()))
+    return op.emitOpError() << "the output must be " << element;
   if (!op.getWindow().empty() && op.getWindow().size() != 2)
     return op.emitOpError("a window has a left and a right bound");
 

@@ -1,0 +1,44 @@
+//===- Compiler.h - From a program to a bundle ------------------*- C++ -*-===//
+//
+// Failures are reported as diagnostics of the module's context.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_TARGET_COMPILER_H
+#define ATTN_TARGET_COMPILER_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/SourceMgr.h"
+
+namespace mlir::attn {
+
+struct CompileOptions {
+  std::vector<std::string> targets;
+  /// -1 for all that each target has.
+  int64_t smemBudget = -1;
+  /// Empty to leave GPU kernels as PTX.
+  std::string ptxas;
+
+  // For testing the compiler: stages, by name.
+  std::vector<std::string> skippedStages;
+  std::string startAfter;
+  std::string stopAfter;
+};
+
+/// Parses the main buffer, and keeps its functions' argument names as
+/// `attn.name`. Null on failure.
+OwningOpRef<ModuleOp> parseProgram(const llvm::SourceMgr &source,
+                                   MLIRContext &context);
+
+/// Runs the stages for one target. `skip` is the schedule selector's.
+LogicalResult lowerProgram(ModuleOp module, StringRef target,
+                           const CompileOptions &options, unsigned skip = 0);
+
+/// The contents of the bundle file for `module`, which was parsed from
+/// `source`.
+FailureOr<std::vector<uint8_t>> compileBundle(ModuleOp module, StringRef source,
+                                              const CompileOptions &options);
+
+} // namespace mlir::attn
+
+#endif // ATTN_TARGET_COMPILER_H

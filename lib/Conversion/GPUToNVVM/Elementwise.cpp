@@ -1,0 +1,133 @@
+//===- Elementwise.cpp - Ops that stay within registers -------------------===//
+
+#include "Patterns.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn_tile;
+
+using Combiner = function_ref<Scalar(Scalar, Scalar)>;
+
+/// Combines values in a few independent chains, to hide each step's latency.
+static Scalar fold(ScalarBuilder &b, ArrayRef<Value> values, Combiner combine) {
+  constexpr size_t kLongestChain = 8;
+  if (values.size() > kLongestChain) {
+    Scalar left = fold(b, values.take_front(values.size() / 2), combine);
+    return combine(left,
+                   fold(b, values.drop_front(values.size() / 2), combine));
+  }
+  Scalar result = b.wrap(values.front());
+  for (Value value : values.drop_front())
+    result = combine(result, b.wrap(value));
+  return result;
+}
+
+static Values lowerSplat(ThreadBuilder &b, SplatOp op,
+                         Converted<SplatOp> operands) {
+  return Values(Distribution(op.getType()).getRegisterCount(),
+                operands.getValue().front());
+}
+
+/// Copies the region for each element. CSE later shares what depends on the row
+/// or on the column alone.
+static Values lowerMap(ThreadBuilder &b, MapOp op, Converted<MapOp> operands) {
+  Distribution tile(op.getType());
+  Block *body = op.getBody();
+  auto getPositions = [&](const Axis &axis) {
+    return llvm::map_to_vector(llvm::seq(axis.getCount()), [&](int64_t index) {
+      return axis.getPosition(b, index).get();
+    });
+  };
+  SmallVector<Scalar> rows = getPositions(tile.rows),
+                      columns = getPositions(tile.columns);
+
+  Values results;
+  for (int64_t row : llvm::seq(tile.rows.getCount()))
+    for (int64_t column : llvm::seq(tile.columns.getCount())) {
+      Values arguments;
+      for (auto [input, registers] :
+           llvm::zip(op.getInputs(), operands.getInputs()))
+        arguments.push_back(
+            registers[Distribution(input.getType()).getRegister(row, column)]);
+      llvm::append_values(arguments, rows[row], columns[column]);
+      IRMapping element;
+      element.map(body->getArguments(), arguments);
+      for (Operation &inner : body->without_terminator())
+        b.clone(inner, element);
+      results.push_back(
+          element.lookupOrDefault(body->getTerminator()->getOperand(0)));
+    }
+  return results;
+}
+
+static Values lowerReduce(ThreadBuilder &b, ReduceOp op,
+                          Converted<ReduceOp> operands) {
+  Distribution from(op.getInput().getType()), to(op.getType());
+  auto combine = [&](Scalar x, Scalar y) {
+    return op.getKind() == Reduction::Add ? x + y : x.max(y);
+  };
+  SmallVector<Values> groups(to.getRegisterCount());
+  for (int64_t row : llvm::seq(from.rows.getCount()))
+    for (int64_t column : llvm::seq(from.columns.getCount()))
+      groups[to.getRegister(row, column)].push_back(
+          operands.getInput()[from.getRegister(row, column)]);
+
+  return llvm::map_to_vector(groups, [&](const Values &group) -> Value {
+    Scalar result = fold(b, group, combine);
+    for (auto [before, after] :
+         {std::pair(from.rows, to.rows), std::pair(from.columns, to.columns)})
+      if (after.extent == 1 && before.extent > 1)
+        for (int64_t distance = 1; distance < before.lanes; distance *= 2)
+          result =
+              combine(result, ptx::shuffleAcross(b, result,
+                                                 distance * before.laneStride));
+    return result;
+  });
+}
+
+static Values lowerAny(ThreadBuilder &b, AnyOp op, Converted<AnyOp> operands) {
+  return {ptx::voteAny(b, fold(b, Values(operands.getInput()),
+                               [](Scalar x, Scalar y) { return x | y; }))};
+}
+
+/// A transposed tile holds neighbouring rows, so its pairs are packed down a
+/// column and each 8 x 8 block is then transposed.
+static Values narrowTransposed(ThreadBuilder &b, ConvertOp op,
+                               ValueRange input) {
+  Distribution from(op.getInput().getType());
+  Values results;
+  for (int64_t row = 0; row < from.rows.getCount(); row += 2)
+    for (int64_t column : llvm::seq(from.columns.getCount()))
+      results.push_back(ptx::transposeMatrix(
+          b, ptx::packPair(b, input[from.getRegister(row, column)],
+                           input[from.getRegister(row + 1, column)],
+                           op.getType().getElementType())));
+  return results;
+}
+
+static Values lowerConvert(ThreadBuilder &b, ConvertOp op,
+                           Converted<ConvertOp> operands) {
+  ValueRange input = operands.getInput();
+  RankedTensorType from = op.getInput().getType(), to = op.getType();
+  Values results;
+  if (to.getElementType().isF32()) {
+    for (Value pair : input)
+      results.append(ptx::unpackPair(b, pair, from.getElementType()));
+    return results;
+  }
+  if (from.getEncoding() != to.getEncoding())
+    return narrowTransposed(b, op, input);
+  for (size_t index = 0; index < input.size(); index += 2)
+    results.push_back(
+        ptx::packPair(b, input[index], input[index + 1], to.getElementType()));
+  return results;
+}
+
+void attn::addElementwiseLowerings(Lowerings &lowerings) {
+  lowerings.add(lowerSplat);
+  lowerings.add(lowerMap);
+  lowerings.add(lowerReduce);
+  lowerings.add(lowerAny);
+  lowerings.add(lowerConvert);
+}

@@ -1,0 +1,158 @@
+//===- GPUToNVVM.cpp - From kernels on tiles to code for one thread -------===//
+
+#include "Patterns.h"
+#include "attn/Conversion/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/SCF/Transforms/Patterns.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+
+namespace mlir::attn {
+#define GEN_PASS_DEF_GPUTONVVM
+#include "attn/Conversion/Passes.h.inc"
+} // namespace mlir::attn
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn_tile;
+
+/// Whether threads can fold `from` onto `to` without shared memory.
+static bool canReduce(const Axis &from, const Axis &to) {
+  if (from.extent == to.extent)
+    return true;
+  return from.extent % from.getPeriod() == 0 &&
+         (to.extent == 1 ? from.warps == 1 : to.extent % to.getPeriod() == 0);
+}
+
+static LogicalResult checkSupport(Operation *op) {
+  for (Type type : op->getResultTypes()) {
+    auto tile = dyn_cast<RankedTensorType>(type);
+    if (tile && !attn_gpu::getLayout(tile))
+      return op->emitOpError("gives a tile without a layout");
+    if (tile && tile.getElementTypeBitWidth() == 16 &&
+        tile.getDimSize(1) % 8 != 0)
+      return op->emitOpError(
+          "gives a 16-bit tile whose columns are no multiple of 8");
+  }
+  if (auto convert = dyn_cast<ConvertOp>(op);
+      convert && attn_gpu::getLayout(convert.getType()).getKind() ==
+                     attn_gpu::LayoutKind::Transposed)
+    return op->emitOpError("cannot widen into a transposed layout");
+  if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    Distribution from(reduce.getInput().getType()), to(reduce.getType());
+    if (!canReduce(from.rows, to.rows) || !canReduce(from.columns, to.columns))
+      return op->emitOpError("cannot be done within a warp in this layout");
+  }
+  return success();
+}
+
+/// Blocks and warps are the parallelism that for_work and fork stand for.
+static void dissolveParallelOps(KernelOp kernel) {
+  IRRewriter rewriter(kernel);
+  auto inlineBody = [&](Operation *op, Operation *before, Value argument) {
+    Block *body = &op->getRegion(0).front();
+    rewriter.eraseOp(body->getTerminator());
+    rewriter.inlineBlockBefore(body, before, argument);
+    rewriter.eraseOp(op);
+  };
+  kernel.walk([&](ForkOp fork) {
+    ScalarBuilder b(fork);
+    // The shuffle shows ptxas that a warp agrees on the value.
+    inlineBody(fork, fork,
+               ptx::shuffleFrom(b, ptx::getThread(b) / kWarpSize, b.i32(0)));
+  });
+  kernel.walk([&](ForWorkOp work) {
+    ScalarBuilder b(work);
+    Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+    inlineBody(work, scf::IfOp::create(b, block < work.getCount()).thenYield(),
+               block);
+  });
+}
+
+static LogicalResult distributeTiles(KernelOp kernel,
+                                     const KernelFrame &frame) {
+  MLIRContext *context = kernel.getContext();
+  Type i32 = IntegerType::get(context, 32);
+  TypeConverter types;
+  types.addConversion([](Type type) { return type; });
+  types.addConversion([&](attn_gpu::BufferType) { return i32; });
+  types.addConversion([&](attn_gpu::StackType) { return i32; });
+  types.addConversion(
+      [&](RankedTensorType type, SmallVectorImpl<Type> &results) {
+        Distribution tile(type);
+        results.append(tile.getRegisterCount(),
+                       tile.packing > 1 ? i32 : type.getElementType());
+        return success();
+      });
+
+  ConversionTarget target(*context);
+  target.addIllegalDialect<AttnTileDialect, attn_gpu::AttnGPUDialect>();
+  target.addLegalOp<KernelOp, FetchOp, attn_tile::YieldOp>();
+  target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
+
+  RewritePatternSet patterns(context);
+  scf::populateSCFStructuralTypeConversionsAndLegality(types, patterns, target);
+  Lowerings lowerings(patterns, types, frame);
+  addElementwiseLowerings(lowerings);
+  addGlobalMemoryLowerings(lowerings);
+  addSharedMemoryLowerings(lowerings);
+  addMmaLowerings(lowerings);
+  return applyPartialConversion(kernel, target, std::move(patterns));
+}
+
+static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
+  if (!kernel.getSmemBytes())
+    return kernel.emitOpError(
+        "has no smem_bytes; run attn-allocate-smem first");
+  if (kernel.walk([](Operation *op) { return WalkResult(checkSupport(op)); })
+          .wasInterrupted())
+    return failure();
+  KernelFrame frame(kernel, chip);
+  expandMasks(kernel);
+  dissolveParallelOps(kernel);
+  if (failed(distributeTiles(kernel, frame)))
+    return failure();
+
+  // Fetches are still pure here, so a score's can be shared and hoisted.
+  IRRewriter rewriter(kernel);
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, kernel);
+  eraseDeadOps(kernel);
+  kernel.walk([](LoopLikeOpInterface loop) { moveLoopInvariantCode(loop); });
+  frame.readParameters();
+  lowerScalarOps(kernel, frame);
+
+  for (Value argument : kernel.getArguments().drop_back())
+    if (!argument.use_empty())
+      return argument.user_begin()->emitOpError(
+          "cannot use a buffer in a kernel");
+  frame.finish();
+  return success();
+}
+
+namespace {
+struct GPUToNVVM : attn::impl::GPUToNVVMBase<GPUToNVVM> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<TargetAttr> target = TargetAttr::lookup(module);
+    if (failed(target))
+      return signalPassFailure();
+    for (KernelOp kernel :
+         llvm::make_early_inc_range(module.getOps<KernelOp>()))
+      if (failed(lowerKernel(kernel, target->getChipInfo())))
+        return signalPassFailure();
+    module.walk([](LaunchOp launch) {
+      StringAttr name = launch.getKernel().getLeafReference();
+      launch.setKernelAttr(
+          SymbolRefAttr::get(name, FlatSymbolRefAttr::get(name)));
+    });
+  }
+};
+} // namespace

@@ -1,0 +1,259 @@
+//===- Instructions.cpp - The PTX that kernels are made of ----------------===//
+
+#include "Instructions.h"
+#include "attn/Dialect/Attn/IR/Schedule.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using ptx::Values;
+
+//===----------------------------------------------------------------------===//
+// Plumbing
+//===----------------------------------------------------------------------===//
+
+static Type getStruct(Type element, int64_t count) {
+  return LLVM::LLVMStructType::getLiteral(element.getContext(),
+                                          SmallVector<Type>(count, element));
+}
+
+static Values unpackStruct(ScalarBuilder &b, Value aggregate) {
+  auto type = dyn_cast<LLVM::LLVMStructType>(aggregate.getType());
+  if (!type)
+    return {aggregate};
+  return llvm::map_to_vector(llvm::seq<int64_t>(std::ssize(type.getBody())),
+                             [&](int64_t field) -> Value {
+                               return LLVM::ExtractValueOp::create(b, aggregate,
+                                                                   field);
+                             });
+}
+
+static Value packVector(ScalarBuilder &b, ValueRange elements) {
+  Value vector = LLVM::PoisonOp::create(
+      b, VectorType::get(std::ssize(elements), elements.front().getType()));
+  for (auto [index, element] : llvm::enumerate(elements))
+    vector = LLVM::InsertElementOp::create(b, vector, element,
+                                           b.i32(static_cast<int64_t>(index)));
+  return vector;
+}
+
+static Values unpackVector(ScalarBuilder &b, Value vector) {
+  int64_t count = cast<VectorType>(vector.getType()).getNumElements();
+  return llvm::map_to_vector(llvm::seq(count), [&](int64_t index) -> Value {
+    return LLVM::ExtractElementOp::create(b, vector, b.i32(index));
+  });
+}
+
+static Value toSharedPointer(ScalarBuilder &b, Value address) {
+  return LLVM::IntToPtrOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext(), 3), address);
+}
+
+static StringRef getConstraint(Type type) {
+  if (type.isF32())
+    return "f";
+  switch (type.getIntOrFloatBitWidth()) {
+  case 1:
+    return "b";
+  case 16:
+    return "h";
+  case 32:
+    return "r";
+  default:
+    return "l";
+  }
+}
+
+/// "{$first, ...}", for `count` operands.
+static std::string listOperands(int64_t first, int64_t count) {
+  auto names =
+      llvm::map_range(llvm::seq(first, first + count), [](int64_t number) {
+        return "$" + std::to_string(number);
+      });
+  return "{" + llvm::join(names, ", ") + "}";
+}
+
+/// Builds assembly whose operands are its results, and then `inputs`. It keeps
+/// its place among other side effects.
+static Values assemble(ScalarBuilder &b, const Twine &text, ValueRange inputs,
+                       Type resultType = {}, int64_t results = 0) {
+  SmallVector<std::string> constraints;
+  for (int64_t result = 0; result < results; ++result)
+    constraints.push_back(("=&" + getConstraint(resultType)).str());
+  for (Type type : inputs.getTypes())
+    constraints.emplace_back(getConstraint(type));
+  constraints.emplace_back("~{memory}");
+
+  SmallVector<Type> types;
+  if (results > 0)
+    types.push_back(results == 1 ? resultType : getStruct(resultType, results));
+  auto op = LLVM::InlineAsmOp::create(
+      b, types, inputs, text.str(), llvm::join(constraints, ","),
+      /*has_side_effects=*/true, /*is_align_stack=*/false,
+      LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
+  return results == 0 ? Values() : unpackStruct(b, op.getRes());
+}
+
+static Scalar callIntrinsic(ScalarBuilder &b, StringRef name, Value operand) {
+  return b.wrap(LLVM::CallIntrinsicOp::create(b, operand.getType(),
+                                              b.getStringAttr(name), operand)
+                    .getResult(0));
+}
+
+static std::string getVectorSuffix(int64_t count) {
+  return count == 1 ? "" : ".v" + std::to_string(count);
+}
+
+//===----------------------------------------------------------------------===//
+// Threads
+//===----------------------------------------------------------------------===//
+
+Scalar ptx::getThread(ScalarBuilder &b) {
+  return b.wrap(NVVM::ThreadIdXOp::create(b, b.getI32Type()));
+}
+
+Scalar ptx::getLane(ScalarBuilder &b) { return getThread(b) % kWarpSize; }
+
+static Scalar shuffle(ScalarBuilder &b, Value value, Value lane,
+                      NVVM::ShflKind kind) {
+  Value all = b.i32(-1);
+  return b.wrap(NVVM::ShflOp::create(b, value.getType(), all, value, lane,
+                                     b.i32(kWarpSize - 1), kind, UnitAttr()));
+}
+
+Scalar ptx::shuffleFrom(ScalarBuilder &b, Value value, Value lane) {
+  return shuffle(b, value, lane, NVVM::ShflKind::idx);
+}
+
+Scalar ptx::shuffleAcross(ScalarBuilder &b, Value value, int64_t distance) {
+  return shuffle(b, value, b.i32(distance), NVVM::ShflKind::bfly);
+}
+
+Scalar ptx::voteAny(ScalarBuilder &b, Value condition) {
+  return b.wrap(NVVM::VoteSyncOp::create(b, b.getI1Type(), b.i32(-1), condition,
+                                         NVVM::VoteSyncKind::any));
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+Values ptx::loadGlobal(ScalarBuilder &b, Value address, Type type,
+                       int64_t count, Value condition) {
+  unsigned bits = llvm::alignTo(type.getIntOrFloatBitWidth(), 8);
+  // There are no registers of 8 bits.
+  Type held = type.isF32() ? type : b.getIntegerType(std::max(bits, 16U));
+  std::string text;
+  for (int64_t result = 0; result < count; ++result)
+    text += llvm::formatv("mov.b{0} ${1}, 0; ", held.getIntOrFloatBitWidth(),
+                          result);
+  text += llvm::formatv("@${0} ld.global{1}.b{2} {3}, [${4}];", count + 1,
+                        getVectorSuffix(count), bits, listOperands(0, count),
+                        count);
+  Values values = assemble(b, text, {address, condition}, held, count);
+  for (Value &value : values)
+    value = isa<FloatType>(type) ? b.createOrFold<LLVM::BitcastOp>(type, value)
+                                 : Value(b.wrap(value).to(type));
+  return values;
+}
+
+void ptx::storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
+                      Value condition) {
+  Values inputs = {condition, address};
+  llvm::append_range(inputs, values);
+  assemble(b,
+           llvm::formatv("@$0 st.global{0}.b32 [$1], {1};",
+                         getVectorSuffix(std::ssize(values)),
+                         listOperands(2, std::ssize(values))),
+           inputs);
+}
+
+Values ptx::loadShared(ScalarBuilder &b, Value address, int64_t count) {
+  return unpackVector(
+      b, LLVM::LoadOp::create(b, VectorType::get(count, b.getF32Type()),
+                              toSharedPointer(b, address), 4 * count));
+}
+
+void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
+  Value vector = packVector(b, values);
+  LLVM::StoreOp::create(b, vector, toSharedPointer(b, address),
+                        4 * values.size());
+}
+
+void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent) {
+  assemble(b, "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+           {to, from, b.wrap(isPresent).select(b.i32(16), 0)});
+}
+
+//===----------------------------------------------------------------------===//
+// Tensor cores
+//===----------------------------------------------------------------------===//
+
+Values ptx::loadMatrices(ScalarBuilder &b, Value address, bool transpose) {
+  return unpackStruct(
+      b, NVVM::LdMatrixOp::create(
+             b, getStruct(b.getI32Type(), 4), toSharedPointer(b, address), 4,
+             transpose ? NVVM::MMALayout::col : NVVM::MMALayout::row,
+             NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
+             NVVM::LdStMatrixEltType::B16));
+}
+
+Value ptx::transposeMatrix(ScalarBuilder &b, Value block) {
+  return assemble(b, "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", block,
+                  b.getI32Type(), 1)
+      .front();
+}
+
+Values ptx::multiplyMatrices(ScalarBuilder &b, Type element, ValueRange left,
+                             ValueRange right, ValueRange acc) {
+  // The op wants pairs of f16 as vectors, but pairs of bf16 as integers.
+  Type pair =
+      element.isF16() ? Type(VectorType::get(2, element)) : b.getI32Type();
+  auto asOperands = [&](ValueRange registers) {
+    return llvm::map_to_vector(registers, [&](Value value) {
+      return b.createOrFold<LLVM::BitcastOp>(pair, value);
+    });
+  };
+  Values a = asOperands(left), bs = asOperands(right);
+  NVVM::MMATypes type =
+      element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+  return unpackStruct(
+      b, NVVM::MmaOp::create(
+             b, getStruct(b.getF32Type(), 4), a, bs, acc,
+             ArrayRef<int64_t>{16, 8, 16}, std::nullopt, std::nullopt,
+             std::array{type, type},
+             std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
+}
+
+//===----------------------------------------------------------------------===//
+// Arithmetic
+//===----------------------------------------------------------------------===//
+
+Value ptx::packPair(ScalarBuilder &b, Value low, Value high, Type element) {
+  Value pair = LLVM::FPTruncOp::create(b, VectorType::get(2, element),
+                                       packVector(b, {low, high}));
+  return LLVM::BitcastOp::create(b, b.getI32Type(), pair);
+}
+
+Values ptx::unpackPair(ScalarBuilder &b, Value pair, Type element) {
+  Value narrow = LLVM::BitcastOp::create(b, VectorType::get(2, element), pair);
+  return unpackVector(
+      b, LLVM::FPExtOp::create(b, VectorType::get(2, b.getF32Type()), narrow));
+}
+
+Scalar ptx::exp2(ScalarBuilder &b, Value x) {
+  return callIntrinsic(b, "llvm.nvvm.ex2.approx.ftz.f32", x);
+}
+
+Scalar ptx::log2(ScalarBuilder &b, Value x) {
+  return callIntrinsic(b, "llvm.nvvm.lg2.approx.ftz.f", x);
+}
+
+Scalar ptx::rsqrt(ScalarBuilder &b, Value x) {
+  return callIntrinsic(b, "llvm.nvvm.rsqrt.approx.ftz.f", x);
+}
+
+Scalar ptx::reciprocal(ScalarBuilder &b, Value x) {
+  return b.wrap(NVVM::RcpApproxFtzF32Op::create(b, x.getType(), x));
+}

@@ -1,0 +1,47 @@
+//===- KernelFrame.h - A kernel's parameters and shared memory --*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_GPUTONVVM_KERNELFRAME_H
+#define ATTN_LIB_CONVERSION_GPUTONVVM_KERNELFRAME_H
+
+#include "attn/Conversion/ParameterBlock.h"
+#include "attn/Dialect/Tile/IR/Tile.h"
+#include "attn/Support/Scalar.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+
+namespace mlir::attn {
+
+/// Turns a kernel into an `llvm.func` in two steps. In between, the kernel's
+/// body is lowered in place, and asks the frame about its buffers.
+class KernelFrame {
+public:
+  KernelFrame(attn_tile::KernelOp kernel, const Chip &chip);
+
+  /// Reads the parameter block at the top of the kernel. Call this again after
+  /// a clean-up, which removes the reads that had no use yet.
+  void readParameters();
+
+  /// All as i64; strides count bytes.
+  Scalar getAddress(ScalarBuilder &b, Value buffer) const;
+  Scalar getSize(ScalarBuilder &b, Value buffer, unsigned dimension) const;
+  Scalar getStride(ScalarBuilder &b, Value buffer, unsigned dimension) const;
+
+  /// The address of the block's shared memory.
+  Value getSharedBase() const { return sharedBase; }
+
+  /// Replaces the kernel, whose buffers must have no uses left.
+  gpu::GPUModuleOp finish();
+
+private:
+  Value getField(Value buffer, ParameterBlock::Kind kind,
+                 unsigned dimension) const;
+
+  attn_tile::KernelOp kernel;
+  ParameterBlock parameters;
+  /// By their offset in the block.
+  DenseMap<int64_t, Value> fields;
+  Value sharedBase;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_GPUTONVVM_KERNELFRAME_H

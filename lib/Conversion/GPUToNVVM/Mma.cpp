@@ -1,0 +1,150 @@
+//===- Mma.cpp - Products by ldmatrix and mma.sync ------------------------===//
+//
+// Both operands are taken in 8 x 8 blocks, one register each, whose columns run
+// along the contraction. An instruction multiplies a 2 x 2 square of blocks by
+// a pair of them. Normally the square is from the left operand; for a
+// transposed accumulator it is from the right one.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Patterns.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn_gpu;
+
+/// Instructions that need none of each other's results, to fill the pipeline.
+static constexpr int64_t kIndependentProducts = 4;
+
+namespace {
+class MmaLowering {
+public:
+  MmaLowering(ThreadBuilder &b, MmaOp op, Converted<MmaOp> operands)
+      : b(b), op(op), operands(operands), acc(op.getType()),
+        rhsType(op.getRhs().getType()),
+        swapped(getLayout(op.getType()).getKind() == LayoutKind::Transposed) {}
+
+  Values lower() {
+    int64_t steps =
+        (op.getTransposed() ? rhsType.getColumns() : rhsType.getRows()) / 16;
+    // A small accumulator is split, so that its steps are not one long chain.
+    int64_t chains =
+        std::clamp<int64_t>(kIndependentProducts * 4 / acc.getRegisterCount(),
+                            1, std::max<int64_t>(steps / 2, 1));
+    SmallVector<Values> sums(chains, Values(acc.getRegisterCount(), b.f32(0)));
+    sums.front() = operands.getAcc();
+    for (int64_t step : llvm::seq(steps)) {
+      SmallVector<Values> lhs = getLeftPairs(step);
+      for (int64_t square : llvm::seq(acc.columns.extent / 16))
+        multiply(lhs, loadRightSquare(square, step), square,
+                 sums[step % chains]);
+    }
+    for (const Values &chain : llvm::drop_begin(sums))
+      for (auto [total, part] : llvm::zip(sums.front(), chain))
+        total = b.wrap(total) + part;
+    return sums.front();
+  }
+
+private:
+  /// Loads 16 x 16 elements; the blocks come down the first column, then down
+  /// the second. With `transpose` that is said of the transposed square.
+  Values loadSquare(BufferType type, Value buffer, Position row, int64_t column,
+                    bool transpose) {
+    Scalar lane = ptx::getLane(b);
+    Scalar down = transpose ? lane / 16 : lane / 8 % 2;
+    Scalar across = transpose ? lane / 8 % 2 : lane / 16;
+    row = {row.base + down * 8 + lane % 8, row.bound + 15, row.offset};
+    return ptx::loadMatrices(
+        b, getSharedAddress(b, type, buffer, row, {across * 8, 9, column}),
+        transpose);
+  }
+
+  Values loadRightSquare(int64_t square, int64_t step) {
+    bool rowsContract = !op.getTransposed();
+    return loadSquare(rhsType, operands.getRhs().front(),
+                      {b.i32(0), 1, 16 * (rowsContract ? step : square)},
+                      16 * (rowsContract ? square : step), rowsContract);
+  }
+
+  /// For each 8 of the warp's rows, the two blocks of this step.
+  SmallVector<Values> getLeftPairs(int64_t step) {
+    SmallVector<Values> pairs;
+    ValueRange lhs = operands.getLhs();
+    auto buffer = dyn_cast<BufferType>(op.getLhs().getType());
+    if (!buffer) {
+      Distribution tile(op.getLhs().getType());
+      for (int64_t row : llvm::seq(tile.rows.getCount()))
+        pairs.emplace_back(lhs.slice(tile.getRegister(row, 4 * step), 2));
+      return pairs;
+    }
+    int64_t warps = acc.rows.warps;
+    Position first{ptx::getThread(b) / kWarpSize % warps * 16, 16 * warps - 15};
+    for (int64_t row = 0; row < buffer.getRows(); row += 16 * warps) {
+      bool isHalf = row + 8 == buffer.getRows();
+      Values square =
+          isHalf
+              ? loadHalfSquare(buffer, lhs.front(), row, 16 * step)
+              : loadSquare(buffer, lhs.front(), first + row, 16 * step, false);
+      pairs.push_back({square[0], square[2]});
+      if (!isHalf)
+        pairs.push_back({square[1], square[3]});
+    }
+    return pairs;
+  }
+
+  /// Like a square whose lower blocks repeat the upper ones.
+  Values loadHalfSquare(BufferType type, Value buffer, int64_t row,
+                        int64_t column) {
+    Scalar lane = ptx::getLane(b);
+    return ptx::loadMatrices(b,
+                             getSharedAddress(b, type, buffer,
+                                              {lane % 8, 8, row},
+                                              {lane / 16 * 8, 9, column}),
+                             false);
+  }
+
+  void multiply(ArrayRef<Values> lhs, const Values &rhs, int64_t square,
+                Values &sum) {
+    auto update = [&](ValueRange a, ValueRange pair,
+                      ArrayRef<std::pair<int64_t, int64_t>> cells) {
+      auto registers = llvm::map_to_vector(cells, [&](auto cell) {
+        return acc.getRegister(cell.first, cell.second);
+      });
+      Values before = llvm::map_to_vector(
+          registers, [&](int64_t index) { return sum[index]; });
+      for (auto [index, value] : llvm::zip(
+               registers, ptx::multiplyMatrices(b, rhsType.getElementType(), a,
+                                                pair, before)))
+        sum[index] = value;
+    };
+    if (swapped) {
+      for (int64_t block : llvm::seq(std::ssize(lhs))) {
+        int64_t r = 2 * block, c = 2 * square;
+        update(rhs, lhs[block],
+               {{r, c}, {r + 1, c}, {r, c + 1}, {r + 1, c + 1}});
+      }
+      return;
+    }
+    for (int64_t r = 0; r < std::ssize(lhs); r += 2)
+      for (int64_t half : {0, 1}) {
+        int64_t c = 4 * square + 2 * half;
+        update({lhs[r][0], lhs[r + 1][0], lhs[r][1], lhs[r + 1][1]},
+               {rhs[half], rhs[half + 2]},
+               {{r, c}, {r, c + 1}, {r + 1, c}, {r + 1, c + 1}});
+      }
+  }
+
+  ThreadBuilder &b;
+  MmaOp op;
+  Converted<MmaOp> operands;
+  Distribution acc;
+  BufferType rhsType;
+  bool swapped;
+};
+} // namespace
+
+static Values lowerMma(ThreadBuilder &b, MmaOp op, Converted<MmaOp> operands) {
+  return MmaLowering(b, op, operands).lower();
+}
+
+void attn::addMmaLowerings(Lowerings &lowerings) { lowerings.add(lowerMma); }

@@ -1,0 +1,86 @@
+//===- Patterns.h - From tiles to one thread's registers --------*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_GPUTONVVM_PATTERNS_H
+#define ATTN_LIB_CONVERSION_GPUTONVVM_PATTERNS_H
+
+#include "Distribution.h"
+#include "Instructions.h"
+#include "KernelFrame.h"
+#include "mlir/Transforms/DialectConversion.h"
+
+namespace mlir::attn {
+
+using ptx::Values;
+
+/// What the lowering of one op works with. A tile has become its registers, in
+/// the order of its Distribution, and a buffer its address.
+class ThreadBuilder : public ScalarBuilder {
+public:
+  ThreadBuilder(Location location, const OpBuilder &builder,
+                const KernelFrame &frame)
+      : ScalarBuilder(location, builder), frame(frame) {}
+
+  const KernelFrame &frame;
+};
+
+template <typename Op>
+using Converted = typename Op::template GenericAdaptor<ArrayRef<ValueRange>>;
+
+/// Makes patterns of functions that return the values of an op's result.
+class Lowerings {
+public:
+  Lowerings(RewritePatternSet &patterns, const TypeConverter &types,
+            const KernelFrame &frame)
+      : patterns(patterns), types(types), frame(frame) {}
+
+  template <typename Op>
+  void add(Values (*lower)(ThreadBuilder &, Op, Converted<Op>)) {
+    patterns.add<Pattern<Op>>(types, patterns.getContext(), frame, lower);
+  }
+
+private:
+  template <typename Op>
+  struct Pattern : OpConversionPattern<Op> {
+    using Function = Values (*)(ThreadBuilder &, Op, Converted<Op>);
+
+    Pattern(const TypeConverter &types, MLIRContext *context,
+            const KernelFrame &frame, Function lower)
+        : OpConversionPattern<Op>(types, context), frame(frame), lower(lower) {}
+
+    LogicalResult
+    matchAndRewrite(Op op, Converted<Op> operands,
+                    ConversionPatternRewriter &rewriter) const override {
+      ThreadBuilder b(op.getLoc(), rewriter, frame);
+      Values result = lower(b, op, operands);
+      if (op->getNumResults() == 0)
+        rewriter.eraseOp(op);
+      else
+        rewriter.replaceOpWithMultiple(op, {result});
+      return success();
+    }
+
+    const KernelFrame &frame;
+    Function lower;
+  };
+
+  RewritePatternSet &patterns;
+  const TypeConverter &types;
+  const KernelFrame &frame;
+};
+
+void addElementwiseLowerings(Lowerings &lowerings);
+void addGlobalMemoryLowerings(Lowerings &lowerings);
+void addSharedMemoryLowerings(Lowerings &lowerings);
+void addMmaLowerings(Lowerings &lowerings);
+
+/// Lowers fetches and the math that LLVM has no instruction for.
+void lowerScalarOps(Operation *root, const KernelFrame &frame);
+
+/// The address of an element of a buffer. In a swizzled one, `column` is a
+/// multiple of 8.
+Scalar getSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
+                        Value buffer, Position row, Position column);
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_GPUTONVVM_PATTERNS_H

@@ -1,0 +1,246 @@
+//===- Compiler.cpp - From a program to a bundle --------------------------===//
+
+#include "attn/Target/Compiler.h"
+#include "BundleFile.h"
+#include "HostProgram.h"
+#include "attn/Conversion/ParameterBlock.h"
+#include "attn/Pipelines/Pipelines.h"
+#include "attn/Target/KernelCode.h"
+#include "mlir/AsmParser/AsmParser.h"
+#include "mlir/AsmParser/AsmParserState.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+/// How many schedules to try before settling for one that spills.
+static constexpr unsigned kMaxAttempts = 6;
+
+OwningOpRef<ModuleOp> mlir::attn::parseProgram(const llvm::SourceMgr &source,
+                                               MLIRContext &context) {
+  Block block;
+  AsmParserState state;
+  if (failed(
+          parseAsmSourceFile(source, &block, ParserConfig(&context), &state)))
+    return nullptr;
+  StringRef key = AttnDialect::NameAttrHelper::getNameStr();
+  block.walk([&](func::FuncOp function) {
+    if (function.isExternal())
+      return;
+    for (auto [number, argument] :
+         llvm::enumerate(state.getBlockDef(&function.front())->arguments)) {
+      StringRef text(argument.loc.Start.getPointer(),
+                     argument.loc.End.getPointer() -
+                         argument.loc.Start.getPointer());
+      if (!function.getArgAttr(number, key))
+        function.setArgAttr(number, key,
+                            StringAttr::get(&context, text.ltrim('%')));
+    }
+  });
+  StringRef file =
+      source.getMemoryBuffer(source.getMainFileID())->getBufferIdentifier();
+  return mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(
+      &block, &context, FileLineColLoc::get(&context, file, 0, 0));
+}
+
+LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
+                                       const CompileOptions &options,
+                                       unsigned skip) {
+  if (failed(TargetAttr::verify([&] { return emitError(module.getLoc()); },
+                                target, 0)))
+    return failure();
+  SmallVector<Stage> stages =
+      getStages({target.str(), options.smemBudget, skip});
+  auto findStage = [&](StringRef name) {
+    return llvm::find_if(
+        stages, [&](const Stage &stage) { return stage.name == name; });
+  };
+  for (StringRef name : {options.startAfter.c_str(), options.stopAfter.c_str()})
+    if (!name.empty() && findStage(name) == stages.end())
+      return emitError(module.getLoc())
+             << target << " has no stage '" << name << "'";
+  if (!options.stopAfter.empty())
+    stages.erase(findStage(options.stopAfter) + 1, stages.end());
+  if (!options.startAfter.empty())
+    stages.erase(stages.begin(),
+                 std::min(findStage(options.startAfter) + 1, stages.end()));
+
+  PassManager pm(module.getContext());
+  for (const Stage &stage : stages) {
+    if (!llvm::is_contained(options.skippedStages, stage.name))
+      stage.addTo(pm);
+    else if (!stage.isOptional)
+      return emitError(module.getLoc())
+             << "'" << stage.name << "' is not optional";
+  }
+  return pm.run(module);
+}
+
+namespace {
+
+/// One function for one target. The variant numbers its kernels from 0.
+struct Attempt {
+  std::unique_ptr<bundle::FunctionT> function;
+  std::unique_ptr<bundle::VariantT> variant;
+  std::vector<std::unique_ptr<bundle::KernelT>> kernels;
+  std::string schedules, complaint;
+};
+
+class BundleBuilder {
+public:
+  BundleBuilder(ModuleOp module, const CompileOptions &options)
+      : module(module), options(options) {}
+
+  LogicalResult add(func::FuncOp function) {
+    if (failed(verifyEntryPoint(function)))
+      return failure();
+    std::unique_ptr<bundle::FunctionT> entry;
+    for (const std::string &target : options.targets) {
+      FailureOr<Attempt> best = compileBest(function, target);
+      if (failed(best))
+        return failure();
+      if (!entry)
+        entry = std::move(best->function);
+      for (auto &launch : best->variant->launches)
+        launch->kernel += contents.kernels.size();
+      llvm::move(best->kernels, std::back_inserter(contents.kernels));
+      entry->variants.push_back(std::move(best->variant));
+    }
+    contents.functions.push_back(std::move(entry));
+    return success();
+  }
+
+  bundle::BundleT contents;
+
+private:
+  /// Registers can only be estimated, so ptxas has the last word on a schedule.
+  FailureOr<Attempt> compileBest(func::FuncOp function, StringRef target) {
+    FailureOr<Attempt> first = compile(function, target, 0);
+    if (failed(first) || first->complaint.empty())
+      return first;
+    std::string schedules = first->schedules, complaint = first->complaint;
+    for (unsigned skip = 1; skip < kMaxAttempts && hasChoice(function);
+         ++skip) {
+      emitRemark(function.getLoc())
+          << "trying another schedule, since " << complaint;
+      FailureOr<Attempt> next = compile(function, target, skip);
+      if (failed(next) || next->complaint.empty())
+        return next;
+      if (std::exchange(schedules, next->schedules) == next->schedules)
+        break;
+      complaint = next->complaint;
+    }
+    emitWarning(function.getLoc()) << target << ": keeping " << first->schedules
+                                   << ", although " << first->complaint;
+    return first;
+  }
+
+  static bool hasChoice(func::FuncOp function) {
+    bool found = false;
+    function.walk(
+        [&](AttentionOpInterface op) { found |= !op.getScheduleAttr(); });
+    return found;
+  }
+
+  FailureOr<Attempt> compile(func::FuncOp source, StringRef target,
+                             unsigned skip) {
+    OwningOpRef<ModuleOp> clone = module.clone();
+    for (auto other : llvm::make_early_inc_range(clone->getOps<func::FuncOp>()))
+      if (other.getName() != source.getName())
+        other.erase();
+    if (failed(lowerProgram(*clone, target, options, skip)))
+      return failure();
+
+    auto function = *clone->getOps<func::FuncOp>().begin();
+    Attempt attempt;
+    SetVector<Operation *> kernels;
+    auto variant =
+        translateHostProgram(function, [&](attn_tile::LaunchOp launch) {
+          Operation *kernel =
+              SymbolTable::lookupNearestSymbolFrom(launch, launch.getKernel());
+          kernels.insert(kernel);
+          return static_cast<uint32_t>(llvm::find(kernels, kernel) -
+                                       kernels.begin());
+        });
+    if (failed(variant))
+      return failure();
+    attempt.function = describeFunction(function);
+    attempt.variant = std::move(*variant);
+    attempt.variant->target = target;
+    for (Operation *kernel : kernels)
+      if (failed(addKernel(kernel, *Chip::lookup(target), attempt)))
+        return failure();
+    return attempt;
+  }
+
+  LogicalResult addKernel(Operation *op, const Chip &chip, Attempt &attempt) {
+    auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
+    auto schedule = op->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
+    auto smemBytes = op->getAttrOfType<IntegerAttr>(kSmemBytesAttrName);
+    if (!function || !schedule || !smemBytes)
+      return emitError(op->getLoc(),
+                       "this is launched, but is no lowered kernel");
+    FailureOr<KernelCode> code = compileForGpu(function, chip, options.ptxas);
+    if (failed(code))
+      return failure();
+
+    auto &kernel =
+        *attempt.kernels.emplace_back(std::make_unique<bundle::KernelT>());
+    kernel.name = function.getName();
+    kernel.target = chip.name;
+    llvm::raw_string_ostream(kernel.schedule) << schedule;
+    kernel.threads = chip.isCpu() ? 1 : schedule.getWarps() * kWarpSize;
+    kernel.smem_bytes = smemBytes.getInt();
+    kernel.registers = code->registers;
+    kernel.spill_bytes = code->spillBytes;
+    kernel.dependent_launch = chip.hasDependentLaunch();
+    kernel.ptx = std::move(code->ptx);
+    kernel.binary = std::move(code->binary);
+    if (!code->complaint.empty()) {
+      attempt.complaint = code->complaint;
+      attempt.schedules = kernel.schedule;
+    }
+    return success();
+  }
+
+  ModuleOp module;
+  const CompileOptions &options;
+};
+
+} // namespace
+
+/// Functions are compiled one by one, but a budget that is too small should be
+/// answered with one that serves them all.
+static LogicalResult checkBudget(ModuleOp module, CompileOptions options) {
+  ScopedDiagnosticHandler quiet(
+      module.getContext(), [](Diagnostic &diagnostic) {
+        return success(diagnostic.getSeverity() == DiagnosticSeverity::Remark);
+      });
+  options.stopAfter = "attn-select-schedule";
+  return success(llvm::all_of(options.targets, [&](StringRef target) {
+    return succeeded(
+        lowerProgram(*OwningOpRef<ModuleOp>(module.clone()), target, options));
+  }));
+}
+
+FailureOr<std::vector<uint8_t>>
+mlir::attn::compileBundle(ModuleOp module, StringRef source,
+                          const CompileOptions &options) {
+  auto functions = llvm::to_vector(module.getOps<func::FuncOp>());
+  if (functions.empty())
+    return emitError(module.getLoc(), "the program has no func.func");
+  if (functions.size() > 1 && options.startAfter.empty() &&
+      failed(checkBudget(module, options)))
+    return failure();
+  BundleBuilder builder(module, options);
+  for (func::FuncOp function : functions)
+    if (failed(builder.add(function)))
+      return failure();
+  builder.contents.producer = "attnc " ATTN_VERSION;
+  builder.contents.source = source;
+  if (std::string error; !bundle::validate(builder.contents, error))
+    return emitError(module.getLoc(), "the program does not fit a bundle: ")
+           << error;
+  return bundle::serialize(builder.contents);
+}

@@ -1,0 +1,350 @@
+//===- HostProgram.cpp - A function's host side, as bundle data -----------===//
+
+#include "HostProgram.h"
+#include "attn/Conversion/ParameterBlock.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <map>
+
+using namespace mlir;
+using namespace mlir::attn;
+using bundle::Opcode;
+
+static constexpr int64_t kWorkspaceAlignment = 256;
+
+//===----------------------------------------------------------------------===//
+// Signatures
+//===----------------------------------------------------------------------===//
+
+static std::optional<bundle::Element> getElement(Type type) {
+  using enum bundle::Element;
+  Builder b(type.getContext());
+  for (auto [known, element] :
+       std::initializer_list<std::pair<Type, bundle::Element>>{
+           {b.getI1Type(), I1},
+           {b.getI8Type(), I8},
+           {b.getI16Type(), I16},
+           {b.getI32Type(), I32},
+           {b.getI64Type(), I64},
+           {b.getIndexType(), I64},
+           {b.getF16Type(), F16},
+           {b.getBF16Type(), BF16},
+           {b.getF32Type(), F32}})
+    if (type == known)
+      return element;
+  return std::nullopt;
+}
+
+static bool isPassable(Type type) {
+  auto buffer = dyn_cast<MemRefType>(type);
+  if (!buffer)
+    return type.isF32() || (type.isIntOrIndex() && getElement(type));
+  SmallVector<int64_t> strides;
+  int64_t offset = 0;
+  return succeeded(buffer.getStridesAndOffset(strides, offset)) &&
+         offset == 0 && !buffer.getMemorySpace() &&
+         getElement(buffer.getElementType());
+}
+
+LogicalResult mlir::attn::verifyEntryPoint(func::FuncOp function) {
+  if (function.getNumResults() != 0 || !function.getBody().hasOneBlock())
+    return emitError(function.getLoc(),
+                     "a function must have one block and no results");
+  for (BlockArgument argument : function.getArguments())
+    if (!isPassable(argument.getType()))
+      return emitError(argument.getLoc())
+             << "an argument must be an integer, an f32, or a strided memref "
+                "without offset of integers, f16, bf16 or f32; not "
+             << argument.getType();
+  return success();
+}
+
+static std::vector<int64_t> markDynamic(ArrayRef<int64_t> numbers) {
+  std::vector<int64_t> marked = numbers;
+  llvm::replace(marked, ShapedType::kDynamic, int64_t(-1));
+  return marked;
+}
+
+std::unique_ptr<bundle::FunctionT>
+mlir::attn::describeFunction(func::FuncOp function) {
+  DenseSet<Value> written;
+  function.walk([&](attn_tile::LaunchOp launch) {
+    written.insert_range(launch.getOuts());
+  });
+  auto description = std::make_unique<bundle::FunctionT>();
+  description->name = function.getName();
+  for (BlockArgument value : function.getArguments()) {
+    auto &argument = *description->arguments.emplace_back(
+        std::make_unique<bundle::ArgumentT>());
+    argument.name = describeBuffer(value);
+    argument.element =
+        getElement(getElementTypeOrSelf(value)).value_or(bundle::Element::MAX);
+    argument.is_written = written.contains(value);
+    if (auto buffer = dyn_cast<MemRefType>(value.getType())) {
+      argument.is_buffer = true;
+      argument.shape = markDynamic(buffer.getShape());
+      argument.strides = markDynamic(buffer.getStridesAndOffset().first);
+    }
+  }
+  return description;
+}
+
+//===----------------------------------------------------------------------===//
+// Bodies
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// An index into the variant's values.
+using Id = uint32_t;
+
+/// The bundle has no branches. What an `scf.if` holds is always evaluated, and
+/// takes effect only under its condition.
+class Translator {
+public:
+  explicit Translator(
+      function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex)
+      : getKernelIndex(getKernelIndex) {}
+
+  FailureOr<std::unique_ptr<bundle::VariantT>> run(func::FuncOp function) {
+    variant->workspace_bytes = constant(0);
+    translate(function.getBody(), constant(1));
+    if (!isValid)
+      return failure();
+    return std::move(variant);
+  }
+
+private:
+  Id emit(Opcode opcode, int64_t a = 0, int64_t b = 0, int64_t c = 0) {
+    auto [known, isNew] =
+        ids.try_emplace({opcode, a, b, c}, variant->values.size());
+    if (isNew) {
+      auto &value =
+          *variant->values.emplace_back(std::make_unique<bundle::ValueT>());
+      std::tie(value.opcode, value.a, value.b, value.c) = known->first;
+    }
+    return known->second;
+  }
+
+  Id constant(int64_t number) { return emit(Opcode::Constant, number); }
+  Id negate(Id condition) {
+    return emit(Opcode::Equal, condition, constant(0));
+  }
+  Id choose(Id condition, Id value, int64_t otherwise) {
+    return condition == constant(1)
+               ? value
+               : emit(Opcode::Select, condition, value, constant(otherwise));
+  }
+
+  Id reject(Operation *op) {
+    emitError(op->getLoc())
+        << "'" << op->getName() << "' cannot run on the host";
+    isValid = false;
+    return 0;
+  }
+
+  Id getAddress(Value buffer) {
+    if (auto argument = dyn_cast<BlockArgument>(buffer))
+      return emit(Opcode::Address, argument.getArgNumber());
+    return emit(Opcode::Add, emit(Opcode::Workspace),
+                workspaceOffsets.lookup(buffer));
+  }
+
+  Id getSize(Value buffer, int64_t dimension) {
+    auto type = cast<MemRefType>(buffer.getType());
+    if (!type.isDynamicDim(dimension))
+      return constant(type.getDimSize(dimension));
+    if (auto argument = dyn_cast<BlockArgument>(buffer))
+      return emit(Opcode::Size, argument.getArgNumber(), dimension);
+    auto alloc = buffer.getDefiningOp<memref::AllocOp>();
+    return alloc
+               ? get(alloc
+                         .getDynamicSizes()[type.getDynamicDimIndex(dimension)])
+               : reject(buffer.getDefiningOp());
+  }
+
+  /// For workspace, dimension -1 gives the number of elements.
+  Id getStride(Value buffer, int64_t dimension) {
+    if (auto argument = dyn_cast<BlockArgument>(buffer))
+      return emit(Opcode::Stride, argument.getArgNumber(), dimension);
+    if (dimension + 1 == cast<MemRefType>(buffer.getType()).getRank())
+      return constant(1);
+    Id inner = getStride(buffer, dimension + 1);
+    return emit(Opcode::Mul, inner, getSize(buffer, dimension + 1));
+  }
+
+  Id getComparison(arith::CmpIOp op) {
+    Id left = get(op.getLhs()), right = get(op.getRhs());
+    using enum arith::CmpIPredicate;
+    switch (op.getPredicate()) {
+    case eq:
+      return emit(Opcode::Equal, left, right);
+    case ne:
+      return emit(Opcode::NotEqual, left, right);
+    case slt:
+      return emit(Opcode::Less, left, right);
+    case sle:
+      return emit(Opcode::LessEqual, left, right);
+    case sgt:
+      return emit(Opcode::Less, right, left);
+    case sge:
+      return emit(Opcode::LessEqual, right, left);
+    default:
+      return reject(op);
+    }
+  }
+
+  static std::optional<Opcode> getOpcode(Operation *op) {
+    return TypeSwitch<Operation *, std::optional<Opcode>>(op)
+        .Case([](ProcessorsOp) { return Opcode::Processors; })
+        .Case([](arith::AddIOp) { return Opcode::Add; })
+        .Case([](arith::SubIOp) { return Opcode::Sub; })
+        .Case([](arith::MulIOp) { return Opcode::Mul; })
+        .Case<arith::DivSIOp, arith::DivUIOp>([](auto) { return Opcode::Div; })
+        .Case<arith::CeilDivSIOp, arith::CeilDivUIOp>(
+            [](auto) { return Opcode::CeilDiv; })
+        .Case<arith::RemSIOp, arith::RemUIOp>([](auto) { return Opcode::Rem; })
+        .Case([](arith::MinSIOp) { return Opcode::Min; })
+        .Case([](arith::MaxSIOp) { return Opcode::Max; })
+        .Case([](arith::AndIOp) { return Opcode::And; })
+        .Case([](arith::OrIOp) { return Opcode::Or; })
+        .Case([](arith::SelectOp) { return Opcode::Select; })
+        .Default(std::nullopt);
+  }
+
+  Id compute(OpResult value) {
+    Operation *op = value.getOwner();
+    if (std::optional<int64_t> number = getConstantIntValue(Value(value)))
+      return constant(*number);
+    if (std::optional<Opcode> opcode = getOpcode(op)) {
+      SmallVector<Id> operands = llvm::map_to_vector(
+          op->getOperands(), [&](Value operand) { return get(operand); });
+      operands.resize(3);
+      return emit(*opcode, operands[0], operands[1], operands[2]);
+    }
+    return TypeSwitch<Operation *, Id>(op)
+        .Case([&](arith::CmpIOp compare) { return getComparison(compare); })
+        .Case([&](arith::IndexCastOp cast) { return get(cast.getIn()); })
+        .Case([&](memref::DimOp dim) {
+          std::optional<int64_t> index = dim.getConstantIndex();
+          return index ? getSize(dim.getSource(), *index) : reject(op);
+        })
+        .Case([&](memref::ExtractAlignedPointerAsIndexOp address) {
+          return getAddress(address.getSource());
+        })
+        .Case([&](memref::ExtractStridedMetadataOp metadata) {
+          ResultRange strides = metadata.getStrides();
+          auto found = llvm::find(strides, value);
+          return found == strides.end()
+                     ? reject(op)
+                     : getStride(metadata.getSource(), found - strides.begin());
+        })
+        .Default([&](Operation *) { return reject(op); });
+  }
+
+  Id get(Value value) {
+    if (auto argument = dyn_cast<BlockArgument>(value))
+      return emit(Opcode::Scalar, argument.getArgNumber());
+    if (!computed.contains(value)) {
+      Id id = compute(cast<OpResult>(value));
+      computed[value] = id;
+    }
+    return computed[value];
+  }
+
+  Id getField(Value operand, const ParameterBlock::Field &field) {
+    switch (field.kind) {
+    case ParameterBlock::Kind::Scalar:
+      return get(operand);
+    case ParameterBlock::Kind::Address:
+      return getAddress(operand);
+    case ParameterBlock::Kind::Size:
+      return getSize(operand, field.dimension);
+    case ParameterBlock::Kind::Stride:
+      return getStride(operand, field.dimension);
+    }
+    llvm_unreachable("unknown kind of field");
+  }
+
+  void addLaunch(attn_tile::LaunchOp op, Id active) {
+    auto &launch =
+        *variant->launches.emplace_back(std::make_unique<bundle::LaunchT>());
+    launch.kernel = getKernelIndex(op);
+    launch.blocks = choose(active, get(op.getBlocks()), 0);
+    ParameterBlock block(op.getKernelOperands().getTypes());
+    launch.parameter_bytes = block.getBytes();
+    for (const ParameterBlock::Field &field : block.getFields()) {
+      auto &parameter = *launch.parameters.emplace_back(
+          std::make_unique<bundle::ParameterT>());
+      parameter.value = getField(op.getKernelOperands()[field.argument], field);
+      parameter.offset = field.offset;
+      parameter.bytes = field.bytes;
+    }
+  }
+
+  void addRequirement(attn_tile::RequireOp op, Id active) {
+    auto &requirement = *variant->requirements.emplace_back(
+        std::make_unique<bundle::RequirementT>());
+    requirement.value = choose(active, get(op.getCondition()), 1);
+    requirement.message = op.getMessage();
+    for (Value detail : op.getDetails())
+      requirement.details.push_back(get(detail));
+  }
+
+  void addWorkspace(memref::AllocOp op, Id active) {
+    if (!op.getType().getLayout().isIdentity())
+      return (void)reject(op);
+    Id elements = getStride(op, -1);
+    int64_t perUnit =
+        kWorkspaceAlignment /
+        llvm::divideCeil(op.getType().getElementTypeBitWidth(), 8);
+    Id units = emit(Opcode::CeilDiv, elements, constant(perUnit));
+    Id bytes = choose(
+        active, emit(Opcode::Mul, units, constant(kWorkspaceAlignment)), 0);
+    workspaceOffsets[op] = variant->workspace_bytes;
+    variant->workspace_bytes =
+        emit(Opcode::Add, variant->workspace_bytes, bytes);
+  }
+
+  void translate(Region &region, Id active) {
+    for (Operation &op : region.getOps())
+      TypeSwitch<Operation *>(&op)
+          .Case([&](attn_tile::LaunchOp launch) { addLaunch(launch, active); })
+          .Case([&](attn_tile::RequireOp require) {
+            addRequirement(require, active);
+          })
+          .Case([&](memref::AllocOp alloc) { addWorkspace(alloc, active); })
+          .Case([&](memref::DeallocOp) {})
+          .Case([&](scf::IfOp branch) {
+            Id condition = get(branch.getCondition());
+            translate(branch.getThenRegion(), choose(active, condition, 0));
+            translate(branch.getElseRegion(),
+                      choose(active, negate(condition), 0));
+          })
+          .Default([&](Operation *other) {
+            if (!isMemoryEffectFree(other) ||
+                (!isa<memref::ExtractStridedMetadataOp>(other) &&
+                 llvm::any_of(other->getResultTypes(),
+                              llvm::IsaPred<MemRefType>)))
+              reject(other);
+          });
+  }
+
+  function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex;
+  std::unique_ptr<bundle::VariantT> variant =
+      std::make_unique<bundle::VariantT>();
+  std::map<std::tuple<Opcode, int64_t, int64_t, int64_t>, Id> ids;
+  DenseMap<Value, Id> computed, workspaceOffsets;
+  bool isValid = true;
+};
+
+} // namespace
+
+FailureOr<std::unique_ptr<bundle::VariantT>> mlir::attn::translateHostProgram(
+    func::FuncOp function,
+    function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex) {
+  return Translator(getKernelIndex).run(function);
+}

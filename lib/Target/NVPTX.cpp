@@ -1,0 +1,152 @@
+//===- NVPTX.cpp - PTX, and cubins through ptxas --------------------------===//
+
+#include "attn/Target/KernelCode.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileUtilities.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Process.h"
+#include "llvm/Support/Program.h"
+#include "llvm/Support/Regex.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+namespace fs = llvm::sys::fs;
+
+/// The passes have already unrolled, shared and hoisted what they want, so this
+/// only tidies up. It leaves out what would lengthen live ranges.
+static constexpr StringLiteral kPasses =
+    "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
+    "simplifycfg,"
+    "early-cse,adce)";
+
+static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
+  static const llvm::Target *target = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    // Shared addresses have 32 bits; only this option tells the back end.
+    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "",
+                                                                       "true");
+    std::string unused;
+    return llvm::TargetRegistry::lookupTarget(
+        llvm::Triple("nvptx64-nvidia-cuda"), unused);
+  }();
+  return std::unique_ptr<llvm::TargetMachine>(
+      target->createTargetMachine(llvm::Triple("nvptx64-nvidia-cuda"),
+                                  chip.name, "+ptx80", {}, std::nullopt));
+}
+
+namespace {
+/// A temporary file that lasts as long as this object.
+struct TemporaryFile {
+  explicit TemporaryFile(StringRef suffix)
+      : error(fs::createTemporaryFile("attnc", suffix, path)), remover(path) {}
+
+  std::string read() const {
+    auto buffer = llvm::MemoryBuffer::getFile(path);
+    return buffer ? (*buffer)->getBuffer().str() : "";
+  }
+
+  SmallString<128> path;
+  std::error_code error;
+  llvm::FileRemover remover;
+};
+} // namespace
+
+/// The number before `unit` in ptxas's report.
+static unsigned findFigure(StringRef report, StringRef unit) {
+  SmallVector<StringRef> groups;
+  unsigned figure = 0;
+  if (llvm::Regex(("([0-9]+) " + unit).str()).match(report, &groups))
+    groups[1].getAsInteger(10, figure);
+  return figure;
+}
+
+static void readReport(StringRef report, KernelCode &code) {
+  code.registers = findFigure(report, "registers");
+  code.spillBytes = findFigure(report, "bytes spill stores");
+  if (code.spillBytes != 0)
+    code.complaint = "it spills " + std::to_string(code.spillBytes) + " bytes";
+  // ptxas reports lost asynchrony as information, and succeeds.
+  if (size_t at = report.find("(C75"); at != StringRef::npos)
+    code.complaint = "ptxas says " + report.substr(at).split('\n').first.str();
+}
+
+static LogicalResult assemble(Location location, const Chip &chip,
+                              StringRef ptxas, KernelCode &code) {
+  TemporaryFile source("ptx"), cubin("cubin"), log("log");
+  for (const TemporaryFile *file : {&source, &cubin, &log})
+    if (file->error)
+      return emitError(location, "cannot create a temporary file: ")
+             << file->error.message();
+  if (llvm::Error error =
+          llvm::writeToOutput(source.path, [&](raw_ostream &stream) {
+            stream << code.ptx;
+            return llvm::Error::success();
+          }))
+    return emitError(location, llvm::toString(std::move(error)));
+
+  std::string cause;
+  int status = llvm::sys::ExecuteAndWait(
+      ptxas, {ptxas, "-v", "-arch", chip.name, source.path, "-o", cubin.path},
+      std::nullopt, {StringRef(), log.path.str(), log.path.str()}, 0, 0,
+      &cause);
+  std::string report = log.read(), binary = cubin.read();
+  if (status != 0 || binary.empty())
+    return emitError(location)
+           << "'" << ptxas << "' failed: " << cause << report;
+  code.binary.assign(binary.begin(), binary.end());
+  readReport(report, code);
+  return success();
+}
+
+FailureOr<KernelCode> attn::compileForGpu(LLVM::LLVMFuncOp kernel,
+                                          const Chip &chip, StringRef ptxas) {
+  FailureOr<std::string> ptx = emitMachineCode(
+      kernel, *createMachine(chip),
+      getenv("X_PASSES") ? StringRef(getenv("X_PASSES")) : StringRef(kPasses),
+      /*asObject=*/false);
+  if (failed(ptx))
+    return failure();
+  KernelCode code;
+  code.ptx = std::move(*ptx);
+  if (!ptxas.empty() && failed(assemble(kernel.getLoc(), chip, ptxas, code)))
+    return failure();
+  return code;
+}
+
+/// Where NVIDIA's wheel puts its tools in the virtual environment `root`.
+static void addWheelFolders(const Twine &root,
+                            SmallVectorImpl<std::string> &folders) {
+  std::error_code error;
+  for (fs::directory_iterator python(root + "/lib", error), end;
+       !error && python != end; python.increment(error))
+    folders.push_back(python->path() + "/site-packages/nvidia/cu13/bin");
+}
+
+std::string attn::findPtxas() {
+  using llvm::sys::Process;
+  if (std::optional<std::string> chosen = Process::GetEnv("ATTN_PTXAS"))
+    return *chosen;
+  SmallVector<std::string> folders;
+  for (StringRef variable : {"CUDA_HOME", "CUDA_PATH"})
+    if (std::optional<std::string> toolkit = Process::GetEnv(variable))
+      folders.push_back(*toolkit + "/bin");
+  if (auto onPath = llvm::sys::findProgramByName("ptxas"))
+    folders.emplace_back(llvm::sys::path::parent_path(*onPath));
+  folders.emplace_back("/usr/local/cuda/bin");
+  if (std::optional<std::string> environment = Process::GetEnv("VIRTUAL_ENV"))
+    addWheelFolders(*environment, folders);
+  std::string tool = fs::getMainExecutable("", nullptr);
+  addWheelFolders(llvm::sys::path::parent_path(tool) + "/../../.venv", folders);
+
+  for (const std::string &folder : folders)
+    if (fs::can_execute(folder + "/ptxas"))
+      return folder + "/ptxas";
+  return "";
+}
