@@ -45,6 +45,9 @@ def compile_bundle(text: str, target: str, flags: Sequence[str] = ()) -> Path:
         command = [str(compiler_path()), str(source), f"--target={target}", *flags]
         result = subprocess.run([*command, "-o", unfinished], capture_output=True, text=True)
         if result.returncode:
-            raise CompileError(f"{result.stderr}\n{' '.join(command)} gave {result.returncode}")
+            # Leave out the remarks that come before the first error.
+            first = result.stderr.rfind("\n", 0, max(0, result.stderr.find("error:"))) + 1
+            outcome = f"{' '.join(command)} gave {result.returncode}"
+            raise CompileError(result.stderr[first:] + outcome)
         unfinished.replace(bundle)
     return bundle
