@@ -1,0 +1,8 @@
+import pytest
+
+from attnc.testing import Backend
+
+
+@pytest.fixture(params=["sm_80", "sm_90a"])
+def emulator(request):
+    return Backend("emulator", request.param)

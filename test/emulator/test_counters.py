@@ -1,0 +1,51 @@
+"""Guards speed without timing anything."""
+
+import pytest
+
+from attnc.testing import Program
+from attnc.testing.emulator import counting
+
+HEAD_SIZES = [64, 80, 128, 256]
+
+
+def count(emulator, problem, **replaced):
+    with counting() as counters:
+        emulator.run(problem, **replaced)
+    return counters
+
+
+def main_loop(emulator, problem):
+    """The lines that run more often when the same call has more keys."""
+    short = count(emulator, problem, lengths=problem.arguments["lengths"] // 2).lines
+    long = count(emulator, problem).lines
+    return {at: line for at, line in long.items() if line.executions > short[at].executions}
+
+
+@pytest.mark.parametrize("head_size", HEAD_SIZES)
+@pytest.mark.parametrize(("op", "queries"), [("decode", 1), ("prefill", 70)])
+def test_main_loop_is_free_of_bank_conflicts(emulator, op, queries, head_size):
+    program = Program(op, q_heads=4, kv_heads=1, head_size=head_size, causal=op == "prefill")
+    loop = main_loop(emulator, emulator.problem(program, [(queries, 4096)]))
+
+    assert any("mma" in line.opcode for line in loop.values())
+    assert any(line.opcode.startswith("cp.async") for line in loop.values())
+    assert {at: line for at, line in loop.items() if line.bank_conflicts} == {}
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        *(Program(q_heads=8, head_size=size) for size in HEAD_SIZES),
+        Program(q_heads=12, head_size=192, v_head_size=128, page_size=1),
+        Program(q_heads=8, tokens=4, causal=True, page_size=64),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("lengths", [[3000], [0, 1, 17, 255, 256, 900]], ids=["one", "many"])
+def test_decode_reads_each_kv_byte_once(emulator, program, lengths):
+    problem = emulator.problem(program, [(program.tokens, keys) for keys in lengths])
+    traffic = count(emulator, problem).traffic
+
+    for name, size in (("keys", program.head_size), ("values", program.v_size)):
+        assert traffic[name].bytes_read == sum(lengths) * program.kv_heads * size * 2
+        assert traffic[name].bytes_reread == 0

@@ -1,0 +1,93 @@
+"""The tests can fail: each way of breaking a generated kernel is caught."""
+
+import re
+
+import pytest
+
+import attnc
+from attnc.testing import Mismatch, Program
+from attnc.testing.emulator import counting, replacing_ptx
+
+# Written out, so that the kernels keep the instructions that are broken here.
+KERNELS = {
+    "decode": Program(
+        page_size=None, schedule="tile = [8, 16], kv_warps = 4, mma = swapped, depth = 2"
+    ),
+    "prefill": Program(
+        "prefill", page_size=None, schedule="tile = [64, 32], row_warps = 4, mma = sync, depth = 2"
+    ),
+}
+
+
+class Subject:
+    """A kernel that has run correctly, and the problem on which it did."""
+
+    def __init__(self, emulator, program):
+        queries = 1 if program.op == "decode" else 40
+        # With no spare rows, the last key is the end of its buffer.
+        self.problem = emulator.problem(program, [(queries, 70), (queries, 1001)], poison=False)
+        self.emulator = emulator
+        with counting() as self.counters:
+            emulator.check(self.problem)
+        (self.kernel,) = emulator.load(program).kernels
+        self.lines = self.kernel.ptx.split("\n")
+
+    def executed(self, opcode):
+        """The numbers of the lines that ran such an instruction, the busiest first."""
+        found = [
+            (-line.executions, number)
+            for (_, number), line in self.counters.lines.items()
+            if line.executions and re.match(opcode, line.opcode)
+        ]
+        assert found, f"the kernel ran no {opcode}"
+        return [number for _, number in sorted(found)]
+
+    def check_with(self, numbers, pattern, replacement):
+        lines = self.lines.copy()
+        for number in numbers:
+            lines[number - 1], changes = re.subn(pattern, replacement, lines[number - 1], count=1)
+            assert changes
+        with replacing_ptx({self.kernel.ptx: "\n".join(lines)}):
+            self.emulator.check(self.problem)
+
+
+@pytest.fixture(params=KERNELS)
+def subject(request, emulator):
+    return Subject(emulator, KERNELS[request.param])
+
+
+def report(kind):
+    return pytest.raises(attnc.DeviceError, match=rf"PTX line \d+ .* thread \d+: {kind}")
+
+
+def test_a_removed_wait(subject):
+    with report("missing wait"):
+        subject.check_with(subject.executed(r"cp\.async\.wait")[:1], ".*", "")
+
+
+def test_a_wait_that_allows_one_group_too_many(subject):
+    waits = subject.executed(r"cp\.async\.wait_group")[:1]
+    with report("missing wait"):
+        subject.check_with(waits, r"\d+(?=;)", lambda pending: str(int(pending[0]) + 1))
+
+
+def test_a_removed_barrier(subject):
+    with report("(race|missing wait)"):
+        subject.check_with(subject.executed(r"bar(rier)?\.")[:1], ".*", "")
+
+
+def test_a_wrong_swizzle(subject):
+    """Odd rows are read with the lowest bit of their chunk's number flipped."""
+    flipped = (
+        r"{ .reg .b32 flip, at; cvt.u32.u32 at, \2; add.u32 at, at, 0\3; "
+        r"and.b32 flip, %laneid, 1; shl.b32 flip, flip, 4; xor.b32 at, at, flip; \1[at]; }"
+    )
+    with pytest.raises(Mismatch):
+        subject.check_with(subject.executed("ldmatrix")[:1], r"(.*)\[([%\w]+)(.*)\];", flipped)
+
+
+def test_an_over_read(subject):
+    """Copies ignore the size that stops them at the last key."""
+    copies = subject.executed(r"cp\.async\.c[ag]")
+    with report("out of bounds: reads 16 bytes at offset .* of '(q|keys|values)'"):
+        subject.check_with(copies, r"\], 16(, [%\w]+)?", "], 16, 16")

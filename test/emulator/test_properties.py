@@ -1,0 +1,123 @@
+"""Random programs, schedules, budgets and lengths agree with float64.
+
+Each draw follows from its seed, which is in the test's name. ATTN_DRAWS sets how many there are.
+"""
+
+import os
+import random
+import re
+from dataclasses import replace
+
+import pytest
+
+from attnc.testing import Backend, CompileError, Partitions, Program
+from attnc.testing.regions import MASKS, SCORES
+
+DRAWS = int(os.environ.get("ATTN_DRAWS", "60"))
+OPTIONAL_PASSES = ("attn-fold-scales", "attn-pipeline", "attn-split-masked-loop")
+SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90a": 232448}
+
+
+def sometimes(draw, value, chance=0.25):
+    return value if draw.random() < chance else None
+
+
+def draw_schedule(draw, program, target):
+    """A legal one that surely fits the chip, so that some budget must do."""
+    while True:
+        mma = draw.choice(["sync", "swapped"])
+        warps = draw.choice([1, 2, 4, 4, 8, 16])
+        row_warps, kv_warps = (warps, 1) if mma == "sync" and draw.random() < 0.6 else (1, warps)
+        rows = draw.choice([1, 1, 2, 3]) * (16 * row_warps if mma == "sync" else 8)
+        keys, depth = draw.choice([16, 16, 32, 64, 128, 256]), draw.choice([1, 2, 2, 3, 4, 8])
+        rings = kv_warps * depth * keys * (program.head_size + program.v_size) * 2
+        outputs = kv_warps * rows * max(program.head_size, program.v_size) * 4
+        # Half as much again leaves room for the queries and for padding.
+        if rows <= 512 and 1.5 * (rings + outputs) <= SHARED_MEMORY[target]:
+            return (
+                f"tile = [{rows}, {keys}], row_warps = {row_warps}, kv_warps = {kv_warps}, "
+                f"mma = {mma}, query = {draw.choice(['shared', 'registers'])}, depth = {depth}, "
+                f"rescale = {draw.choice(['always', 'lazy'])}, "
+                f"splits = {draw.choice(['auto', 1, 1, 2, 5])}"
+            )
+
+
+def draw_program(draw, target):
+    def head_size():
+        return draw.choice([64, 128, 8 * draw.randint(1, 32), 8 * draw.randint(1, 16)])
+
+    op = draw.choice(["decode", "prefill"])
+    kv_heads = draw.randint(1, 3)
+    partitions = Partitions(draw.choice([None, 48, 128]), draw.choice(["lse", "max_sum"]))
+    program = Program(
+        op,
+        tokens=draw.choice([1, 1, 2, 5]) if op == "decode" else 1,
+        q_heads=kv_heads * draw.choice([1, 2, 3, 4, 5, 6, 7, 8, 16]),
+        kv_heads=kv_heads,
+        head_size=head_size(),
+        v_head_size=sometimes(draw, head_size()),
+        dtype=draw.choice(["f16", "bf16"]),
+        page_size=draw.choice([None, 1, 2, 8, 16, 16, 64, 256]),
+        causal=draw.random() < 0.5,
+        window=draw.random() < 0.3,
+        lse=draw.random() < 0.7,
+        score=sometimes(draw, draw.choice(sorted(SCORES))),
+        mask=sometimes(draw, draw.choice(sorted(MASKS))),
+        partitions=sometimes(draw, partitions, 0.2),
+    )
+    return replace(program, schedule=sometimes(draw, draw_schedule(draw, program, target), 0.7))
+
+
+def draw_problem(draw, backend, program):
+    def length(most):
+        near_boundary = 2 ** draw.randint(0, most.bit_length() - 1) + draw.randint(-1, 1)
+        return draw.choice([near_boundary, draw.randint(0, most)])
+
+    sequences = [
+        (program.tokens if program.op == "decode" else length(80), length(600))
+        for _ in range(draw.randint(1, 4))
+    ]
+    window = (draw.choice([-1, length(200)]), draw.choice([-1, 0, length(20)]))
+    return backend.problem(
+        program,
+        sequences,
+        seed=draw.getrandbits(32),
+        peak=draw.choice([1, 1, 4]),
+        window=window if program.window else (-1, -1),
+        layout=draw.choice(["NHD", "HND"]),
+    )
+
+
+def fit_budget(backend, program, flags, budget):
+    """Returns `budget`, or the one that the compiler names in refusing it."""
+    try:
+        backend.load(program, [*flags, f"--smem-budget={budget}"])
+    except CompileError as refusal:
+        named = re.search(r"the smallest budget that fits is (\d+)", str(refusal))
+        if not named:
+            raise
+    else:
+        return budget
+    smallest = int(named[1])
+    assert smallest > budget
+    with pytest.raises(CompileError, match=f"the smallest budget that fits is {smallest}\\b"):
+        backend.load(program, [*flags, f"--smem-budget={smallest - 1}"])
+    return smallest
+
+
+@pytest.mark.parametrize("seed", range(DRAWS))
+def test_draw_matches_float64(seed):
+    draw = random.Random(seed)
+    target = draw.choice(["sm_80", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_90a", "sm_90a"])
+    backend = Backend(f"emulator:seed={seed},processors={draw.choice([1, 4, 13, 132])}", target)
+    program = draw_program(draw, target)
+    problem = draw_problem(draw, backend, program)
+    flags = ["--ptxas=none"]
+    flags += [f"--skip-pass={name}" for name in OPTIONAL_PASSES if draw.random() < 0.3]
+    budget = draw.choice([SHARED_MEMORY[target], 49152, draw.randint(1, 65536), 1000])
+    print(backend, program, problem.sequences, problem.window, flags, budget, sep="\n")
+
+    budget = fit_budget(backend, program, flags, budget)
+    flags.append(f"--smem-budget={budget}")
+    assert max(kernel.smem_bytes for kernel in backend.load(program, flags).kernels) <= budget
+    backend.check(problem, flags)
