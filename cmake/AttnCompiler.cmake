@@ -63,17 +63,27 @@ target_compile_options(attn_mlir INTERFACE -fno-exceptions -Wno-deprecated-decla
 if(ATTN_STATIC_TOOLS)
   attn_static_archives(archives
     MLIRArithToLLVM MLIRArithTransforms MLIRBuiltinToLLVMIRTranslation
-    MLIRControlFlowToLLVM MLIRExecutionEngineUtils MLIRFuncToLLVM
+    MLIRControlFlowToLLVM MLIRConvertToLLVMPass MLIRFuncToLLVM
     MLIRGPUToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRMathToLLVM
     MLIRMathTransforms MLIRMemRefToLLVM MLIRMemRefTransforms MLIRNVVMToLLVM
     MLIRNVVMToLLVMIRTranslation MLIROptLib MLIRParser
     MLIRReconcileUnrealizedCasts MLIRSCFToControlFlow MLIRSCFTransforms
     MLIRTargetLLVMIRExport MLIRTransforms MLIRUBToLLVM MLIRVectorToLLVMPass
-    LLVMFrontendOpenMP LLVMLTO LLVMNVPTXCodeGen LLVMOption LLVMPasses
+    LLVMDTLTO LLVMFrontendOpenMP LLVMLTO LLVMNVPTXCodeGen LLVMOption LLVMPasses
     LLVMX86AsmParser LLVMX86CodeGen lldELF)
   target_link_libraries(attn_mlir INTERFACE ${archives} -l:libz.a -l:libzstd.a)
   target_link_options(attn_mlir INTERFACE
     -Wl,--gc-sections -s -static-libstdc++ -static-libgcc)
+  # lld initialises every back end, for an LTO that attnc never asks for. Point
+  # those calls at a harmless one, so that the back ends stay out of the tools.
+  set(unused ${LLVM_TARGETS_TO_BUILD})
+  list(REMOVE_ITEM unused NVPTX X86)
+  foreach(target IN LISTS unused)
+    foreach(part IN ITEMS AsmParser AsmPrinter Target TargetInfo TargetMC)
+      target_link_options(attn_mlir INTERFACE
+        -Wl,--defsym=LLVMInitialize${target}${part}=LLVMInitializeX86TargetInfo)
+    endforeach()
+  endforeach()
 else()
   target_link_libraries(attn_mlir INTERFACE lldELF MLIR LLVM)
 endif()

@@ -181,7 +181,9 @@ private:
     if (!function || !schedule || !smemBytes)
       return emitError(op->getLoc(),
                        "this is launched, but is no lowered kernel");
-    FailureOr<KernelCode> code = compileForGpu(function, chip, options.ptxas);
+    FailureOr<KernelCode> code =
+        chip.isCpu() ? compileForCpu(function)
+                     : compileForGpu(function, chip, options.ptxas);
     if (failed(code))
       return failure();
 

@@ -125,11 +125,13 @@ static LogicalResult compile(const Flags &flags) {
     return write(flags.output,
                  [&](raw_ostream &stream) { module->print(stream); });
   }
+  // Linking code for the CPU resets every flag.
+  std::string output = flags.output;
   FailureOr<std::vector<uint8_t>> bundle =
       attn::compileBundle(*module, text, options);
   if (failed(bundle))
     return failure();
-  return write(flags.output, [&](raw_ostream &stream) {
+  return write(output, [&](raw_ostream &stream) {
     stream << llvm::toStringRef(*bundle);
   });
 }

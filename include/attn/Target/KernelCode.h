@@ -34,7 +34,7 @@ FailureOr<KernelCode> compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
 /// project's environment. Empty if there is none.
 std::string findPtxas();
 
-/// Gives a shared object for x86-64-v3.
+/// Gives a shared object for x86-64-v3. The linker resets all `llvm::cl` flags.
 FailureOr<KernelCode> compileForCpu(LLVM::LLVMFuncOp kernel);
 
 /// Translates the kernel's module to LLVM IR and runs `passes` on it, a
