@@ -1,2 +1,7 @@
 attn_add_tool(attn-opt attn-opt/attn-opt.cpp)
 attn_add_tool(attn-compile attn-compile/attn-compile.cpp)
+
+file(GLOB run_sources CONFIGURE_DEPENDS attn-run/*.cpp)
+attn_add_tool(attn-run ${run_sources})
+target_link_libraries(attn-run PRIVATE attn_cuda_api attn_runtime)
+add_dependencies(attn-run attn_emulator)

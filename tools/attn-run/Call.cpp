@@ -1,0 +1,72 @@
+//===- Call.cpp - A function with its arguments on a device ---------------===//
+
+#include "Call.h"
+#include "mlir/IR/ValueRange.h"
+
+using namespace mlir;
+using namespace mlir::attn::run;
+
+static Error toError(attn_status status) {
+  return status == ATTN_OK ? Error::success()
+                           : llvm::createStringError(attn_last_error());
+}
+
+static attn_dtype getDtype(Type element) {
+  if (element.isInteger(1))
+    return {ATTN_BOOL, 8, 1};
+  uint8_t code = ATTN_INT;
+  if (isa<FloatType>(element))
+    code = element.isBF16() ? ATTN_BFLOAT : ATTN_FLOAT;
+  return {code, static_cast<uint8_t>(getBits(element)), 1};
+}
+
+Error Call::addTensor(Tensor &tensor) {
+  attn_tensor view{nullptr,
+                   attn_function_device(function.get())->memory,
+                   static_cast<int32_t>(tensor.getShape().size()),
+                   getDtype(tensor.getElementType()),
+                   tensor.getShape().data(),
+                   tensor.getStrides().data(),
+                   /*byte_offset=*/0};
+  RETURN_IF_ERROR(device->upload(tensor.getBytes()).moveInto(view.data));
+  arguments.push_back(
+      attn_tensor_value(&tensors.emplace_back(&tensor, view).second));
+  return Error::success();
+}
+
+Error Call::bind(ValueRange parameters, Environment &environment) {
+  RETURN_IF_ERROR(
+      Device::open(*attn_function_device(function.get())).moveInto(device));
+  for (Value parameter : parameters) {
+    if (isa<MemRefType>(parameter.getType())) {
+      RETURN_IF_ERROR(addTensor(environment.tensors.at(parameter)));
+      continue;
+    }
+    const Number &number = environment.scalars.at(parameter);
+    arguments.push_back(
+        isa<FloatType>(parameter.getType())
+            ? attn_real_value(number.real)
+            : attn_integer_value(number.integer.getSExtValue()));
+  }
+  size_t bytes = 0;
+  RETURN_IF_ERROR(
+      toError(::attn::getWorkspaceBytes(function, arguments, bytes)));
+  hostWorkspace.assign(bytes, '\xff');
+  return device->upload(hostWorkspace).moveInto(workspace);
+}
+
+Error Call::launch(void *stream) {
+  return toError(::attn::run(function, arguments, workspace,
+                             hostWorkspace.size(), stream));
+}
+
+Error Call::run() {
+  RETURN_IF_ERROR(device->run([&](void *stream) { return launch(stream); }));
+  for (auto &[tensor, view] : tensors)
+    RETURN_IF_ERROR(device->download(view.data, tensor->getBytes()));
+  return Error::success();
+}
+
+Expected<double> Call::time() {
+  return device->time([&](void *stream) { return launch(stream); });
+}

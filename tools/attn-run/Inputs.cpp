@@ -1,0 +1,351 @@
+//===- Inputs.cpp - Seeded arguments for any function ---------------------===//
+
+#include "Inputs.h"
+#include "attn/Dialect/Attn/IR/Attn.h"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn::run;
+
+static constexpr int64_t kWildPage = 2147480000;
+/// Rows after the last sequence, which a kernel must leave alone.
+static constexpr int64_t kSpareRows = 3;
+static constexpr int64_t kDefaultPartitions = 5;
+static constexpr int64_t kDefaultWindow[] = {37, 5};
+/// For arguments that only regions use.
+static constexpr double kDefaultReal = 4.5;
+static constexpr int64_t kDefaultInteger = 24;
+static constexpr double kMaxRegionBufferElements = 1 << 22;
+
+/// The number of sequences, if the types of the op's buffers fix it.
+static std::optional<int64_t> getStaticBatch(AttentionOpInterface op) {
+  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>())
+    if (!paged.getTable().getType().isDynamicDim(0))
+      return paged.getTable().getType().getDimSize(0);
+  if (op.getQueryStarts())
+    return std::nullopt;
+  for (MemRefType type : {op.getQuery().getType(), op.getOut().getType()})
+    if (!type.isDynamicDim(0))
+      return type.getDimSize(0) / op.getTokens();
+  return std::nullopt;
+}
+
+/// Fills in the lengths that the user has left open.
+static void chooseLengths(ArrayRef<AttentionOpInterface> ops, Purpose purpose,
+                          Inputs &inputs) {
+  SmallVector<int64_t> &keys = inputs.lengths, &queries = inputs.queryLengths;
+  bool takesStarts = llvm::any_of(
+      ops, [](AttentionOpInterface op) { return bool(op.getQueryStarts()); });
+  if (keys.empty() && queries.empty()) {
+    if (purpose == Purpose::Bench) {
+      keys.assign(takesStarts ? 1 : 8, takesStarts ? 1024 : 2048);
+    } else if (takesStarts) {
+      keys = {257, 0, 1, 15, 16, 17, 63, 64, 129};
+      queries = {33, 2, 1, 15, 0, 20, 1, 64, 65};
+    } else {
+      keys = {1100, 0, 1, 15, 16, 17, 63, 64, 65, 129, 255, 513};
+    }
+    for (AttentionOpInterface op : ops)
+      if (std::optional<int64_t> batch = getStaticBatch(op)) {
+        keys.resize(*batch, 100);
+        if (!queries.empty())
+          queries.resize(*batch, 7);
+      }
+  }
+  if (keys.empty())
+    keys = queries;
+  if (queries.empty() && takesStarts)
+    queries = keys;
+}
+
+namespace {
+/// A buffer with several roles is made for the first, and the others adapt.
+class Generator {
+public:
+  Generator(Inputs &inputs, const InputOptions &options)
+      : inputs(inputs), tensors(inputs.arguments.tensors), options(options),
+        random(options.seed), batch(std::ssize(inputs.lengths)) {
+    for (int64_t length : inputs.lengths)
+      longest = std::max(longest, length);
+  }
+
+  void visit(AttentionOpInterface op) {
+    for (Value view : {op.getKeys(), op.getValues()}) {
+      if (auto paged = view.getDefiningOp<PagedKVOp>())
+        makePaged(paged);
+      else
+        makeRagged(view.getDefiningOp<RaggedKVOp>());
+    }
+    int64_t tokens = makeQuery(op);
+
+    int64_t partitions = kDefaultPartitions;
+    SmallVector<Value> results = {op.getOut(), op.getLse()};
+    if (auto partial = dyn_cast<PartialOp>(*op)) {
+      llvm::append_values(results, partial.getMax(), partial.getSum());
+      if (std::optional<uint64_t> size = partial.getPartitionSize())
+        partitions = std::max<int64_t>(llvm::divideCeil(longest, *size), 1);
+    }
+    createAll(results, tokens, partitions);
+
+    auto dim = static_cast<double>(op.getKeys().getType().getDim());
+    suggest(op.getScale(),
+            roundTo(op.getScale().getType(), 1 / std::sqrt(dim)));
+    for (auto [bound, width] : llvm::zip(op.getWindow(), kDefaultWindow))
+      suggest(bound, Number::get(bound.getType(), width));
+  }
+
+  void visit(MergeOp op) {
+    int64_t tokens = batch;
+    if (op.getStarts())
+      tokens = makeStarts(op.getStarts(), inputs.lengths);
+    if (isa<BlockArgument>(op.getParts()) && !tensors.contains(op.getParts()))
+      makeParts(op, tokens);
+    // Parts from the workspace are as many as the queries.
+    auto parts = tensors.find(op.getParts());
+    createAll({op.getOut(), op.getLse()},
+              parts == tensors.end() ? queryTokens : parts->second.getSize(0));
+  }
+
+  /// For an argument that no op has a role for.
+  void makeOther(BlockArgument argument) {
+    auto type = dyn_cast<MemRefType>(argument.getType());
+    if (!type)
+      return suggest(argument,
+                     isa<FloatType>(argument.getType())
+                         ? Number(kDefaultReal)
+                         : Number::get(argument.getType(), kDefaultInteger));
+    // Regions index such buffers by sequence, head or position.
+    auto most = static_cast<int64_t>(std::pow(
+        kMaxRegionBufferElements, 1 / std::fmax(type.getNumDynamicDims(), 1)));
+    int64_t extent = std::min(std::max({longest, batch + 1, heads}), most);
+    Tensor *buffer =
+        create(argument, SmallVector<int64_t>(type.getRank(), extent));
+    if (!buffer)
+      return;
+    buffer->forEachIndex(0, [&](Index index) {
+      if (isa<FloatType>(type.getElementType()))
+        buffer->set(index, std::uniform_real_distribution(0.01, 0.25)(random));
+      else
+        buffer->setInteger(index, std::uniform_int_distribution(0, 7)(random));
+    });
+  }
+
+private:
+  /// Null unless `buffer` is an argument that has no value yet. Extents that
+  /// `shape` leaves out must be static.
+  Tensor *create(Value buffer, SmallVector<int64_t> shape) {
+    if (!isa_and_present<BlockArgument>(buffer) || tensors.contains(buffer))
+      return nullptr;
+    auto type = cast<MemRefType>(buffer.getType());
+    shape.resize(type.getRank());
+    return &tensors.try_emplace(buffer, type, shape).first->second;
+  }
+
+  /// Creates results, or parts: [tokens, heads, partitions, dim] at most.
+  void createAll(ArrayRef<Value> buffers, int64_t tokens,
+                 int64_t partitions = kDefaultPartitions) {
+    if (options.partitions > 0)
+      partitions = options.partitions;
+    for (Value buffer : buffers) {
+      auto type = buffer ? cast<MemRefType>(buffer.getType()) : nullptr;
+      if (type && type.getRank() > 2 && !type.isDynamicDim(2) &&
+          buffer == buffers.front())
+        partitions = type.getDimSize(2);
+      create(buffer, {tokens, 0, partitions});
+    }
+  }
+
+  void suggest(Value scalar, const Number &value) {
+    if (isa<BlockArgument>(scalar))
+      inputs.arguments.scalars.try_emplace(scalar, value);
+  }
+
+  void fillRow(Tensor &tensor, Index index, double deviation = 1) {
+    for (int64_t column = 0; column < tensor.getShape().back(); ++column)
+      tensor.set(index, deviation * normal(random), column);
+  }
+
+  /// Drawing each element of a large cache would take minutes, so its rows are
+  /// random stretches of one long draw.
+  void fillCacheRow(Tensor &cache, Index index) {
+    constexpr int64_t kStockSize = 1 << 18;
+    Type element = cache.getElementType();
+    if (!stock || stock->getElementType() != element) {
+      stock.emplace(MemRefType::get({kStockSize}, element), kStockSize);
+      fillRow(*stock, {});
+    }
+    std::uniform_int_distribution<int64_t> start(
+        0, kStockSize - cache.getShape().back());
+    cache.copyRow(index, *stock, start(random));
+  }
+
+  /// Returns the last start.
+  int64_t makeStarts(Value buffer, ArrayRef<int64_t> lengths) {
+    if (Tensor *starts = create(buffer, {batch + 1})) {
+      starts->setInteger(0, 0);
+      for (int64_t sequence = 0; sequence < batch; ++sequence)
+        starts->setInteger(sequence + 1,
+                           starts->getInteger(sequence) + lengths[sequence]);
+    }
+    const Tensor &starts = tensors.at(buffer);
+    return starts.getInteger(starts.getSize(0) - 1);
+  }
+
+  void makeRagged(RaggedKVOp view) {
+    int64_t used = makeStarts(view.getStarts(), inputs.lengths);
+    if (Tensor *tokens = create(view.getTokens(), {used + kSpareRows}))
+      tokens->forEachIndex(1, [&](Index index) {
+        if (index[0] < used)
+          fillCacheRow(*tokens, index);
+      });
+  }
+
+  void makePaged(PagedKVOp view) {
+    int64_t page = view.getType().getPage();
+    auto countPages = [&](int64_t length) {
+      return llvm::divideCeilSigned(length, page);
+    };
+    if (Tensor *lengths = create(view.getLengths(), {batch}))
+      for (int64_t sequence = 0; sequence < batch; ++sequence)
+        lengths->setInteger(sequence, inputs.lengths[sequence]);
+
+    int64_t pages = 1;
+    for (int64_t length : inputs.lengths)
+      pages += countPages(length);
+    Tensor *pool = create(view.getPool(), {pages});
+    if (Tensor *table =
+            create(view.getTable(), {batch, countPages(longest) + 1})) {
+      SmallVector<int64_t> order(
+          std::max<int64_t>(pool ? pool->getSize(0) : pages, 1));
+      std::iota(order.begin(), order.end(), 0);
+      llvm::shuffle(order.begin(), order.end(), random);
+      size_t next = 0;
+      table->forEachIndex(0, [&](Index at) {
+        bool isUsed =
+            at[0] < batch && at[1] < countPages(inputs.lengths[at[0]]);
+        table->setInteger(at,
+                          isUsed ? order[next++ % order.size()] : kWildPage);
+      });
+    }
+
+    // Another view may have filled other slots of the same pool.
+    auto found = tensors.find(view.getPool());
+    if (found == tensors.end())
+      return;
+    pool = &found->second;
+    const Tensor &table = tensors.at(view.getTable());
+    table.forEachIndex(0, [&](Index at) {
+      int64_t id = table.getInteger(at);
+      if (!pool->contains(id) || at[0] >= batch)
+        return;
+      int64_t slots = std::min(page, inputs.lengths[at[0]] - at[1] * page);
+      for (int64_t slot = 0; slot < slots; ++slot)
+        for (int64_t head = 0; head < pool->getSize(2); ++head)
+          fillCacheRow(*pool, {id, slot, head});
+    });
+  }
+
+  /// Returns the number of rows.
+  int64_t makeQuery(AttentionOpInterface op) {
+    int64_t used = op.getQueryStarts()
+                       ? makeStarts(op.getQueryStarts(), inputs.queryLengths)
+                       : batch * static_cast<int64_t>(op.getTokens());
+    int64_t spare = isa<PrefillOp>(op) ? kSpareRows : 0;
+    if (Tensor *query = create(op.getQuery(), {used + spare}))
+      query->forEachIndex(1, [&](Index index) {
+        // In some rows a few keys take nearly all the weight.
+        bool isPeaked = (index[0] + index[1]) % 5 == 0;
+        if (index[0] < used)
+          fillRow(*query, index, isPeaked ? 4 : 1);
+      });
+    heads = std::max(heads, op.getHeads());
+    auto query = tensors.find(op.getQuery());
+    queryTokens = query == tensors.end() ? used : query->second.getSize(0);
+    return queryTokens;
+  }
+
+  /// For a merge of the caller's partial results, some of which are empty.
+  void makeParts(MergeOp op, int64_t tokens) {
+    createAll({op.getParts(), op.getPartLse(), op.getMax(), op.getSum()},
+              tokens);
+    Tensor &parts = tensors.at(op.getParts());
+    auto set = [&](Value statistic, Index index, double value) {
+      auto found = statistic ? tensors.find(statistic) : tensors.end();
+      if (found != tensors.end() && found->second.contains(index))
+        found->second.set(index, value);
+    };
+    parts.forEachIndex(1, [&](Index index) {
+      bool isEmpty = index[0] == 1 || random() % 4 == 0;
+      double logarithm = isEmpty ? -HUGE_VAL : 3 * normal(random);
+      set(op.getPartLse(), index, logarithm);
+      set(op.getMax(), index, logarithm);
+      set(op.getSum(), index, isEmpty ? 0 : 1 + std::exp(normal(random)));
+      if (!isEmpty)
+        fillRow(parts, index);
+    });
+  }
+
+  Inputs &inputs;
+  ValueMap<Tensor> &tensors;
+  const InputOptions &options;
+  std::mt19937_64 random;
+  std::normal_distribution<double> normal;
+  std::optional<Tensor> stock;
+  int64_t batch, longest = 0, heads = 0, queryTokens = 0;
+};
+} // namespace
+
+/// Whether the generator can choose the integers that say where sequences lie.
+static bool takesIndicesFromCaller(Operation *op) {
+  return llvm::none_of(op->getOperands(), [](Value operand) {
+    auto type = dyn_cast<MemRefType>(operand.getType());
+    return type && type.getElementType().isInteger() &&
+           !isa<BlockArgument>(operand);
+  });
+}
+
+Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
+                                     const InputOptions &options) {
+  SmallVector<Operation *> ops;
+  SmallVector<AttentionOpInterface> attentions;
+  function.walk([&](Operation *op) {
+    if (isa<AttentionOpInterface, MergeOp, PagedKVOp, RaggedKVOp>(op))
+      ops.push_back(op);
+    if (auto attention = dyn_cast<AttentionOpInterface>(op))
+      attentions.push_back(attention);
+  });
+  if (ops.empty())
+    return makeError("it has no attn op to derive inputs from");
+  if (!llvm::all_of(ops, takesIndicesFromCaller))
+    return makeError("its tables, lengths and starts must be arguments");
+
+  Inputs inputs{{}, options.lengths, options.queryLengths};
+  chooseLengths(attentions, purpose, inputs);
+  if (!options.queryLengths.empty() &&
+      llvm::none_of(attentions, [](AttentionOpInterface op) {
+        return bool(op.getQueryStarts());
+      }))
+    return makeError("it fixes the number of queries of a sequence, so "
+                     "--query-lengths does not apply");
+  if (!inputs.queryLengths.empty() &&
+      inputs.queryLengths.size() != inputs.lengths.size())
+    return makeError("--lengths gives {0} sequences, but --query-lengths {1}",
+                     inputs.lengths.size(), inputs.queryLengths.size());
+  for (const auto &[position, value] : options.scalars)
+    inputs.arguments.scalars[function.getArgument(position)] = value;
+
+  Generator generator(inputs, options);
+  for (Operation *op : ops) {
+    if (auto attention = dyn_cast<AttentionOpInterface>(op))
+      generator.visit(attention);
+    else if (auto merge = dyn_cast<MergeOp>(op))
+      generator.visit(merge);
+  }
+  for (BlockArgument argument : function.getArguments())
+    generator.makeOther(argument);
+  return inputs;
+}

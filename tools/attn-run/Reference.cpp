@@ -1,0 +1,400 @@
+//===- Reference.cpp - What a function should compute ---------------------===//
+
+#include "Reference.h"
+#include "Interpreter.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/Support/Parallel.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn::run;
+
+void SoftmaxBuffers::set(Index index, const Softmax &value) const {
+  out->setRow(index, value.out);
+  if (lse)
+    lse->set(index, value.getLse());
+  if (max) {
+    max->set(index, value.max);
+    sum->set(index, value.sum);
+  }
+}
+
+Softmax SoftmaxBuffers::mergePartitions(int64_t token, int64_t head) const {
+  Softmax merged{std::vector<double>(out->getSize(3))};
+  std::vector<double> maxima = (lse ? lse : max)->getRow({token, head});
+  std::vector<double> sums =
+      lse ? std::vector<double>(maxima.size(), 1) : sum->getRow({token, head});
+  SmallVector<int64_t> present;
+  for (int64_t part = 0; part < out->getSize(2); ++part)
+    if (!std::isinf(maxima[part] + std::log(sums[part]))) {
+      present.push_back(part);
+      merged.max = std::max(merged.max, maxima[part]);
+    }
+  auto getWeight = [&](int64_t part) {
+    return sums[part] * std::exp(maxima[part] - merged.max);
+  };
+  for (int64_t part : present)
+    merged.sum += getWeight(part);
+  for (int64_t part : present) {
+    double share = getWeight(part) / merged.sum;
+    for (auto [total, value] :
+         llvm::zip_equal(merged.out, out->getRow({token, head, part})))
+      total += share * value;
+  }
+  return merged;
+}
+
+namespace {
+
+struct Span {
+  int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
+};
+
+/// One head of one sequence's keys or values. Floats hold them exactly.
+struct Matrix {
+  int64_t rows, columns;
+  std::vector<float> elements = std::vector<float>(rows * columns);
+
+  MutableArrayRef<float> operator[](int64_t row) {
+    return MutableArrayRef(elements).slice(row * columns, columns);
+  }
+};
+
+/// Where a query sits.
+struct Place {
+  int64_t sequence, head, position;
+};
+
+/// Attention of single queries over one KV head. One copy serves one thread.
+struct Attention {
+  double scale;
+  /// Negative where there is no bound.
+  int64_t left, right;
+  std::optional<ScalarFunction> score, mask;
+  /// What each step is rounded to.
+  Type type;
+
+  bool isVisible(const Place &query, int64_t key) {
+    if ((left >= 0 && key < query.position - left) ||
+        (right >= 0 && key > query.position + right))
+      return false;
+    return !mask || (*mask)({i32(query.sequence), i32(query.head),
+                             i32(query.position), i32(key)})
+                        .integer.isOne();
+  }
+
+  double getScore(double product, const Place &query, int64_t key) {
+    double scaled = round(round(product) * scale);
+    if (!score)
+      return scaled;
+    return round((*score)({scaled, i32(query.sequence), i32(query.head),
+                           i32(query.position), i32(key)})
+                     .real);
+  }
+
+  Softmax attend(ArrayRef<double> query, const Place &place, Matrix &keys,
+                 Matrix &values, Span span) {
+    Softmax result{std::vector<double>(values.columns)};
+    SmallVector<std::pair<int64_t, double>> scores;
+    for (int64_t key = span.begin; key < span.end; ++key) {
+      if (!isVisible(place, key))
+        continue;
+      double x = getScore(std::transform_reduce(query.begin(), query.end(),
+                                                keys[key].begin(), 0.0),
+                          place, key);
+      if (x != -HUGE_VAL)
+        scores.emplace_back(key, x);
+      result.max = std::max(result.max, x);
+    }
+    for (auto [key, x] : scores)
+      result.sum += std::exp(x - result.max);
+    for (auto [key, x] : scores) {
+      double weight = round(std::exp(x - result.max) / result.sum);
+      const float *row = values[key].data();
+      for (int64_t column = 0; column < values.columns; ++column)
+        result.out[column] += weight * row[column];
+    }
+    for (double &element : result.out)
+      element = round(element);
+    return result;
+  }
+
+  double round(double value) const { return roundTo(type, value); }
+  static Number i32(int64_t value) { return APInt(64, value).trunc(32); }
+};
+
+class Evaluator {
+public:
+  Evaluator(Environment &environment, Arithmetic arithmetic, int64_t processors)
+      : environment(environment), arithmetic(arithmetic),
+        processors(processors) {}
+
+  Error evaluate(Block &block) {
+    for (Operation &op : block.without_terminator())
+      if (Error error = evaluate(op))
+        return error;
+    return Error::success();
+  }
+
+  Reference reference;
+
+private:
+  Error evaluate(Operation &op) {
+    if (auto attention = dyn_cast<AttentionOpInterface>(op))
+      return attend(attention);
+    if (auto branch = dyn_cast<scf::IfOp>(op); branch && op.use_empty()) {
+      Block *taken = getInteger(branch.getCondition()) != 0
+                         ? branch.thenBlock()
+                         : branch.elseBlock();
+      return taken ? evaluate(*taken) : Error::success();
+    }
+    if (auto merge = dyn_cast<MergeOp>(op))
+      mergeParts(merge);
+    else if (auto alloc = dyn_cast<memref::AllocOp>(op))
+      allocate(alloc);
+    else if (auto dim = dyn_cast<memref::DimOp>(op))
+      setIndex(dim, read(dim.getSource())->getSize(getInteger(dim.getIndex())));
+    else if (auto count = dyn_cast<ProcessorsOp>(op))
+      setIndex(count, processors);
+    else if (!isa<PagedKVOp, RaggedKVOp>(op))
+      return interpret(op, environment);
+    return Error::success();
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Values
+  //===--------------------------------------------------------------------===//
+
+  int64_t getInteger(Value value) {
+    return environment.scalars.at(value).integer.getSExtValue();
+  }
+
+  void setIndex(Value index, int64_t value) {
+    environment.scalars[index] = Number::get(index.getType(), value);
+  }
+
+  void allocate(memref::AllocOp op) {
+    SmallVector<int64_t> shape(op.getType().getShape());
+    auto dynamic = op.getDynamicSizes().begin();
+    for (int64_t &extent : shape)
+      if (ShapedType::isDynamic(extent))
+        extent = getInteger(*dynamic++);
+    environment.tensors.insert_or_assign(op, Tensor(op.getType(), shape));
+  }
+
+  /// What an earlier op has written, or else the argument. Null stays null.
+  Tensor *read(Value buffer) {
+    if (!buffer)
+      return nullptr;
+    auto found = reference.results.find(buffer);
+    return found == reference.results.end() ? &environment.tensors.at(buffer)
+                                            : &found->second;
+  }
+
+  /// Notes that the tokens with an owner are about to be written.
+  Tensor *write(Value buffer, Written::Kind kind, Type precision,
+                ArrayRef<int64_t> owners) {
+    if (!buffer)
+      return nullptr;
+    Written &written =
+        reference.written.try_emplace(buffer, kind, precision, owners)
+            .first->second;
+    for (auto [known, owner] : llvm::zip_equal(written.owners, owners))
+      if (owner != Written::kUnowned)
+        known = owner;
+    return &reference.results
+                .try_emplace(buffer, Tensor::getWideLike(*read(buffer)))
+                .first->second;
+  }
+
+  SoftmaxBuffers write(Value out, Value lse, Value max, Value sum,
+                       Type precision, ArrayRef<int64_t> owners) {
+    using enum Written::Kind;
+    return {write(out, Output, precision, owners),
+            write(lse, Logarithm, precision, owners),
+            write(max, Logarithm, precision, owners),
+            write(sum, Sum, precision, owners)};
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Attention
+  //===--------------------------------------------------------------------===//
+
+  Span readSpan(Value starts, int64_t sequence, int64_t limit) {
+    const Tensor &all = *read(starts);
+    int64_t begin = std::clamp<int64_t>(all.getInteger(sequence), 0, limit);
+    return {begin, std::clamp(all.getInteger(sequence + 1), begin, limit)};
+  }
+
+  int64_t countSequences(Value view) {
+    if (auto paged = view.getDefiningOp<PagedKVOp>())
+      return read(paged.getLengths())->getSize(0);
+    return read(view.getDefiningOp<RaggedKVOp>().getStarts())->getSize(0) - 1;
+  }
+
+  Matrix gather(TypedValue<KVType> view, int64_t sequence, int64_t head) {
+    int64_t dim = view.getType().getDim(), page = view.getType().getPage();
+    if (auto ragged = view.getDefiningOp<RaggedKVOp>()) {
+      const Tensor &tokens = *read(ragged.getTokens());
+      Span span = readSpan(ragged.getStarts(), sequence, tokens.getSize(0));
+      Matrix matrix{span.size(), dim};
+      for (int64_t row = 0; row < matrix.rows; ++row)
+        llvm::copy(tokens.getRow({span.begin + row, head}),
+                   matrix[row].begin());
+      return matrix;
+    }
+    auto paged = view.getDefiningOp<PagedKVOp>();
+    const Tensor &pool = *read(paged.getPool()),
+                 &table = *read(paged.getTable());
+    Matrix matrix{
+        std::clamp<int64_t>(read(paged.getLengths())->getInteger(sequence), 0,
+                            table.getSize(1) * page),
+        dim};
+    for (int64_t row = 0; row < matrix.rows; ++row)
+      if (int64_t id = table.getInteger({sequence, row / page});
+          pool.contains(id))
+        llvm::copy(pool.getRow({id, row % page, head}), matrix[row].begin());
+    return matrix;
+  }
+
+  Span getQueryRows(AttentionOpInterface op, int64_t sequence) {
+    if (Value starts = op.getQueryStarts())
+      return readSpan(starts, sequence, read(op.getQuery())->getSize(0));
+    auto tokens = static_cast<int64_t>(op.getTokens());
+    return {sequence * tokens, (sequence + 1) * tokens};
+  }
+
+  Expected<Attention> decode(AttentionOpInterface op) {
+    Attention attention{
+        environment.scalars.at(op.getScale()).real, -1, -1, {}, {},
+        Float64Type::get(op.getContext())};
+    if (arithmetic == Arithmetic::Plain)
+      attention.type = op.getQuery().getType().getElementType();
+    if (!op.getWindow().empty()) {
+      attention.left = getInteger(op.getWindow()[0]);
+      attention.right = getInteger(op.getWindow()[1]);
+    }
+    if (op.getCausal())
+      attention.right = 0;
+    for (auto [region, function] : {std::tie(op.getScore(), attention.score),
+                                    std::tie(op.getMask(), attention.mask)})
+      if (!region.empty())
+        if (Error error =
+                ScalarFunction::get(region, environment).moveInto(function))
+          return std::move(error);
+    return attention;
+  }
+
+  /// The keys of a partition. Without a size, the first one has them all.
+  static Span getPartition(PartialOp op, int64_t part, int64_t parts,
+                           int64_t length) {
+    auto size = static_cast<int64_t>(op.getPartitionSize().value_or(length));
+    return {part * size,
+            part + 1 == parts ? length : std::min(length, (part + 1) * size)};
+  }
+
+  void attendHead(AttentionOpInterface op, Attention attention,
+                  const SoftmaxBuffers &results, int64_t sequence,
+                  int64_t kvHead) {
+    Matrix keys = gather(op.getKeys(), sequence, kvHead);
+    Matrix values = gather(op.getValues(), sequence, kvHead);
+    Span rows = getQueryRows(op, sequence);
+    auto partial = dyn_cast<PartialOp>(*op);
+    for (int64_t token = rows.begin; token < rows.end; ++token) {
+      for (int64_t member = 0; member < op.getGroup(); ++member) {
+        Place place{sequence, kvHead * op.getGroup() + member,
+                    keys.rows - (rows.end - token)};
+        std::vector<double> query =
+            read(op.getQuery())->getRow({token, place.head});
+        auto attendTo = [&](Span span) {
+          return attention.attend(query, place, keys, values, span);
+        };
+        if (!partial) {
+          results.set({token, place.head}, attendTo({0, keys.rows}));
+          continue;
+        }
+        int64_t parts = results.out->getSize(2);
+        for (int64_t part = 0; part < parts; ++part)
+          results.set({token, place.head, part},
+                      attendTo(getPartition(partial, part, parts, keys.rows)));
+      }
+    }
+  }
+
+  Error attend(AttentionOpInterface op) {
+    Expected<Attention> attention = decode(op);
+    if (!attention)
+      return attention.takeError();
+    int64_t sequences = countSequences(op.getKeys());
+    std::vector<int64_t> owners(read(op.getQuery())->getSize(0),
+                                Written::kUnowned);
+    for (int64_t sequence = 0; sequence < sequences; ++sequence) {
+      Span rows = getQueryRows(op, sequence);
+      std::fill_n(owners.begin() + rows.begin, rows.size(), sequence);
+    }
+
+    auto partial = dyn_cast<PartialOp>(*op);
+    if (partial && !partial.getPartitionSize())
+      reference.freelyDivided.push_back(partial);
+    SoftmaxBuffers results =
+        write(op.getOut(), op.getLse(), partial ? partial.getMax() : Value(),
+              partial ? partial.getSum() : Value(),
+              op.getQuery().getType().getElementType(), owners);
+    int64_t heads = op.getKeys().getType().getHeads();
+    llvm::parallelFor(0, sequences * heads, [&](int64_t task) {
+      attendHead(op, *attention, results, task / heads, task % heads);
+    });
+    return Error::success();
+  }
+
+  void mergeParts(MergeOp op) {
+    SoftmaxBuffers parts{read(op.getParts()), read(op.getPartLse()),
+                         read(op.getMax()), read(op.getSum())};
+    Type element = op.getOut().getType().getElementType(), precision = element;
+    std::vector<int64_t> owners(parts.out->getSize(0));
+    std::iota(owners.begin(), owners.end(), 0);
+    if (auto source = reference.written.find(op.getParts());
+        source != reference.written.end()) {
+      owners = source->second.owners;
+      llvm::replace(owners, Written::kUnowned, Written::kUndefined);
+      if (!precision.isBF16())
+        precision = source->second.precision;
+    }
+    if (const Tensor *starts = read(op.getStarts()))
+      for (int64_t token = 0; token < std::ssize(owners); ++token)
+        if (token < starts->getInteger(0) ||
+            token >= starts->getInteger(starts->getSize(0) - 1))
+          owners[token] = Written::kUnowned;
+
+    SoftmaxBuffers results =
+        write(op.getOut(), op.getLse(), {}, {}, precision, owners);
+    results.out->forEachIndex(1, [&](Index index) {
+      if (owners[index[0]] < 0)
+        return;
+      Softmax merged = parts.mergePartitions(index[0], index[1]);
+      if (arithmetic == Arithmetic::Plain)
+        for (double &value : merged.out)
+          value = roundTo(element, value);
+      results.set(index, merged);
+    });
+  }
+
+  Environment &environment;
+  Arithmetic arithmetic;
+  int64_t processors;
+};
+
+} // namespace
+
+Expected<Reference> run::evaluate(func::FuncOp function, Environment &arguments,
+                                  Arithmetic arithmetic, int64_t processors) {
+  Evaluator evaluator(arguments, arithmetic, processors);
+  if (Error error = evaluator.evaluate(function.getBody().front()))
+    return std::move(error);
+  return std::move(evaluator.reference);
+}

@@ -1,0 +1,72 @@
+//===- Reference.h - What a function should compute -------------*- C++ -*-===//
+//
+// Evaluates the `attn` ops densely, straight from their definitions. It shares
+// no code with the passes, so that it does not share their mistakes.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_TOOLS_RUN_REFERENCE_H
+#define ATTN_TOOLS_RUN_REFERENCE_H
+
+#include "Tensor.h"
+#include "attn/Dialect/Attn/IR/Attn.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <cmath>
+
+namespace mlir::attn::run {
+
+enum class Arithmetic : uint8_t {
+  Float64,
+  /// Plain attention in the inputs' type: each step is rounded to it.
+  Plain
+};
+
+/// What is known of a buffer that the function writes.
+struct Written {
+  enum class Kind : uint8_t { Output, Logarithm, Sum };
+  /// A token that must be left alone, and one that may hold anything.
+  static constexpr int64_t kUnowned = -1, kUndefined = -2;
+
+  Kind kind;
+  /// The narrowest float type on the way to these values.
+  Type precision;
+  /// The sequence of each token.
+  std::vector<int64_t> owners;
+};
+
+struct Reference {
+  /// The buffers that the function writes, as `f64`.
+  ValueMap<Tensor> results;
+  ValueMap<Written> written;
+  /// The ops that leave the division of the keys open. Here, their first
+  /// partition has all of them.
+  SmallVector<PartialOp> freelyDivided;
+};
+
+/// The arguments keep their values. The function must have accepted them.
+Expected<Reference> evaluate(func::FuncOp function, Environment &arguments,
+                             Arithmetic arithmetic, int64_t processors);
+
+/// Attention over some keys, for one head of one token.
+struct Softmax {
+  std::vector<double> out;
+  double max = -HUGE_VAL;
+  /// Of `exp(score - max)`.
+  double sum = 0;
+
+  double getLse() const { return max + std::log(sum); }
+};
+
+/// The buffers of an op that hold a Softmax; the statistics may be null.
+struct SoftmaxBuffers {
+  Tensor *out, *lse, *max, *sum;
+
+  /// `index` is (token, head), with a partition if the buffers have them.
+  void set(Index index, const Softmax &value) const;
+  Softmax mergePartitions(int64_t token, int64_t head) const;
+};
+
+} // namespace mlir::attn::run
+
+#endif // ATTN_TOOLS_RUN_REFERENCE_H
