@@ -60,7 +60,10 @@ public:
                              static_cast<double>(keys);
             // Two blocks of four warps on a processor hide each other's
             // barriers.
-            add({.tile = {tileRows, keys}, .rowWarps = warps, .query = query},
+            add({.tile = {tileRows, keys},
+                 .rowWarps = warps,
+                 .query = query,
+                 .rescale = Rescale::Lazy},
                 operandReads + fills + perStep + (warps == 4 ? 0 : 0.2));
           }
   }

@@ -96,6 +96,18 @@ mlir::attn::describeFunction(func::FuncOp function) {
 // Bodies
 //===----------------------------------------------------------------------===//
 
+/// Canonicalisation gives workspace of a constant size a type of its own.
+static Value skipCasts(Value buffer) {
+  auto cast = buffer.getDefiningOp<memref::CastOp>();
+  return cast && cast.getSource().getDefiningOp<memref::AllocOp>()
+             ? cast.getSource()
+             : buffer;
+}
+
+static bool isView(Value value) {
+  return isa<MemRefType>(value.getType()) && skipCasts(value) == value;
+}
+
 namespace {
 
 /// An index into the variant's values.
@@ -147,6 +159,7 @@ private:
   }
 
   Id getAddress(Value buffer) {
+    buffer = skipCasts(buffer);
     if (auto argument = dyn_cast<BlockArgument>(buffer))
       return emit(Opcode::Address, argument.getArgNumber());
     return emit(Opcode::Add, emit(Opcode::Workspace),
@@ -154,6 +167,7 @@ private:
   }
 
   Id getSize(Value buffer, int64_t dimension) {
+    buffer = skipCasts(buffer);
     auto type = cast<MemRefType>(buffer.getType());
     if (!type.isDynamicDim(dimension))
       return constant(type.getDimSize(dimension));
@@ -168,6 +182,7 @@ private:
 
   /// For workspace, dimension -1 gives the number of elements.
   Id getStride(Value buffer, int64_t dimension) {
+    buffer = skipCasts(buffer);
     if (auto argument = dyn_cast<BlockArgument>(buffer))
       return emit(Opcode::Stride, argument.getArgNumber(), dimension);
     if (dimension + 1 == cast<MemRefType>(buffer.getType()).getRank())
@@ -327,8 +342,7 @@ private:
           .Default([&](Operation *other) {
             if (!isMemoryEffectFree(other) ||
                 (!isa<memref::ExtractStridedMetadataOp>(other) &&
-                 llvm::any_of(other->getResultTypes(),
-                              llvm::IsaPred<MemRefType>)))
+                 llvm::any_of(other->getResults(), isView)))
               reject(other);
           });
   }

@@ -107,10 +107,9 @@ static LogicalResult assemble(Location location, const Chip &chip,
 
 FailureOr<KernelCode> attn::compileForGpu(LLVM::LLVMFuncOp kernel,
                                           const Chip &chip, StringRef ptxas) {
-  FailureOr<std::string> ptx = emitMachineCode(
-      kernel, *createMachine(chip),
-      getenv("X_PASSES") ? StringRef(getenv("X_PASSES")) : StringRef(kPasses),
-      /*asObject=*/false);
+  FailureOr<std::string> ptx =
+      emitMachineCode(kernel, *createMachine(chip), kPasses,
+                      /*asObject=*/false);
   if (failed(ptx))
     return failure();
   KernelCode code;

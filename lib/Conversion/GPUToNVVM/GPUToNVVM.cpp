@@ -54,7 +54,7 @@ static LogicalResult checkSupport(Operation *op) {
 }
 
 /// Blocks and warps are the parallelism that for_work and fork stand for.
-static void dissolveParallelOps(KernelOp kernel) {
+static void dissolveParallelOps(KernelOp kernel, const KernelFrame &frame) {
   IRRewriter rewriter(kernel);
   auto inlineBody = [&](Operation *op, Operation *before, Value argument) {
     Block *body = &op->getRegion(0).front();
@@ -62,12 +62,7 @@ static void dissolveParallelOps(KernelOp kernel) {
     rewriter.inlineBlockBefore(body, before, argument);
     rewriter.eraseOp(op);
   };
-  kernel.walk([&](ForkOp fork) {
-    ScalarBuilder b(fork);
-    // The shuffle shows ptxas that a warp agrees on the value.
-    inlineBody(fork, fork,
-               ptx::shuffleFrom(b, ptx::getThread(b) / kWarpSize, b.i32(0)));
-  });
+  kernel.walk([&](ForkOp fork) { inlineBody(fork, fork, frame.getWarp()); });
   kernel.walk([&](ForWorkOp work) {
     ScalarBuilder b(work);
     Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
@@ -116,7 +111,7 @@ static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
     return failure();
   KernelFrame frame(kernel, chip);
   expandMasks(kernel);
-  dissolveParallelOps(kernel);
+  dissolveParallelOps(kernel, frame);
   if (failed(distributeTiles(kernel, frame)))
     return failure();
 

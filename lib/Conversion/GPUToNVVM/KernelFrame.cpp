@@ -1,6 +1,7 @@
 //===- KernelFrame.cpp - A kernel's parameters and shared memory ----------===//
 
 #include "KernelFrame.h"
+#include "Instructions.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
@@ -18,12 +19,12 @@ KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
   b.setInsertionPointToStart(kernel.getBody());
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),
                                 b.getLoc());
+  warp = ptx::shuffleFrom(b, ptx::getThread(b) / kWarpSize, b.i32(0));
   if (chip.hasDependentLaunch()) {
     // This block may have started before the previous kernel ended.
     NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
-    if (!getenv("X_NO_TRIGGER"))
-      NVVM::GriddepcontrolOp::create(
-          b, NVVM::GridDepActionKind::launch_dependents);
+    NVVM::GriddepcontrolOp::create(b,
+                                   NVVM::GridDepActionKind::launch_dependents);
   }
   readParameters();
 }

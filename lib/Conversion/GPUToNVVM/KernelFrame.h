@@ -28,6 +28,9 @@ public:
   /// The address of the block's shared memory.
   Value getSharedBase() const { return sharedBase; }
 
+  /// This warp's number, in a form that ptxas knows to be uniform.
+  Value getWarp() const { return warp; }
+
   /// Replaces the kernel, whose buffers must have no uses left.
   gpu::GPUModuleOp finish();
 
@@ -39,7 +42,7 @@ private:
   ParameterBlock parameters;
   /// By their offset in the block.
   DenseMap<int64_t, Value> fields;
-  Value sharedBase;
+  Value sharedBase, warp;
 };
 
 } // namespace mlir::attn

@@ -46,14 +46,18 @@ public:
   }
 
 private:
-  /// Loads 16 x 16 elements; the blocks come down the first column, then down
-  /// the second. With `transpose` that is said of the transposed square.
+  /// Loads 16 x 16 elements, transposed if asked. An instruction's operand must
+  /// be in adjacent registers, so the blocks come as one square, column by
+  /// column, or as two pairs, row by row. A last square may have only 8 rows.
   Values loadSquare(BufferType type, Value buffer, Position row, int64_t column,
-                    bool transpose) {
+                    bool transpose, bool asPairs) {
     Scalar lane = ptx::getLane(b);
-    Scalar down = transpose ? lane / 16 : lane / 8 % 2;
-    Scalar across = transpose ? lane / 8 % 2 : lane / 16;
-    row = {row.base + down * 8 + lane % 8, row.bound + 15, row.offset};
+    Scalar down = lane / 8 % 2, across = lane / 16;
+    if (transpose != asPairs)
+      std::swap(down, across);
+    row = {row.base + lane % 8, row.bound + 7, row.offset};
+    if (row.offset + 8 < type.getRows())
+      row = {row.base + down * 8, row.bound + 8, row.offset};
     return ptx::loadMatrices(
         b, getSharedAddress(b, type, buffer, row, {across * 8, 9, column}),
         transpose);
@@ -63,7 +67,8 @@ private:
     bool rowsContract = !op.getTransposed();
     return loadSquare(rhsType, operands.getRhs().front(),
                       {b.i32(0), 1, 16 * (rowsContract ? step : square)},
-                      16 * (rowsContract ? square : step), rowsContract);
+                      16 * (rowsContract ? square : step), rowsContract,
+                      /*asPairs=*/!swapped);
   }
 
   /// For each 8 of the warp's rows, the two blocks of this step.
@@ -78,29 +83,19 @@ private:
       return pairs;
     }
     int64_t warps = acc.rows.warps;
-    Position first{ptx::getThread(b) / kWarpSize % warps * 16, 16 * warps - 15};
+    // Whole groups of rows only move the address, and by the same for all
+    // lanes.
+    Value own = b.wrap(b.frame.getWarp()) % warps * (16 * buffer.getPitch()) +
+                lhs.front();
     for (int64_t row = 0; row < buffer.getRows(); row += 16 * warps) {
-      bool isHalf = row + 8 == buffer.getRows();
-      Values square =
-          isHalf
-              ? loadHalfSquare(buffer, lhs.front(), row, 16 * step)
-              : loadSquare(buffer, lhs.front(), first + row, 16 * step, false);
-      pairs.push_back({square[0], square[2]});
-      if (!isHalf)
-        pairs.push_back({square[1], square[3]});
+      Values square = loadSquare(buffer, own, {b.i32(0), 1, row}, 16 * step,
+                                 /*transpose=*/false, /*asPairs=*/swapped);
+      if (!swapped)
+        std::swap(square[1], square[2]);
+      pairs.append({{square[0], square[1]}, {square[2], square[3]}});
     }
+    pairs.truncate(buffer.getRows() / warps / 8);
     return pairs;
-  }
-
-  /// Like a square whose lower blocks repeat the upper ones.
-  Values loadHalfSquare(BufferType type, Value buffer, int64_t row,
-                        int64_t column) {
-    Scalar lane = ptx::getLane(b);
-    return ptx::loadMatrices(b,
-                             getSharedAddress(b, type, buffer,
-                                              {lane % 8, 8, row},
-                                              {lane / 16 * 8, 9, column}),
-                             false);
   }
 
   void multiply(ArrayRef<Values> lhs, const Values &rhs, int64_t square,
@@ -129,7 +124,7 @@ private:
       for (int64_t half : {0, 1}) {
         int64_t c = 4 * square + 2 * half;
         update({lhs[r][0], lhs[r + 1][0], lhs[r][1], lhs[r + 1][1]},
-               {rhs[half], rhs[half + 2]},
+               {rhs[2 * half], rhs[2 * half + 1]},
                {{r, c}, {r, c + 1}, {r + 1, c}, {r + 1, c + 1}});
       }
   }

@@ -55,8 +55,7 @@ struct RequireAlignment
       attn::ScalarBuilder b(launch);
       for (auto [argument, buffer] :
            llvm::zip(kernel.getArguments(), launch.getKernelOperands()))
-        if (isAccessedByRows(argument) &&
-            !buffer.getDefiningOp<memref::AllocOp>())
+        if (isAccessedByRows(argument) && isa<BlockArgument>(buffer))
           requireAligned(b, buffer);
     });
   }
