@@ -9,6 +9,7 @@
 #include "Block.h"
 #include "TensorMap.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace attn::emulator {
@@ -126,8 +127,8 @@ static unsigned copyBox(Warp &warp, unsigned lane, const TensorMap &map,
     warp.report(who, "misaligned: the destination is not a multiple of 128");
   if (corner[0] * elementBytes % 16 != 0)
     warp.report(who, "misaligned: the box does not start on 16 bytes");
-  if (map.swizzle != 0 && rowBytes != map.swizzle)
-    warp.report(who, "unsupported: a box that is narrower than its swizzle");
+  // A row that is narrower than the swizzle leaves the rest of its span alone.
+  uint64_t pitch = std::max<unsigned>(rowBytes, map.swizzle);
 
   unsigned rows = 1;
   for (unsigned i = 1; i < map.rank; ++i)
@@ -138,10 +139,9 @@ static unsigned copyBox(Warp &warp, unsigned lane, const TensorMap &map,
       at[i] += rest % map.box[i];
     for (unsigned byte = 0; byte < rowBytes; byte += 16) {
       Chunk chunk = readChunk(warp, lane, map, at);
-      warp.block.shared.write(warp, who, access,
-                              swizzled(destination, map.swizzle), &chunk, 16);
+      uint64_t to = swizzled(destination + row * pitch + byte, map.swizzle);
+      warp.block.shared.write(warp, who, access, to, &chunk, 16);
       at[0] += 16 / elementBytes;
-      destination += 16;
     }
   }
   return rows * rowBytes;
