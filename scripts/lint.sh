@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Checks formatting, lints and types, and that docs/reference/ is current.
+# Needs the build of scripts/setup.sh. Reports every check that fails.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/common.sh
+source scripts/common.sh
+
+install_debian_packages clang-format-22 clang-tidy-22
+
+failed=()
+check() {
+  step "$1"
+  "${@:2}" || failed+=("$1")
+}
+
+mapfile -t sources < <(find examples include lib python runtime test tools \
+  -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
+
+check clang-format clang-format-22 --dry-run --Werror "${sources[@]}"
+check clang-tidy run-clang-tidy-22 -p build -j "$(nproc)" -quiet -hide-progress \
+  -header-filter "^$PWD/(include|lib|python|runtime|test|tools)/" \
+  "^$PWD/(examples|lib|python|runtime|test|tools)/"
+check "ruff check" .venv/bin/ruff check
+check "ruff format" .venv/bin/ruff format --check
+check mypy .venv/bin/mypy
+check "the reference" scripts/reference.sh --check
+
+if ((${#failed[@]})); then
+  printf 'failed: %s\n' "${failed[@]}" >&2
+  exit 1
+fi
