@@ -17,7 +17,7 @@ _SAMPLED_QUERIES = 8
 class Case:
     def __init__(self, workload: Workload, device: torch.device) -> None:
         self.workload, self.device = workload, device
-        self.copies = count_copies(workload.traffic)
+        self.copies = count_copies(workload.traffic, device)
         self.problem = Problem(
             workload.program(),
             workload.sequences,

@@ -32,7 +32,7 @@ def _read(  # type: ignore[no-untyped-def]
 
 def read_floor(traffic: int, device: torch.device) -> float:
     """Microseconds, with the best of several grids."""
-    chunks, copies = max(1, traffic // (4 * _CHUNK_WORDS)), count_copies(traffic)
+    chunks, copies = max(1, traffic // (4 * _CHUNK_WORDS)), count_copies(traffic, device)
     shape = (copies, chunks * _CHUNK_WORDS)
     words = torch.randint(2**31 - 1, shape, dtype=torch.int32, device=device).unbind()
     sink = torch.empty(_CHUNK_WORDS, dtype=torch.int32, device=device)

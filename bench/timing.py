@@ -22,7 +22,9 @@ _WARM_UP_ROUNDS = 3
 _TIMED_ROUNDS = 9
 
 
-def count_copies(traffic: int) -> int:
+def count_copies(traffic: int, device: torch.device) -> int:
+    if device.type == "cpu":
+        return 3  # Calls there are long, and its workloads large beside its caches.
     return min(max(math.ceil(_ROTATED_BYTES / traffic), 3), 256)
 
 
