@@ -173,7 +173,6 @@ cuda::Result CudaDriver::loadImage(std::string image, cuda::Module &module,
   char buffer[4096] = {};
   cuda::JitOption options[] = {cuda::JitOption::ErrorLogBuffer,
                                cuda::JitOption::ErrorLogBufferBytes};
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): CUDA takes sizes this way.
   void *values[] = {buffer, reinterpret_cast<void *>(sizeof(buffer) - 1)};
   cuda::Result result =
       api.moduleLoadData(&module, entry->first.c_str(), 2, options, values);

@@ -21,10 +21,9 @@ TEST(Cpu, RunsEachItemOnce) {
 }
 
 TEST(Cpu, KeepsKernelsOfOneNameApart) {
-  std::vector<FunctionHandle> functions;
+  std::array<FunctionHandle, 8> functions;
   for (int i = 0; i < 8; ++i)
-    functions.push_back(
-        load(makeScaleBundle({"cpu"}, i % 2 ? KERNEL_2 : KERNEL_1)));
+    functions[i] = load(makeScaleBundle({"cpu"}, i % 2 ? KERNEL_2 : KERNEL_1));
   for (int i = 0; i < 8; ++i) {
     Call call(3);
     ASSERT_EQ(call.run(functions[i]), ATTN_OK);
@@ -34,9 +33,9 @@ TEST(Cpu, KeepsKernelsOfOneNameApart) {
 
 TEST(Cpu, ServesSeveralCallersAtOnce) {
   FunctionHandle function = load(makeScaleBundle());
-  std::vector<std::jthread> callers;
+  std::array<std::jthread, 4> callers;
   for (int caller = 0; caller < 4; ++caller)
-    callers.emplace_back([&function, caller] {
+    callers[caller] = std::jthread([&function, caller] {
       for (int size = 0; size < 300; ++size) {
         Call call(size);
         call.values[1] = attn_integer_value(caller);
