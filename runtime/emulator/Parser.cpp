@@ -109,9 +109,9 @@ private:
 
   uint64_t toNumber(std::string_view digits, int base = 10) const {
     uint64_t value = 0;
-    const char *end = digits.data() + digits.size();
-    auto [stop, status] = std::from_chars(digits.data(), end, value, base);
-    if (status != std::errc() || stop != end)
+    auto [stop, status] =
+        std::from_chars(digits.begin(), digits.end(), value, base);
+    if (status != std::errc() || stop != digits.end())
       error("unsupported number '", digits, "'");
     return value;
   }

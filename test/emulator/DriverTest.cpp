@@ -156,7 +156,7 @@ TEST_F(Driver, ChecksAgainstTheSharedMemoryOfTheLaunch) {
 
 TEST_F(Driver, TensorMapsAreValidated) {
   TensorMapT valid = *map;
-  auto refusal = [&](auto TensorMapT::*field, auto value) {
+  auto refusal = [&](auto TensorMapT::*field, const auto &value) {
     *map = valid;
     map->*field = value;
     return run("emulator");
