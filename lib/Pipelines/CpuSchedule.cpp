@@ -5,13 +5,17 @@
 using namespace mlir;
 using namespace mlir::attn;
 
+/// Enough rows to repay widening K and V, in tiles that stay in the L2 cache.
+static constexpr TileShape kLargestTile = {64, 64};
+
 Schedule attn::getCpuSchedule(AttentionOpInterface op) {
-  constexpr int64_t kMaxRows = 64;
-  int64_t rows =
-      op.getQueryStarts() ? kMaxRows : op.getGroup() * op.getTokens();
-  Schedule schedule{.tile = {std::min(rows, kMaxRows), 64}};
-  schedule.splits = op.getQueryStarts() ? 1 : kAutoSplits;
+  Schedule schedule{.tile = kLargestTile};
+  if (!op.getQueryStarts())
+    schedule.tile.rows =
+        std::min<int64_t>(op.getGroup() * op.getTokens(), kLargestTile.rows);
   if (ScheduleAttr written = op.getScheduleAttr())
     schedule.splits = written.getSplits();
+  else if (isa<DecodeOp>(op))
+    schedule.splits = kAutoSplits;
   return schedule;
 }

@@ -8,6 +8,9 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn::cpu;
 
+/// How far a load looks ahead.
+static constexpr int64_t kPrefetchRows = 8;
+
 namespace {
 /// Where a row of a tile lies in its buffer.
 struct Row {
@@ -45,6 +48,15 @@ static Row locateRow(CpuBuilder &b, attn_tile::AccessOpInterface op,
   return {b.advance(buffer.data, buffer.element, offset), isPresent};
 }
 
+/// The rows of one head lie too far apart for the processor's own prefetcher.
+/// A prefetch cannot fault, so the row need not be present.
+static void prefetch(CpuBuilder &b, const Row &row, int64_t bytes) {
+  for (int64_t offset = 0; offset < bytes; offset += kCacheLineBytes)
+    LLVM::Prefetch::create(b,
+                           b.advance(row.address, b.getI8Type(), b.i64(offset)),
+                           /*rw=*/0, /*hint=*/3, /*cache=*/1);
+}
+
 void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
                    const Tile &result) {
   attn_tile::AccessOpInterface access = op;
@@ -59,6 +71,10 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
   };
 
   b.loop(rows, 1, [&](Scalar row) {
+    if (rows > kPrefetchRows && !result.isColumn())
+      prefetch(
+          b, locateRow(b, access, gather, (row + kPrefetchRows).min(rows - 1)),
+          columns * getBytes(element));
     Row source = locateRow(b, access, gather, row);
     auto copy = [&] {
       b.loop(columns, lanes, [&](Scalar column) {
