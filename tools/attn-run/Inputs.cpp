@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -308,6 +309,28 @@ static bool takesIndicesFromCaller(Operation *op) {
   });
 }
 
+/// Refuses lengths whose queries and keys alone would exhaust the memory.
+static Error verifySize(ArrayRef<AttentionOpInterface> ops,
+                        const Inputs &inputs) {
+  constexpr double kGiB = 1 << 30, kElementBytes = 2;
+  auto sum = [](ArrayRef<int64_t> lengths) {
+    return std::accumulate(lengths.begin(), lengths.end(), 0.0);
+  };
+  double present =
+      static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  for (AttentionOpInterface op : ops) {
+    KVType keys = op.getKeys().getType();
+    double needed = kElementBytes * keys.getDim() *
+                    (sum(inputs.lengths) * keys.getHeads() +
+                     sum(inputs.queryLengths) * op.getHeads());
+    if (needed > present)
+      return makeError(
+          "the inputs would take {0:f0} GiB, but this machine has {1:f0}",
+          needed / kGiB, present / kGiB);
+  }
+  return Error::success();
+}
+
 Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
                                      const InputOptions &options) {
   SmallVector<Operation *> ops;
@@ -335,6 +358,7 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
       inputs.queryLengths.size() != inputs.lengths.size())
     return makeError("--lengths gives {0} sequences, but --query-lengths {1}",
                      inputs.lengths.size(), inputs.queryLengths.size());
+  RETURN_IF_ERROR(verifySize(attentions, inputs));
   for (const auto &[position, value] : options.scalars)
     inputs.arguments.scalars[function.getArgument(position)] = value;
 

@@ -41,7 +41,8 @@ load(const Flags &flags, const ::attn::BundleHandle &handle, const char *name) {
       return ::attn::FunctionHandle(function);
     if (status != ATTN_NO_KERNEL)
       return llvm::createStringError(attn_last_error());
-    refusals.emplace_back(attn_last_error());
+    if (!llvm::is_contained(refusals, attn_last_error()))
+      refusals.emplace_back(attn_last_error());
   }
   return llvm::createStringError(devices.empty() ? "there is no device"
                                                  : llvm::join(refusals, "\n"));
@@ -183,6 +184,14 @@ static Expected<ExitCode> runFunction(const Flags &flags,
   return code;
 }
 
+/// Most of the runtime's messages name the function already.
+static Error nameFunction(StringRef name, Error error) {
+  std::string cause = llvm::toString(std::move(error));
+  std::string prefix = (name + ": ").str();
+  return llvm::createStringError(cause.starts_with(prefix) ? cause
+                                                           : prefix + cause);
+}
+
 static Expected<ExitCode> runTool(const Flags &flags) {
   if (flags.inspect == (flags.check || flags.bench))
     return makeError("give either --inspect, or --check, --bench or both");
@@ -218,8 +227,7 @@ static Expected<ExitCode> runTool(const Flags &flags) {
     Expected<ExitCode> outcome =
         runFunction(flags, *contents, handle, *function, *module);
     if (!outcome)
-      return makeError("function '{0}': {1}", function->name,
-                       llvm::toString(outcome.takeError()));
+      return nameFunction(function->name, outcome.takeError());
     if (*outcome != kSuccess)
       code = kMismatch;
   }

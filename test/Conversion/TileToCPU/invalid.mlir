@@ -1,0 +1,26 @@
+// RUN: attn-opt %s --convert-attn-tile-to-cpu --split-input-file --verify-diagnostics
+
+attn_tile.kernel @odd_columns(%x: f32)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  // expected-error @below {{a tile on the CPU has one column or a multiple of 8}}
+  %tile = attn_tile.splat %x : tensor<8x12xf32>
+}
+
+// -----
+
+attn_tile.kernel @foreign_op(%x: f32, %out: memref<f32>)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  // expected-error @below {{'memref.store' op is not supported in a kernel for the CPU}}
+  memref.store %x, %out[] : memref<f32>
+}
+
+// -----
+
+attn_tile.kernel @softmax(%x: f32)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  %tile = attn_tile.splat %x : tensor<8x8xf32>
+  %base = attn_tile.splat %x : tensor<8x1xf32>
+  // expected-error @below {{run attn-expand-softmax first}}
+  %p, %acc, %top, %sums = attn_tile.softmax_step %tile scale(%x), %tile, %base, %tile
+      : tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x1xf32>, tensor<8x8xf32>
+}
