@@ -1,6 +1,7 @@
 """Small tile programs, for what attention alone does not ask of the CPU target."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -109,3 +110,12 @@ def test_division_by_zero_does_not_trap():
 def test_library_call_is_refused():
     with pytest.raises(CompileError, match="would need the library function 'fmodf'"):
         run(elementwise("%y", "%x", "arith.remf %a, %a"), torch.zeros(ROWS * COLUMNS))
+
+
+def test_matrix_product():
+    random = torch.Generator().manual_seed(0)
+    a, b = (torch.randn(size, generator=random).bfloat16() for size in [(150, 256), (256, 128)])
+    c = torch.full((150, 128), math.nan)
+    example = Path(__file__).parents[2] / "examples" / "matmul.mlir"
+    Backend("cpu", "cpu").load(example.read_text())["matmul"](a, b, c)
+    torch.testing.assert_close(c.double(), a.double() @ b.double(), rtol=1e-5, atol=1e-4)
