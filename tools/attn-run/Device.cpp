@@ -17,10 +17,12 @@ static Expected<double> getMedian(function_ref<Expected<double>()> sample) {
   constexpr double kSeconds = 0.5;
   RETURN_IF_ERROR(sample().takeError());
   std::vector<double> times;
-  for (double total = 0; times.size() < kMinSamples ||
-                         (total < kSeconds && times.size() < kMaxSamples);
-       total += times.back())
+  double total = 0;
+  while (times.size() < kMinSamples ||
+         (total < kSeconds && times.size() < kMaxSamples)) {
     RETURN_IF_ERROR(sample().moveInto(times.emplace_back()));
+    total += times.back();
+  }
   llvm::sort(times);
   return times[times.size() / 2];
 }

@@ -72,6 +72,10 @@ static std::optional<unsigned> findScalar(const bundle::FunctionT &function,
 Expected<InputOptions> run::getInputOptions(const Flags &flags,
                                             const bundle::FunctionT &function,
                                             func::FuncOp source) {
+  constexpr unsigned kMaxPartitions = 1 << 16;
+  if (flags.partitions.getNumOccurrences() != 0 &&
+      (flags.partitions < 1 || flags.partitions > kMaxPartitions))
+    return makeError("--partitions must be from 1 to {0}", kMaxPartitions);
   InputOptions options;
   options.partitions = flags.partitions;
   options.seed = flags.seed;

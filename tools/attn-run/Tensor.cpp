@@ -92,8 +92,11 @@ void Tensor::forEachIndex(unsigned skipped,
   SmallVector<int64_t> index(extents.size());
   for (int64_t left = ShapedType::getNumElements(extents); left > 0; --left) {
     body(index);
-    for (size_t dim = index.size(); dim-- > 0 && ++index[dim] == extents[dim];)
-      index[dim] = 0;
+    for (auto [position, extent] : llvm::reverse(llvm::zip(index, extents))) {
+      if (++position < extent)
+        break;
+      position = 0;
+    }
   }
 }
 

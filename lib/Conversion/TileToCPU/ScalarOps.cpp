@@ -79,7 +79,8 @@ static Value emitSpecial(CpuBuilder &b, Operation *op, ValueRange operands) {
 
 bool cpu::isScalarOp(Operation *op) {
   return isa<attn_tile::FetchOp>(op) ||
-         (isa<arith::ArithDialect, math::MathDialect>(op->getDialect()) &&
+         (isa_and_present<arith::ArithDialect, math::MathDialect>(
+              op->getDialect()) &&
           llvm::none_of(op->getOperandTypes(), llvm::IsaPred<ShapedType>) &&
           llvm::none_of(op->getResultTypes(), llvm::IsaPred<ShapedType>));
 }
