@@ -1,12 +1,21 @@
 //===- ParameterBlock.cpp - How a kernel receives its arguments -----------===//
 
 #include "attn/Conversion/ParameterBlock.h"
+#include "attn/Dialect/GPU/IR/GPU.h"
 
 using namespace mlir;
 using namespace mlir::attn;
 
 ParameterBlock::ParameterBlock(TypeRange arguments) {
+  constexpr int64_t kTensorMapBytes = 128;
+  for (auto [argument, type] : llvm::enumerate(arguments))
+    if (isa<attn_gpu::TensorMapType>(type))
+      fields.push_back({unsigned(argument), Kind::TensorMap, 0,
+                        std::exchange(end, end + kTensorMapBytes),
+                        kTensorMapBytes});
   for (auto [argument, type] : llvm::enumerate(arguments)) {
+    if (isa<attn_gpu::TensorMapType>(type))
+      continue;
     auto add = [&, number = unsigned(argument)](Kind kind, unsigned dimension,
                                                 int64_t bytes) {
       int64_t offset = llvm::divideCeilSigned(end, bytes) * bytes;

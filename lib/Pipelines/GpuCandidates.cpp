@@ -14,12 +14,23 @@ static constexpr int64_t kTileRegisters = 200;
 /// processor, to saturate its memory.
 static constexpr double kSaturatingBytes = 64 * 1024;
 
+/// A third of the L2 cache of an H100, and less than half of that of an A100.
+static constexpr int64_t kSectionMiB = 16;
+
+static bool suitsPages(int64_t keys, int64_t page) {
+  return keys % 16 == 0 && (page == 0 || keys % page == 0 || page % keys == 0);
+}
+
+/// A smaller page is less than one period of the swizzle.
+static bool suitsTensorCopies(int64_t page) { return page == 0 || page >= 8; }
+
 namespace {
 class Ranking {
 public:
   explicit Ranking(AttentionOpInterface op)
       : keyDim(op.getKeys().getType().getDim()),
         valueDim(op.getValues().getType().getDim()),
+        page(op.getKeys().getType().getPage()),
         rows(op.getQueryStarts()
                  ? INT32_MAX
                  : op.getGroup() * static_cast<int64_t>(op.getTokens())),
@@ -43,6 +54,35 @@ public:
               std::abs(std::log2(inFlight / kSaturatingBytes)) +
                   (warps == 4 ? 0 : 0.25));
         }
+  }
+
+  /// On Hopper many rows are bound by the tensor cores, which wide steps feed
+  /// best.
+  void addWarpgroups() {
+    if (rows <= 32)
+      return;
+    int64_t warps = rows > 64 ? 8 : 4;
+    for (int64_t keys : {128, 96, 80, 64, 48})
+      for (int64_t queryDepth : {2, 1}) {
+        Schedule schedule{.tile = {16 * warps, keys},
+                          .rowWarps = warps,
+                          .mma = MmaKind::Wgmma,
+                          .depth = 2,
+                          .rescale = Rescale::Lazy};
+        if (suitsTensorCopies(page)) {
+          schedule.queryDepth = queryDepth;
+          schedule.load = LoadKind::Tma;
+          schedule.rescale = Rescale::Speculative;
+          schedule.overlap = schedule.persistent = true;
+          schedule.early =
+              std::clamp<int64_t>(
+                  2 * kTileRegisters - valueDim - keys * 3 / 2 - 16, 0, keys) /
+              8 * 8;
+          schedule.pingPong = warps > kWarpgroup;
+        }
+        if (suitsPages(keys, page) && schedule.queryDepth == queryDepth)
+          add(schedule, 1 / static_cast<double>(keys));
+      }
   }
 
   /// Many rows are bound by the traffic through shared memory, for each score.
@@ -82,14 +122,18 @@ private:
     int64_t columns = valueDim + schedule.tile.columns;
     if (schedule.query == Residence::Registers)
       columns += keyDim / 2;
+    // The weights of the step before are still in use.
+    if (schedule.overlap)
+      columns += schedule.tile.columns / 2;
     if (schedule.tile.rows / schedule.rowWarps * columns / kWarpSize >
         kTileRegisters)
       return;
     schedule.splits = splits;
+    schedule.section = splits == 1 ? kSectionMiB : 0;
     tier.emplace_back(cost, schedule);
   }
 
-  int64_t keyDim, valueDim, rows, splits;
+  int64_t keyDim, valueDim, page, rows, splits;
   SmallVector<std::pair<double, Schedule>> tier;
 };
 } // namespace
@@ -98,6 +142,9 @@ SmallVector<Schedule> attn::rankGpuCandidates(AttentionOpInterface op,
                                               const Chip &chip) {
   Ranking ranking(op);
   ranking.addStreaming();
+  ranking.closeTier();
+  if (chip.hasWgmma())
+    ranking.addWarpgroups();
   ranking.closeTier();
   ranking.addSharing();
   ranking.closeTier();
@@ -108,8 +155,15 @@ LogicalResult attn::verifyGpuSchedule(AttentionOpInterface op,
                                       const Chip &chip) {
   ScheduleAttr schedule = op.getScheduleAttr();
   TileShape tile = schedule.getTile();
-  if (tile.columns < 16 || !llvm::isPowerOf2_64(tile.columns))
-    return op.emitOpError("a tile's keys must be a power of two from 16");
+  int64_t page = op.getKeys().getType().getPage();
+  if (!suitsPages(tile.columns, page))
+    return op.emitOpError(
+        "a tile's keys must be a multiple of 16, and a multiple "
+        "or a divisor of the page size");
+  if (schedule.getMma() == MmaKind::Wgmma && !chip.hasWgmma())
+    return op.emitOpError() << chip.name << " has no wgmma";
+  if (schedule.getLoad() == LoadKind::Tma && !suitsTensorCopies(page))
+    return op.emitOpError("load = tma needs pages of at least 8 tokens");
   int64_t rows =
       schedule.getMma() == MmaKind::Swapped ? 8 : 16 * schedule.getRowWarps();
   if (tile.rows % rows != 0)

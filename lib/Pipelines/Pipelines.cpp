@@ -76,6 +76,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
       makeStage("attn-partition", createPartition),
       makeStage("attn-tile", createAttnToTile, kCleanUp),
       makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
+      makeStage("attn-rotate-loop", createRotateLoop, kOptional | kCleanUp),
       makeStage("attn-expand-softmax", createExpandSoftmax)};
   if (Chip::lookup(options.target)->isCpu()) {
     stages.push_back(makeStage("convert-attn-tile-to-cpu",
@@ -83,13 +84,17 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
     return stages;
   }
   stages.append(
-      {makeStage("attn-assign-layouts", createAssignLayouts),
+      {makeStage("attn-make-persistent", createMakePersistent, kOptional),
+       makeStage("attn-assign-layouts", createAssignLayouts),
        makeStage("attn-stage-loads", createStageLoads),
+       makeStage("attn-specialize-warps", createSpecializeWarps),
+       makeStage("attn-take-turns", createTakeTurns, kOptional),
        makeStage("attn-pipeline", createPipeline, kOptional),
        makeStage("attn-split-masked-loop", createSplitMaskedLoop, kOptional),
        makeStage("attn-allocate-smem", createAllocateSmem),
        makeStage("attn-lower-sync", createLowerSync),
-       makeStage("attn-require-alignment", createRequireAlignment, kCleanUp),
+       makeStage("attn-require-alignment", createRequireAlignment),
+       makeStage("attn-describe-tensors", createDescribeTensors, kCleanUp),
        makeStage("convert-attn-gpu-to-nvvm", createGPUToNVVM),
        Stage{"convert-to-llvm", /*isOptional=*/false, addLoweringToLLVM}});
   return stages;

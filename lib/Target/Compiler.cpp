@@ -192,7 +192,7 @@ private:
     kernel.name = function.getName();
     kernel.target = chip.name;
     llvm::raw_string_ostream(kernel.schedule) << schedule;
-    kernel.threads = chip.isCpu() ? 1 : schedule.getWarps() * kWarpSize;
+    kernel.threads = chip.isCpu() ? 1 : schedule.getThreads();
     kernel.smem_bytes = smemBytes.getInt();
     kernel.registers = code->registers;
     kernel.spill_bytes = code->spillBytes;

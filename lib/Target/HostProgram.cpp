@@ -2,6 +2,7 @@
 
 #include "HostProgram.h"
 #include "attn/Conversion/ParameterBlock.h"
+#include "attn/Dialect/GPU/IR/GPU.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -280,8 +281,27 @@ private:
       return getSize(operand, field.dimension);
     case ParameterBlock::Kind::Stride:
       return getStride(operand, field.dimension);
+    case ParameterBlock::Kind::TensorMap:
+      break;
     }
-    llvm_unreachable("unknown kind of field");
+    llvm_unreachable("the field is no number");
+  }
+
+  std::unique_ptr<bundle::TensorMapT>
+  describeTensorMap(attn_gpu::TensorMapOp op, int64_t offset) {
+    auto map = std::make_unique<bundle::TensorMapT>();
+    map->offset = offset;
+    map->element = getElementTypeOrSelf(op.getMemref()).isF16()
+                       ? bundle::Element::F16
+                       : bundle::Element::BF16;
+    map->address = getAddress(op.getMemref());
+    for (Value size : op.getSizes())
+      map->sizes.push_back(get(size));
+    for (Value stride : op.getStrides())
+      map->strides.push_back(get(stride));
+    map->box.assign(op.getBox().begin(), op.getBox().end());
+    map->swizzle = op.getSwizzle();
+    return map;
   }
 
   void addLaunch(attn_tile::LaunchOp op, Id active) {
@@ -292,9 +312,17 @@ private:
     ParameterBlock block(op.getKernelOperands().getTypes());
     launch.parameter_bytes = block.getBytes();
     for (const ParameterBlock::Field &field : block.getFields()) {
+      Value operand = op.getKernelOperands()[field.argument];
+      if (field.kind == ParameterBlock::Kind::TensorMap) {
+        if (auto map = operand.getDefiningOp<attn_gpu::TensorMapOp>())
+          launch.tensor_maps.push_back(describeTensorMap(map, field.offset));
+        else
+          reject(op);
+        continue;
+      }
       auto &parameter = *launch.parameters.emplace_back(
           std::make_unique<bundle::ParameterT>());
-      parameter.value = getField(op.getKernelOperands()[field.argument], field);
+      parameter.value = getField(operand, field);
       parameter.offset = field.offset;
       parameter.bytes = field.bytes;
     }

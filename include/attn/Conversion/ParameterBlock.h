@@ -15,10 +15,11 @@ namespace mlir::attn {
 
 class ParameterBlock {
 public:
-  enum class Kind : uint8_t { Scalar, Address, Size, Stride };
+  enum class Kind : uint8_t { Scalar, Address, Size, Stride, TensorMap };
 
   /// A scalar argument, or one run-time fact about a memref argument. Indices,
-  /// addresses, sizes and strides take 8 bytes; strides count elements.
+  /// addresses, sizes and strides take 8 bytes; strides count elements. Tensor
+  /// maps come first, since they need the most alignment.
   struct Field {
     unsigned argument;
     Kind kind;

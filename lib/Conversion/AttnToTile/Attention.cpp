@@ -43,6 +43,9 @@ public:
       first = first + item.partition;
       stride = item.partitions;
     }
+    if (op.getQueryStarts())
+      b.setInsertionPoint(
+          scf::IfOp::create(b, item.tokenCount > 0).thenYield());
     int64_t slices = op.getScheduleAttr().getKvWarps();
     storeResults(slices == 1 ? attend(first, stride)
                              : attendInSlices(first, stride, slices));
@@ -98,7 +101,7 @@ private:
     Scalar firstKey = number * tile.columns;
     auto load = [&](TypedValue<KVType> view) {
       return b.load(item.accessKeys(view, firstKey, tile.columns,
-                                    visibility.seenByAny.begin),
+                                    visibility.firstLiveKey),
                     {tile.columns, getPaddedDim(view)});
     };
     Value keys = load(op.getKeys());

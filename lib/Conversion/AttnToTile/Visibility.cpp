@@ -30,8 +30,7 @@ IRMapping attn::inlineScalarRegion(TileBuilder &b, Region &region,
 
 static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
                                       const WorkItem &item) {
-  // A spare item owns no keys, so it does no work.
-  Scalar keys = (item.tokenCount > 0).select(item.keyCount, 0);
+  Scalar keys = item.keyCount;
   auto partial = dyn_cast<PartialOp>(*op);
   std::optional<uint64_t> size =
       partial ? partial.getPartitionSize() : std::nullopt;
@@ -59,6 +58,8 @@ Visibility::Visibility(TileBuilder &b, AttentionOpInterface op,
   seenByAny = getRange(item.firstPosition, lastPosition);
   // NOLINTNEXTLINE(readability-suspicious-call-argument)
   seenByAll = getRange(lastPosition, item.firstPosition);
+  firstLiveKey =
+      getRange(item.keyCount - item.queryCount, item.keyCount - 1).begin;
   for (Value conjunct : bounds.unreadable) {
     emitRemark(conjunct.getLoc())
         << "this condition is no linear bound on the key position, so it skips "

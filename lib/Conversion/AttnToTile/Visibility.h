@@ -29,6 +29,9 @@ public:
   /// Every row sees every key inside this.
   Range seenByAll;
 
+  /// No query of the sequence sees an earlier key, so those may be stale.
+  Scalar firstLiveKey;
+
   /// Whether `row` sees the key `firstKey + column`.
   Scalar isVisible(Scalar row, Scalar firstKey, Scalar column);
 

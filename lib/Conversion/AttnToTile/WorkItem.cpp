@@ -17,37 +17,68 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
   partitions = kernel.pass(hostPartitions);
 
   // Neighbouring items differ in the head, so they read neighbouring memory.
-  Scalar headTile = kernel.getItem() % work.headTiles;
+  headTile = kernel.getItem() % work.headTiles;
   Scalar rest = kernel.getItem() / work.headTiles;
   partition = rest % partitions;
-  Scalar tokenTile = rest / partitions;
+  Scalar skipped =
+      op.getQueryStarts()
+          ? locateInRaggedSequences(rest / partitions, kernel.pass(tokenTiles))
+          : locateInEqualSequences(rest / partitions);
+  tokenCount = (queryCount - skipped).min(work.tokensPerTile);
+  firstPosition = keyCount - queryCount + skipped;
+
   kvHead = headTile / work.chunksPerGroup;
   Scalar headInGroup = headTile % work.chunksPerGroup * work.headsPerTile;
   firstHead = kvHead * op.getGroup() + headInGroup;
-
-  Scalar queryCount, skipped;
-  if (Value starts = op.getQueryStarts()) {
-    // Later tiles tend to see more keys, so they go first.
-    tokenTile = kernel.pass(tokenTiles - 1) - tokenTile;
-    Scalar tokens = kernel.pass(host.dim(op.getQuery(), 0));
-    sequence = findSequence(tokenTile, tokens);
-    Span queries = readSpan(starts, tokens);
-    queryCount = queries.end - queries.begin;
-    Scalar tile = tokenTile - sequence - queries.begin / work.tokensPerTile;
-    skipped = tile.below(queryCount.ceilDiv(work.tokensPerTile))
-                  .select(tile * work.tokensPerTile, queryCount);
-    firstToken = queries.begin + skipped;
-  } else {
-    sequence = tokenTile / work.tilesPerSequence;
-    queryCount = b.i32(static_cast<int64_t>(op.getTokens()));
-    skipped = tokenTile % work.tilesPerSequence * work.tokensPerTile;
-    firstToken = sequence * queryCount + skipped;
-  }
-  tokenCount = (queryCount - skipped).min(work.tokensPerTile);
   rowCount =
       tokenCount * (b.i32(op.getGroup()) - headInGroup).min(work.headsPerTile);
+}
+
+Scalar WorkItem::locateInEqualSequences(Scalar tokenTile) {
+  sequence = tokenTile / work.tilesPerSequence;
   locateKeys();
-  firstPosition = keyCount - queryCount + skipped;
+  queryCount = b.i32(static_cast<int64_t>(op.getTokens()));
+  Scalar skipped = tokenTile % work.tilesPerSequence * work.tokensPerTile;
+  firstToken = sequence * queryCount + skipped;
+  return skipped;
+}
+
+Scalar WorkItem::locateInRaggedSequences(Scalar tokenTile, Scalar tokenTiles) {
+  // Later tiles tend to see more keys, so they go first.
+  tokenTile = tokenTiles - 1 - tokenTile;
+  Scalar tokens = kernel.pass(kernel.host.dim(op.getQuery(), 0));
+  sequence = findSequence(tokenTile, tokens);
+  locateKeys();
+  Span queries = readSpan(op.getQueryStarts(), tokens);
+  queryCount = queries.end - queries.begin;
+
+  Scalar firstTile = queries.begin / work.tokensPerTile;
+  Scalar tile = tokenTile - sequence - firstTile;
+  if (op.getScheduleAttr().getSection() != 0)
+    tile =
+        orderBySections(tile, queries.end / work.tokensPerTile - firstTile + 1);
+  Scalar skipped = tile.below(queryCount.ceilDiv(work.tokensPerTile))
+                       .select(tile * work.tokensPerTile, queryCount);
+  firstToken = queries.begin + skipped;
+  return skipped;
+}
+
+/// A section is as many heads as have their keys and values in the cache at
+/// once. All tiles of one section come before those of the next.
+Scalar WorkItem::orderBySections(Scalar tile, Scalar tiles) {
+  int64_t bytesPerKey =
+      2 * (op.getKeys().getType().getDim() + op.getValues().getType().getDim());
+  int64_t keys = (op.getScheduleAttr().getSection() << 20) / bytesPerKey;
+  Scalar heads = (b.i32(keys) / keyCount.max(1)).clamp(1, work.headTiles);
+
+  Scalar rank = (tiles - 1 - tile) * work.headTiles + headTile;
+  Scalar firstOfSection = rank / (tiles * heads) * heads;
+  Scalar inSection = rank - firstOfSection * tiles;
+  Scalar width = (b.i32(work.headTiles) - firstOfSection).clamp(1, heads);
+  // A tile outside the sequence stays so.
+  Scalar isOwned = tile.below(tiles);
+  headTile = isOwned.select(firstOfSection + inSection % width, headTile);
+  return isOwned.select(tiles - 1 - inSection / width, tile);
 }
 
 void WorkItem::requireShapes() {

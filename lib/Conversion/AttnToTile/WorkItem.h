@@ -21,7 +21,8 @@ public:
 
   Scalar sequence, kvHead;
   Scalar partition, partitions;
-  Scalar keyCount;
+  /// Of the whole sequence.
+  Scalar queryCount, keyCount;
   /// How many of the tile's tokens exist; 0 in a spare item.
   Scalar tokenCount;
   Scalar firstPosition;
@@ -49,12 +50,17 @@ private:
   Span readSpan(Value starts, Scalar limit);
   Scalar findSequence(Scalar tokenTile, Scalar tokens);
   void locateKeys();
+  /// Each gives the sequence's tokens that come before the item's.
+  Scalar locateInEqualSequences(Scalar tokenTile);
+  Scalar locateInRaggedSequences(Scalar tokenTile, Scalar tokenTiles);
+  /// Renumbers the `tiles` of a sequence, and their heads.
+  Scalar orderBySections(Scalar tile, Scalar tiles);
 
   KernelBuilder &kernel;
   TileBuilder &b;
   AttentionOpInterface op;
   WorkDivision work;
-  Scalar firstToken, firstHead, rowCount;
+  Scalar headTile, firstToken, firstHead, rowCount;
   /// Where the sequence starts in a ragged view.
   Scalar keyStart;
 };

@@ -1,6 +1,7 @@
 //===- Elementwise.cpp - Ops that stay within registers -------------------===//
 
 #include "Patterns.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -29,6 +30,44 @@ static Values lowerSplat(ThreadBuilder &b, SplatOp op,
                 operands.getValue().front());
 }
 
+static Values lowerSlice(ThreadBuilder &b, SliceOp op,
+                         Converted<SliceOp> operands) {
+  Distribution from(op.getInput().getType()), to(op.getType());
+  int64_t skipped = op.getFirstAttr().getInt() / from.columns.lanes;
+  Values results;
+  for (int64_t row : llvm::seq(to.rows.getCount()))
+    llvm::append_range(results,
+                       operands.getInput().slice(from.getRegister(row, skipped),
+                                                 to.getRegistersPerRow()));
+  return results;
+}
+
+static Values lowerConcat(ThreadBuilder &b, ConcatOp op,
+                          Converted<ConcatOp> operands) {
+  int64_t rows = Distribution(op.getType()).rows.getCount();
+  Values results;
+  for (int64_t row : llvm::seq(rows))
+    for (ValueRange side : {operands.getLeft(), operands.getRight()})
+      llvm::append_range(
+          results, side.slice(row * side.size() / rows, side.size() / rows));
+  return results;
+}
+
+/// Lowers `column < limit`, or `>=`, to a comparison with a constant. Otherwise
+/// each of a thread's column numbers ends up holding a register.
+static Value compareColumn(ScalarBuilder &b, Operation &op, Position column,
+                           const IRMapping &element) {
+  using enum arith::CmpIPredicate;
+  auto compare = dyn_cast<arith::CmpIOp>(op);
+  if (!compare || compare.getLhs() != op.getBlock()->getArguments().back() ||
+      (compare.getPredicate() != slt && compare.getPredicate() != sge))
+    return {};
+  Scalar limit =
+      b.wrap(element.lookupOrDefault(compare.getRhs())).max(0) - column.base;
+  return compare.getPredicate() == slt ? limit > column.offset
+                                       : limit <= column.offset;
+}
+
 /// Copies the region for each element. CSE later shares what depends on the row
 /// or on the column alone.
 static Values lowerMap(ThreadBuilder &b, MapOp op, Converted<MapOp> operands) {
@@ -36,11 +75,11 @@ static Values lowerMap(ThreadBuilder &b, MapOp op, Converted<MapOp> operands) {
   Block *body = op.getBody();
   auto getPositions = [&](const Axis &axis) {
     return llvm::map_to_vector(llvm::seq(axis.getCount()), [&](int64_t index) {
-      return axis.getPosition(b, index).get();
+      return axis.getPosition(b, index);
     });
   };
-  SmallVector<Scalar> rows = getPositions(tile.rows),
-                      columns = getPositions(tile.columns);
+  SmallVector<Position> rows = getPositions(tile.rows),
+                        columns = getPositions(tile.columns);
 
   Values results;
   for (int64_t row : llvm::seq(tile.rows.getCount()))
@@ -50,11 +89,15 @@ static Values lowerMap(ThreadBuilder &b, MapOp op, Converted<MapOp> operands) {
            llvm::zip(op.getInputs(), operands.getInputs()))
         arguments.push_back(
             registers[Distribution(input.getType()).getRegister(row, column)]);
-      llvm::append_values(arguments, rows[row], columns[column]);
+      llvm::append_values(arguments, rows[row].get(), columns[column].get());
       IRMapping element;
       element.map(body->getArguments(), arguments);
-      for (Operation &inner : body->without_terminator())
-        b.clone(inner, element);
+      for (Operation &inner : body->without_terminator()) {
+        if (Value compared = compareColumn(b, inner, columns[column], element))
+          element.map(inner.getResult(0), compared);
+        else
+          b.clone(inner, element);
+      }
       results.push_back(
           element.lookupOrDefault(body->getTerminator()->getOperand(0)));
     }
@@ -126,6 +169,8 @@ static Values lowerConvert(ThreadBuilder &b, ConvertOp op,
 
 void attn::addElementwiseLowerings(Lowerings &lowerings) {
   lowerings.add(lowerSplat);
+  lowerings.add(lowerSlice);
+  lowerings.add(lowerConcat);
   lowerings.add(lowerMap);
   lowerings.add(lowerReduce);
   lowerings.add(lowerAny);

@@ -45,6 +45,11 @@ static LogicalResult checkSupport(Operation *op) {
       convert && attn_gpu::getLayout(convert.getType()).getKind() ==
                      attn_gpu::LayoutKind::Transposed)
     return op->emitOpError("cannot widen into a transposed layout");
+  if (isa<SliceOp, ConcatOp>(op) &&
+      Distribution(op->getResultTypes().front()).columns.getPeriod() > 8)
+    return op->emitOpError("would move columns between threads in this layout");
+  if (auto copy = dyn_cast<attn_gpu::BulkCopyOp>(op); copy && !copy.getMap())
+    return op->emitOpError("has no map; run attn-describe-tensors first");
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
     Distribution from(reduce.getInput().getType()), to(reduce.getType());
     if (!canReduce(from.rows, to.rows) || !canReduce(from.columns, to.columns))
@@ -63,6 +68,7 @@ static void dissolveParallelOps(KernelOp kernel, const KernelFrame &frame) {
     rewriter.eraseOp(op);
   };
   kernel.walk([&](ForkOp fork) { inlineBody(fork, fork, frame.getWarp()); });
+
   kernel.walk([&](ForWorkOp work) {
     ScalarBuilder b(work);
     Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
@@ -87,9 +93,14 @@ static LogicalResult distributeTiles(KernelOp kernel,
         return success();
       });
 
+  types.addConversion(
+      [&](attn_gpu::PendingType type, SmallVectorImpl<Type> &results) {
+        return types.convertType(type.getTile(), results);
+      });
+
   ConversionTarget target(*context);
   target.addIllegalDialect<AttnTileDialect, attn_gpu::AttnGPUDialect>();
-  target.addLegalOp<KernelOp, FetchOp, attn_tile::YieldOp>();
+  target.addLegalOp<KernelOp, FetchOp, attn_tile::YieldOp, attn_gpu::RolesOp>();
   target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
 
   RewritePatternSet patterns(context);
@@ -99,6 +110,9 @@ static LogicalResult distributeTiles(KernelOp kernel,
   addGlobalMemoryLowerings(lowerings);
   addSharedMemoryLowerings(lowerings);
   addMmaLowerings(lowerings);
+  addWgmmaLowerings(lowerings);
+  addRoleLowerings(lowerings);
+  addBulkCopyLowering(lowerings);
   return applyPartialConversion(kernel, target, std::move(patterns));
 }
 
@@ -115,12 +129,15 @@ static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
   if (failed(distributeTiles(kernel, frame)))
     return failure();
 
+  kernel.walk([&](attn_gpu::RolesOp roles) { dissolveRoles(roles, frame); });
+
   // Fetches are still pure here, so a score's can be shared and hoisted.
   IRRewriter rewriter(kernel);
   DominanceInfo dominance;
   eliminateCommonSubExpressions(rewriter, dominance, kernel);
   eraseDeadOps(kernel);
-  kernel.walk([](LoopLikeOpInterface loop) { moveLoopInvariantCode(loop); });
+  // What left the loop over work items would hold registers all the time.
+  kernel.walk([](scf::ForOp loop) { moveLoopInvariantCode(loop); });
   frame.readParameters();
   lowerScalarOps(kernel, frame);
 

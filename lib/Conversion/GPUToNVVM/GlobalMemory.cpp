@@ -176,6 +176,16 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
   return {};
 }
 
+static void keepRolled(scf::ForOp loop) {
+  MLIRContext *context = loop.getContext();
+  auto never = LLVM::LoopUnrollAttr::get(
+      context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
+      {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       context, {}, {}, {}, never, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
 /// Neighbouring threads take the chunks of one row of a panel, and each thread
 /// the same chunk of every panel.
 static Values lowerCopy(ThreadBuilder &b, attn_gpu::CopyOp op,
@@ -191,8 +201,7 @@ static Values lowerCopy(ThreadBuilder &b, attn_gpu::CopyOp op,
           .getPosition(b, 0);
 
   TileLocator locator(b, op, operands);
-  for (int64_t index : llvm::seq(rows.getCount())) {
-    Position row = rows.getPosition(b, index);
+  auto copyRow = [&](Position row) {
     Place start = locator.locateRow(row, column);
     OpBuilder::InsertionGuard guard(b);
     if (!row.isAlwaysBelow(rows.extent))
@@ -201,12 +210,24 @@ static Values lowerCopy(ThreadBuilder &b, attn_gpu::CopyOp op,
     for (int64_t panel = 0; panel < type.getColumns();
          panel += type.getPanelColumns()) {
       Place from = locator.locateColumn(start, column + panel);
-      ptx::copyAsync(b,
-                     getSharedAddress(b, type, operands.getBuffer().front(),
-                                      row, column + panel),
-                     from.address, from.isPresent);
+      Value to =
+          (op.getStreaming() ? getOpaqueSharedAddress : getSharedAddress)(
+              b, type, operands.getBuffer().front(), row, column + panel);
+      ptx::copyAsync(b, to, from.address, from.isPresent, op.getStreaming());
     }
+  };
+  // A helper warp has few registers, and copies in this way only at the edges.
+  if (b.frame.hasRoles()) {
+    auto loop = scf::ForOp::create(b, b.i32(0), b.i32(rows.extent),
+                                   b.i32(rows.getPeriod()));
+    b.setInsertionPointToStart(loop.getBody());
+    keepRolled(loop);
+    copyRow({rows.getPosition(b, 0).base + loop.getInductionVar(),
+             rows.getCount() * rows.getPeriod()});
+    return {};
   }
+  for (int64_t index : llvm::seq(rows.getCount()))
+    copyRow(rows.getPosition(b, index));
   return {};
 }
 

@@ -75,21 +75,27 @@ static std::string listOperands(int64_t first, int64_t count) {
 }
 
 /// Builds assembly whose operands are its results, and then `inputs`. It keeps
-/// its place among other side effects.
+/// its place among other side effects. The results start out as `tied`, if
+/// given.
 static Values assemble(ScalarBuilder &b, const Twine &text, ValueRange inputs,
-                       Type resultType = {}, int64_t results = 0) {
+                       Type resultType = {}, int64_t results = 0,
+                       ValueRange tied = {}) {
   SmallVector<std::string> constraints;
   for (int64_t result = 0; result < results; ++result)
-    constraints.push_back(("=&" + getConstraint(resultType)).str());
+    constraints.push_back(("=" + getConstraint(resultType)).str());
   for (Type type : inputs.getTypes())
     constraints.emplace_back(getConstraint(type));
+  for (size_t result : llvm::seq(tied.size()))
+    constraints.push_back(std::to_string(result));
   constraints.emplace_back("~{memory}");
+  Values operands(inputs);
+  llvm::append_range(operands, tied);
 
   SmallVector<Type> types;
   if (results > 0)
     types.push_back(results == 1 ? resultType : getStruct(resultType, results));
   auto op = LLVM::InlineAsmOp::create(
-      b, types, inputs, text.str(), llvm::join(constraints, ","),
+      b, types, operands, text.str(), llvm::join(constraints, ","),
       /*has_side_effects=*/true, /*is_align_stack=*/false,
       LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr());
   return results == 0 ? Values() : unpackStruct(b, op.getRes());
@@ -169,10 +175,11 @@ void ptx::storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
            inputs);
 }
 
-Values ptx::loadShared(ScalarBuilder &b, Value address, int64_t count) {
-  return unpackVector(
-      b, LLVM::LoadOp::create(b, VectorType::get(count, b.getF32Type()),
-                              toSharedPointer(b, address), 4 * count));
+Values ptx::loadShared(ScalarBuilder &b, Value address, Type type,
+                       int64_t count) {
+  return unpackVector(b, LLVM::LoadOp::create(b, VectorType::get(count, type),
+                                              toSharedPointer(b, address),
+                                              4 * count));
 }
 
 void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
@@ -181,9 +188,77 @@ void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
                         4 * values.size());
 }
 
-void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent) {
-  assemble(b, "cp.async.cg.shared.global [$0], [$1], 16, $2;",
-           {to, from, b.wrap(isPresent).select(b.i32(16), 0)});
+void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent,
+                    bool evictFirst) {
+  Value bytes = b.wrap(isPresent).select(b.i32(16), 0);
+  if (!evictFirst) {
+    assemble(b, "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+             {to, from, bytes});
+    return;
+  }
+  assemble(
+      b,
+      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, "
+      "1.0; "
+      "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, policy; }",
+      {to, from, bytes});
+}
+
+Scalar ptx::increment(ScalarBuilder &b, Value address, Value condition) {
+  return b.wrap(
+      assemble(
+          b, "mov.b32 $0, 0; @$2 atom.relaxed.gpu.global.add.u32 $0, [$1], 1;",
+          {address, condition}, b.getI32Type(), 1)
+          .front());
+}
+
+//===----------------------------------------------------------------------===//
+// Mbarriers and tensor copies
+//===----------------------------------------------------------------------===//
+
+Scalar ptx::elect(ScalarBuilder &b) {
+  return b.wrap(
+      NVVM::ElectSyncOp::create(b, b.getI1Type(), /*membermask=*/Value()));
+}
+
+void ptx::initBarrier(ScalarBuilder &b, Value barrier, int64_t arrivals,
+                      Value condition) {
+  assemble(b,
+           "@$0 mbarrier.init.shared::cta.b64 [$1], " + Twine(arrivals) + ";",
+           {condition, barrier});
+}
+
+// A branch around this would cost ptxas its uniform registers.
+void ptx::arrive(ScalarBuilder &b, Value barrier, Value condition) {
+  assemble(b, "@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
+           {condition, barrier});
+}
+
+void ptx::expectBytes(ScalarBuilder &b, Value barrier, int64_t bytes) {
+  assemble(b,
+           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
+               Twine(bytes) + ";",
+           barrier);
+}
+
+void ptx::waitForPhase(ScalarBuilder &b, Value barrier, Value parity) {
+  assemble(b,
+           "{ .reg .pred done; AGAIN: "
+           "mbarrier.try_wait.parity.shared::cta.b64 done, [$0], $1; @!done "
+           "bra AGAIN; }",
+           {barrier, parity});
+}
+
+void ptx::copyTensor(ScalarBuilder &b, Value to, Value map,
+                     ValueRange coordinates, Value barrier) {
+  Values inputs = {to, map, barrier};
+  llvm::append_range(inputs, coordinates);
+  assemble(b,
+           llvm::formatv(
+               "cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::"
+               "complete_tx::bytes [$0], [$1, {1}], [$2];",
+               coordinates.size(), listOperands(3, std::ssize(coordinates))),
+           inputs);
 }
 
 //===----------------------------------------------------------------------===//
@@ -224,6 +299,46 @@ Values ptx::multiplyMatrices(ScalarBuilder &b, Type element, ValueRange left,
              ArrayRef<int64_t>{16, 8, 16}, std::nullopt, std::nullopt,
              std::array{type, type},
              std::array{NVVM::MMALayout::row, NVVM::MMALayout::col}));
+}
+
+// The NVVM op takes no operand from registers.
+Values ptx::startProduct(ScalarBuilder &b, Type element, int64_t columns,
+                         const LeftOperand &left, const MatrixDescriptor &right,
+                         bool transposeRight, ValueRange acc) {
+  int64_t results = columns / 2;
+  Values inputs;
+  std::string setUp;
+  // Only the low word varies, and ptxas keeps it in a uniform register.
+  auto addDescriptor = [&](StringRef name, const MatrixDescriptor &matrix) {
+    int64_t mode = 8 - llvm::Log2_64(matrix.swizzle);
+    setUp += llvm::formatv(".reg .b64 {0}; mov.b64 {0}, {{${1}, {2}}; ", name,
+                           results + inputs.size(),
+                           mode << 30 | matrix.groupStride / 16);
+    inputs.push_back(matrix.start +
+                     (matrix.offset / 16 + (matrix.leadingStride / 16 << 16)));
+    return name.str();
+  };
+  const auto *fragment = std::get_if<Values>(&left);
+  if (fragment)
+    inputs = *fragment;
+  std::string a = fragment
+                      ? listOperands(results, 4)
+                      : addDescriptor("left", std::get<MatrixDescriptor>(left));
+  addDescriptor("right", right);
+  return assemble(
+      b,
+      llvm::formatv(
+          "{{ {0}wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {3}, {4}, "
+          "right, {5}, 1, 1, {6}{7}; }",
+          setUp, columns, element.isF16() ? "f16" : "bf16",
+          listOperands(0, results), a, int(!acc.empty()), fragment ? "" : "0, ",
+          int(transposeRight)),
+      inputs, b.getF32Type(), results, acc);
+}
+
+Values ptx::pin(ScalarBuilder &b, ValueRange values) {
+  return assemble(b, "", {}, values.front().getType(), std::ssize(values),
+                  values);
 }
 
 //===----------------------------------------------------------------------===//

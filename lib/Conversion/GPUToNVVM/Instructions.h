@@ -33,11 +33,28 @@ Values loadGlobal(ScalarBuilder &b, Value address, Type type, int64_t count,
                   Value condition);
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
                  Value condition);
-Values loadShared(ScalarBuilder &b, Value address, int64_t count);
+Values loadShared(ScalarBuilder &b, Value address, Type type, int64_t count);
 void storeShared(ScalarBuilder &b, Value address, ValueRange values);
 
 /// Starts copying 16 bytes, or writing zeros if `isPresent` is false.
-void copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent);
+void copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent,
+               bool evictFirst);
+
+/// Adds 1 if `condition` holds, and then gives the old value.
+Scalar increment(ScalarBuilder &b, Value address, Value condition);
+
+/// True in one lane of the warp.
+Scalar elect(ScalarBuilder &b);
+
+void initBarrier(ScalarBuilder &b, Value barrier, int64_t arrivals,
+                 Value condition);
+void arrive(ScalarBuilder &b, Value barrier, Value condition);
+/// Arrives, and lets the phase also wait for `bytes` of tensor copies.
+void expectBytes(ScalarBuilder &b, Value barrier, int64_t bytes);
+void waitForPhase(ScalarBuilder &b, Value barrier, Value parity);
+/// Starts copying the box at `coordinates`, which come innermost first.
+void copyTensor(ScalarBuilder &b, Value to, Value map, ValueRange coordinates,
+                Value barrier);
 
 /// Four 8 x 8 blocks; each lane gives the address of one row.
 Values loadMatrices(ScalarBuilder &b, Value address, bool transpose);
@@ -45,6 +62,25 @@ Value transposeMatrix(ScalarBuilder &b, Value block);
 /// `c + a * b` for a 16 x 16 `a`, and a 16 x 8 `b`.
 Values multiplyMatrices(ScalarBuilder &b, Type element, ValueRange left,
                         ValueRange right, ValueRange acc);
+
+/// An operand of wgmma in shared memory, at `16 * start + offset`. All but the
+/// start counts bytes.
+struct MatrixDescriptor {
+  Scalar start;
+  int64_t offset, leadingStride, groupStride, swizzle;
+};
+using LeftOperand = std::variant<MatrixDescriptor, Values>;
+
+/// Starts `acc + left * right` for 64 rows and a depth of 16. An empty `acc` is
+/// zero.
+Values startProduct(ScalarBuilder &b, Type element, int64_t columns,
+                    const LeftOperand &left, const MatrixDescriptor &right,
+                    bool transposeRight, ValueRange acc);
+
+/// The same values, but LLVM cannot move their computation or their uses across
+/// this point. It does not know that wgmma uses registers after its
+/// instruction.
+Values pin(ScalarBuilder &b, ValueRange values);
 
 // Approximations that flush subnormal numbers to zero.
 Scalar exp2(ScalarBuilder &b, Value x);

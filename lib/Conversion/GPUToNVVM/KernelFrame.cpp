@@ -14,7 +14,8 @@ static constexpr unsigned kSharedSpace = 3;
 static constexpr uint64_t kSharedAlignment = 1024;
 
 KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
-    : kernel(kernel), parameters(kernel.getArgumentTypes()) {
+    : kernel(kernel), schedule(kernel.getSchedule()),
+      parameters(kernel.getArgumentTypes()) {
   ScalarBuilder b(kernel);
   b.setInsertionPointToStart(kernel.getBody());
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),
@@ -40,6 +41,10 @@ void KernelFrame::readParameters() {
     Value at =
         LLVM::GEPOp::create(b, pointer, b.getI8Type(), block,
                             LLVM::GEPArg(static_cast<int32_t>(field.offset)));
+    if (field.kind == Kind::TensorMap) {
+      fields[field.offset] = LLVM::PtrToIntOp::create(b, b.getI64Type(), at);
+      continue;
+    }
     Value value = LLVM::LoadOp::create(
         b, isPlain ? argument.getType() : b.getI64Type(), at, field.bytes);
     fields[field.offset] = value;
@@ -98,8 +103,7 @@ gpu::GPUModuleOp KernelFrame::finish() {
                       b.getI64IntegerAttr(64));
   function.setArgAttr(0, NVVM::NVVMDialect::getGridConstantAttrName(),
                       b.getUnitAttr());
-  auto threads =
-      static_cast<int32_t>(kernel.getSchedule().getWarps() * kWarpSize);
+  auto threads = static_cast<int32_t>(kernel.getSchedule().getThreads());
   function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(),
                     b.getUnitAttr());
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),

@@ -25,8 +25,14 @@ public:
   Scalar getSize(ScalarBuilder &b, Value buffer, unsigned dimension) const;
   Scalar getStride(ScalarBuilder &b, Value buffer, unsigned dimension) const;
 
+  Value getTensorMap(Value map) const {
+    return getField(map, ParameterBlock::Kind::TensorMap, 0);
+  }
+
   /// The address of the block's shared memory.
   Value getSharedBase() const { return sharedBase; }
+
+  bool hasRoles() const { return schedule.getLoad() == LoadKind::Tma; }
 
   /// This warp's number, in a form that ptxas knows to be uniform.
   Value getWarp() const { return warp; }
@@ -39,6 +45,7 @@ private:
                  unsigned dimension) const;
 
   attn_tile::KernelOp kernel;
+  ScheduleAttr schedule;
   ParameterBlock parameters;
   /// By their offset in the block.
   DenseMap<int64_t, Value> fields;

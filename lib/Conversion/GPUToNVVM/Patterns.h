@@ -72,6 +72,12 @@ void addElementwiseLowerings(Lowerings &lowerings);
 void addGlobalMemoryLowerings(Lowerings &lowerings);
 void addSharedMemoryLowerings(Lowerings &lowerings);
 void addMmaLowerings(Lowerings &lowerings);
+void addWgmmaLowerings(Lowerings &lowerings);
+void addRoleLowerings(Lowerings &lowerings);
+void addBulkCopyLowering(Lowerings &lowerings);
+
+/// Replaces `roles` by branches on the warp's number.
+void dissolveRoles(attn_gpu::RolesOp roles, const KernelFrame &frame);
 
 /// Lowers fetches and the math that LLVM has no instruction for.
 void lowerScalarOps(Operation *root, const KernelFrame &frame);
@@ -80,6 +86,11 @@ void lowerScalarOps(Operation *root, const KernelFrame &frame);
 /// multiple of 8.
 Scalar getSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
                         Value buffer, Position row, Position column);
+
+/// The same address, ending in an XOR. ptxas 13.0 folds a uniform addend into a
+/// `cp.async`, and if that has a cache hint, encodes an illegal instruction.
+Scalar getOpaqueSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
+                              Value buffer, Position row, Position column);
 
 } // namespace mlir::attn
 

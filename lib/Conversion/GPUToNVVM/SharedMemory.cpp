@@ -7,21 +7,45 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
+namespace {
+/// `start + (column ^ swizzle) + offset`.
+struct SwizzledAddress {
+  Scalar start, column, swizzle;
+  int64_t offset;
+};
+} // namespace
+
 // A panel's 16-byte chunks are permuted as the hardware's own swizzles do it:
 // the number of each 128-byte line is XORed into the numbers of its chunks.
+static SwizzledAddress locateSwizzled(ScalarBuilder &b, BufferType type,
+                                      Position row, Position column) {
+  int64_t pitch = type.getPitch();
+  auto [panel, inPanel] = column.divide(b, type.getPanelColumns());
+  // The pattern repeats every 8 rows, so whole groups of them only add.
+  Scalar line = (row.base + row.offset % 8) * pitch, start = line;
+  if (type.getInterleaved())
+    start = start + line / (8 * pitch) * (type.getGroupStride() - 8 * pitch);
+  return {start + panel.base * type.getPanelStride(), inPanel.get() * 2,
+          line / 128 % (pitch / 16) * 16,
+          row.offset / 8 * type.getGroupStride() +
+              panel.offset * type.getPanelStride()};
+}
+
 Scalar attn::getSharedAddress(ScalarBuilder &b, BufferType type, Value buffer,
                               Position row, Position column) {
   int64_t pitch = type.getPitch();
   if (!type.isSwizzled())
     return row.base * pitch + column.base * 4 + buffer +
            (row.offset * pitch + column.offset * 4);
-  auto [panel, inPanel] = column.divide(b, type.getPanelColumns());
-  // The pattern repeats every 8 rows, so whole groups of them only add.
-  Scalar line = (row.base + row.offset % 8) * pitch;
-  Scalar chunk = inPanel.get() * 2 ^ line / 128 % (pitch / 16) * 16;
-  int64_t panelBytes = type.getRows() * pitch;
-  return line + chunk + panel.base * panelBytes + buffer +
-         (row.offset / 8 * 8 * pitch + panel.offset * panelBytes);
+  SwizzledAddress at = locateSwizzled(b, type, row, column);
+  return at.start + (at.column ^ at.swizzle) + buffer + at.offset;
+}
+
+Scalar attn::getOpaqueSharedAddress(ScalarBuilder &b, BufferType type,
+                                    Value buffer, Position row,
+                                    Position column) {
+  SwizzledAddress at = locateSwizzled(b, type, row, column);
+  return ((at.start + at.swizzle + buffer) ^ at.column) + at.offset;
 }
 
 static Values lowerScratch(ThreadBuilder &b, ScratchOp op,
@@ -82,12 +106,30 @@ static Values lowerRead(ThreadBuilder &b, ReadOp op,
             b,
             getSharedAddress(b, op.getBuffer().getType(),
                              operands.getBuffer().front(), row, column),
-            width));
+            b.getF32Type(), width));
       });
   return results;
 }
 
+static Values lowerPut(ThreadBuilder &b, PutOp op, Converted<PutOp> operands) {
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(
+      scf::IfOp::create(b, ptx::getLane(b).equals(0)).thenYield());
+  ptx::storeShared(b, b.wrap(operands.getBuffer().front()) + 4 * op.getRow(),
+                   operands.getValue());
+  return {};
+}
+
+/// The shuffle shows ptxas that the warp agrees on the value.
+static Values lowerGet(ThreadBuilder &b, GetOp op, Converted<GetOp> operands) {
+  Value address = b.wrap(operands.getBuffer().front()) + 4 * op.getRow();
+  Value number = ptx::loadShared(b, address, op.getType(), 1).front();
+  return {ptx::shuffleFrom(b, number, b.i32(0))};
+}
+
 void attn::addSharedMemoryLowerings(Lowerings &lowerings) {
+  lowerings.add(lowerPut);
+  lowerings.add(lowerGet);
   lowerings.add(lowerScratch);
   lowerings.add(lowerSlot);
   lowerings.add(lowerWrite);

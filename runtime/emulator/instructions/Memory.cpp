@@ -4,6 +4,7 @@
 #include "Lanewise.h"
 
 #include <cstring>
+#include <utility>
 
 namespace attn::emulator {
 namespace {
@@ -146,6 +147,27 @@ static Action decodeSt(Decoder &d) {
   };
 }
 
+static Action decodeAtomicAdd(Decoder &d) {
+  d.expect({"relaxed", "gpu", "global", "add", "u32"});
+  Register result = d.looseResults(32, 1).front();
+  Address address = d.address();
+  Register addend = d.source(32);
+
+  return [=](Warp &warp, LaneMask lanes) {
+    Lanes<uint64_t> addresses = warp.getAddresses(address);
+    Lanes<uint64_t> addends = warp.getBits(addend), before = {};
+    for (unsigned lane : lanes) {
+      uint32_t value = 0;
+      std::memcpy(&value,
+                  warp.block.global.read(warp, lane, addresses[lane], 4, 4), 4);
+      before[lane] = std::exchange(value, value + addends[lane]);
+      warp.block.global.write(warp, lane, addresses[lane],
+                              reinterpret_cast<const std::byte *>(&value), 4);
+    }
+    warp.setBits(result, lanes, before);
+  };
+}
+
 static Action decodeCvta(Decoder &d) {
   d.expect({"u64"});
   uint64_t window = windowOf(takeSpace(d));
@@ -175,6 +197,7 @@ static Action decodePrefetch(Decoder &d) {
 void addMemoryInstructions(InstructionSet &set) {
   set["ld"] = decodeLd;
   set["st"] = decodeSt;
+  set["atom"] = decodeAtomicAdd;
   set["cvta"] = decodeCvta;
   set["createpolicy.fractional"] = decodeCreatePolicy;
   set["prefetch"] = decodePrefetch;

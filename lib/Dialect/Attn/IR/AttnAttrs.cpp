@@ -56,19 +56,26 @@ void AttnDialect::registerAttributes() {
 
 ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.tile, fields.rowWarps, fields.kvWarps, fields.mma,
-             fields.query, fields.depth, fields.rescale, fields.splits);
+             fields.query, fields.depth, fields.queryDepth, fields.load,
+             fields.rescale, fields.overlap, fields.early, fields.pingPong,
+             fields.persistent, fields.section, fields.splits);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),  getRowWarps(), getKvWarps(), getMma(),
-          getQuery(), getDepth(),    getRescale(), getSplits()};
+  return {getTile(),       getRowWarps(), getKvWarps(),    getMma(),
+          getQuery(),      getDepth(),    getQueryDepth(), getLoad(),
+          getRescale(),    getOverlap(),  getEarly(),      getPingPong(),
+          getPersistent(), getSection(),  getSplits()};
 }
 
 LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                    TileShape tile, int64_t rowWarps,
                                    int64_t kvWarps, MmaKind mma,
                                    Residence query, int64_t depth,
-                                   Rescale rescale, int64_t splits) {
+                                   int64_t queryDepth, LoadKind load,
+                                   Rescale rescale, bool overlap, int64_t early,
+                                   bool pingPong, bool persistent,
+                                   int64_t section, int64_t splits) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -80,12 +87,29 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
       outside("tile columns", tile.columns, 1, 256) ||
       outside("row_warps", rowWarps, 1, 16) ||
       outside("kv_warps", kvWarps, 1, 16) || outside("depth", depth, 1, 8) ||
+      outside("query_depth", queryDepth, 1, 4) ||
+      outside("section", section, 0, 1024) ||
       outside("splits", splits, 0, 4096))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
     return emitError() << "row_warps and kv_warps cannot both exceed 1";
   if (mma == MmaKind::Swapped && rowWarps > 1)
     return emitError() << "mma = swapped needs row_warps = 1";
+  if (mma == MmaKind::Wgmma &&
+      (!llvm::is_contained({4, 8, 12}, rowWarps) || tile.rows != 16 * rowWarps))
+    return emitError() << "mma = wgmma needs 4, 8 or 12 row_warps, and 16 tile "
+                          "rows for each";
+  if (load == LoadKind::Tma && mma != MmaKind::Wgmma)
+    return emitError() << "load = tma needs mma = wgmma";
+  if ((overlap || pingPong || persistent) && load != LoadKind::Tma)
+    return emitError() << "overlap, ping_pong and persistent need load = tma";
+  if (early != 0 && (!overlap || rescale != Rescale::Speculative || early < 0 ||
+                     early > tile.columns || early % 8 != 0))
+    return emitError()
+           << "early needs overlap and rescale = speculative, and is a "
+              "multiple of 8 up to the tile's columns";
+  if (pingPong && rowWarps == kWarpgroup)
+    return emitError() << "ping_pong needs 8 or 12 row_warps";
   return success();
 }
 

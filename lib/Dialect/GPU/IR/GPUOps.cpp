@@ -63,6 +63,9 @@ int64_t attn_gpu::getTeamCount(Operation *op) {
 }
 
 int64_t attn_gpu::getTeamWarps(Operation *op) {
+  if (auto roles = op->getParentOfType<RolesOp>();
+      roles && !roles.getCompute().isAncestor(op->getParentRegion()))
+    return 1;
   auto kernel = op->getParentOfType<attn_tile::KernelOp>();
   return kernel.getSchedule().getWarps() / getTeamCount(op);
 }
@@ -77,35 +80,46 @@ Type BufferType::parse(AsmParser &parser) {
   Type element;
   if (parser.parseLess() ||
       parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
-      parser.parseType(element) || parser.parseGreater())
+      parser.parseType(element))
+    return {};
+  bool interleaved = succeeded(parser.parseOptionalComma());
+  if ((interleaved && parser.parseKeyword("interleaved")) ||
+      parser.parseGreater())
     return {};
   if (shape.size() != 2) {
     parser.emitError(location, "a buffer has rows and columns");
     return {};
   }
   return parser.getChecked<BufferType>(location, parser.getContext(), shape[0],
-                                       shape[1], element);
+                                       shape[1], element, interleaved);
 }
 
 void BufferType::print(AsmPrinter &printer) const {
   printer << '<' << getRows() << 'x' << getColumns() << 'x' << getElementType()
-          << '>';
+          << (getInterleaved() ? ", interleaved>" : ">");
 }
 
 LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                 int64_t rows, int64_t columns, Type element) {
-  if (element.isF32())
-    return success();
+                                 int64_t rows, int64_t columns, Type element,
+                                 bool interleaved) {
+  if (element.isF32() || element.isInteger(32) || element.isInteger(64))
+    return interleaved ? emitError() << "only 16-bit buffers are interleaved"
+                       : success();
   if (!element.isF16() && !element.isBF16())
-    return emitError() << "a buffer holds f16, bf16 or f32";
+    return emitError() << "a buffer holds f16, bf16, f32, i32 or i64";
   if (rows % 8 != 0 || columns % 16 != 0)
     return emitError() << "a 16-bit buffer is made of 8 x 16 blocks";
   return success();
 }
 
-BufferType BufferType::get(ShapedType tile) {
+BufferType attn_gpu::getBarrierType(MLIRContext *context) {
+  return BufferType::get(context, 1, 1, IntegerType::get(context, 64),
+                         /*interleaved=*/false);
+}
+
+BufferType BufferType::get(ShapedType tile, bool interleaved) {
   return get(tile.getContext(), tile.getDimSize(0), tile.getDimSize(1),
-             tile.getElementType());
+             tile.getElementType(), interleaved);
 }
 
 RankedTensorType BufferType::getTileType() const {
@@ -120,7 +134,17 @@ int64_t BufferType::getPitch() const {
   if (isSwizzled())
     return 2 * getPanelColumns();
   // Four banks of padding spread the rows that one instruction touches.
-  return 4 * (getColumns() == 1 ? 1 : getColumns() + 4);
+  return getElementType().getIntOrFloatBitWidth() / 8 *
+         (getColumns() == 1 ? 1 : getColumns() + 4);
+}
+
+int64_t BufferType::getPanelStride() const {
+  return (getInterleaved() ? 8 : getRows()) * getPitch();
+}
+
+int64_t BufferType::getGroupStride() const {
+  return 8 * getPitch() *
+         (getInterleaved() ? getColumns() / getPanelColumns() : 1);
 }
 
 int64_t BufferType::getBytes() const {
@@ -152,14 +176,47 @@ LogicalResult ReadOp::verify() {
   return verifyTransfer(*this, getType(), getBuffer().getType());
 }
 
+template <typename Op>
+static LogicalResult verifyOperandShapes(Op op) {
+  Type lhs = op.getLhs().getType();
+  auto buffer = dyn_cast<BufferType>(lhs);
+  if (!buffer &&
+      (!getLayout(lhs) || getLayout(lhs).getKind() != LayoutKind::Fragment))
+    return op.emitOpError("takes its left operand as a buffer or a fragment");
+  return attn_tile::verifyProduct(
+      op, buffer ? buffer.getTileType() : cast<ShapedType>(lhs),
+      op.getRhs().getType().getTileType(), op.getAcc().getType(),
+      op.getTransposed());
+}
+
 LogicalResult MmaOp::verify() {
   LayoutAttr layout = getLayout(getType());
   if (!layout || (layout.getKind() != LayoutKind::Fragment &&
                   layout.getKind() != LayoutKind::Transposed))
     return emitOpError("accumulates in a fragment or transposed layout");
-  auto buffer = dyn_cast<BufferType>(getLhs().getType());
-  return attn_tile::verifyProduct(
-      *this,
-      buffer ? buffer.getTileType() : cast<ShapedType>(getLhs().getType()),
-      getRhs().getType().getTileType(), getType(), getTransposed());
+  return verifyOperandShapes(*this);
+}
+
+LogicalResult MmaAsyncOp::verify() {
+  RankedTensorType acc = getAcc().getType();
+  LayoutAttr layout = getLayout(acc);
+  if (!layout || layout.getKind() != LayoutKind::Fragment ||
+      layout.getWarps() % attn::kWarpgroup != 0 ||
+      acc.getDimSize(0) != 16 * layout.getWarps() || acc.getDimSize(1) > 256)
+    return emitOpError("accumulates up to 256 columns in a fragment layout of "
+                       "whole warpgroups, with 16 rows a warp");
+  return verifyOperandShapes(*this);
+}
+
+LogicalResult AwaitOp::verify() {
+  auto product = getPending().getDefiningOp<MmaAsyncOp>();
+  if (!product || product->getBlock() != (*this)->getBlock())
+    return emitOpError("must be in the block that starts the product");
+  return success();
+}
+
+LogicalResult RolesOp::verify() {
+  if (std::ssize(getHelpers()) > attn::kWarpgroup)
+    return emitOpError("has more helpers than a warpgroup has warps");
+  return success();
 }

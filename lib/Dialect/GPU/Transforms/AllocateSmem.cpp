@@ -32,7 +32,9 @@ int64_t attn_gpu::getAllocationBytes(Operation *allocation) {
 
 Operation *attn_gpu::getAllocation(Value memory) {
   Operation *op = memory.getDefiningOp();
-  return isa<AcquireOp, SlotOp>(op) ? op->getOperand(0).getDefiningOp() : op;
+  return isa<AcquireOp, ReserveOp, SlotOp>(op)
+             ? op->getOperand(0).getDefiningOp()
+             : op;
 }
 
 namespace {
@@ -56,7 +58,7 @@ struct Placement {
 } // namespace
 
 /// A buffer lives from its first use to its last, and throughout any loop that
-/// uses it.
+/// uses it. Roles keep no order among themselves, so they count as a loop.
 static llvm::MapVector<Operation *, Lifetime>
 findLifetimes(attn_tile::KernelOp kernel) {
   DenseMap<Operation *, Lifetime> spans;
@@ -74,8 +76,11 @@ findLifetimes(attn_tile::KernelOp kernel) {
          llvm::make_filter_range(op->getOperands(), isSharedMemory)) {
       Lifetime &lifetime = lifetimes[getAllocation(memory)];
       for (Operation *scope = op; scope != kernel; scope = scope->getParentOp())
-        if (scope == op || isa<LoopLikeOpInterface>(scope))
+        if (scope == op || isa<LoopLikeOpInterface, RolesOp>(scope))
           lifetime.include(spans[scope]);
+      // Barriers serve their ring to the end.
+      if (isa<RingOp>(op))
+        lifetime.include(spans[kernel]);
     }
   });
   return lifetimes;

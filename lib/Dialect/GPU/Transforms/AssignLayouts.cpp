@@ -66,12 +66,12 @@ private:
 
   void connect(Operation *op) {
     TypeSwitch<Operation *>(op)
-        .Case<MapOp, MaskOp, ReduceOp, ConvertOp, SplatOp, SoftmaxStepOp>(
-            [&](auto) {
-              SmallVector<Value> values(op->getOperands());
-              llvm::append_range(values, op->getResults());
-              join(values);
-            })
+        .Case<MapOp, MaskOp, ReduceOp, ConvertOp, SplatOp, SliceOp, ConcatOp,
+              SoftmaxStepOp>([&](auto) {
+          SmallVector<Value> values(op->getOperands());
+          llvm::append_range(values, op->getResults());
+          join(values);
+        })
         .Case([&](LoadOp load) { join(load.getResult()); })
         .Case([&](DotOp dot) {
           join({dot.getLhs(), dot.getAcc(), dot.getResult()});

@@ -1,20 +1,11 @@
-//===- LowerSync.cpp - Rings become slots, groups and barriers ------------===//
-//
-// Every fill commits one cp.async group, even if its condition is false. The
-// groups in flight at an acquire are then known statically, by stepping through
-// the kernel; the same walk finds where a barrier is missing.
-//
-//===----------------------------------------------------------------------===//
+//===- LowerSync.cpp - Rings become slots, waits and barriers -------------===//
 
+#include "LowerSync.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
-#include "attn/Dialect/GPU/Transforms/SharedMemory.h"
-#include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "llvm/ADT/SetOperations.h"
-#include "llvm/ADT/TypeSwitch.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_LOWERSYNC
@@ -23,239 +14,76 @@ namespace mlir::attn_gpu {
 
 using namespace mlir;
 using namespace mlir::attn_gpu;
-using attn::Scalar;
-using attn::ScalarBuilder;
 
-static int64_t getOffset(Operation *allocation) {
-  return allocation->getAttrOfType<IntegerAttr>("offset").getInt();
+Cursor::Cursor(ScalarBuilder &b, RingOp ring, Value stack)
+    : stack(stack), depth(ring.getType().getSlots()),
+      period(ring.getBarriers() ? 2 * depth : depth), firstSlot(b.i32(0)) {
+  if (getTeamCount(ring) > 1)
+    firstSlot =
+        b.wrap(ring->getParentOfType<attn_tile::ForkOp>().getSlice()) * depth;
+  if (period == 1)
+    return;
+  // LLVM turns this cell into loop-carried values.
+  OpBuilder::InsertPoint here = b.saveInsertionPoint();
+  b.setInsertionPointToStart(
+      ring->getParentOfType<attn_tile::KernelOp>().getBody());
+  cell = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
+  b.restoreInsertionPoint(here);
+  memref::StoreOp::create(b, b.i32(0), cell, ValueRange());
 }
 
-static bool overlap(Operation *a, Operation *b) {
-  return a != b && getOffset(a) < getOffset(b) + getAllocationBytes(b) &&
-         getOffset(b) < getOffset(a) + getAllocationBytes(a);
+Scalar Cursor::getCount(ScalarBuilder &b) const {
+  return cell ? b.wrap(memref::LoadOp::create(b, cell, ValueRange()))
+              : b.i32(0);
 }
 
-namespace {
-
-enum class Scope : uint8_t { Team, Block };
-
-/// What may be outstanding at some point of the kernel.
-struct Hazards {
-  /// For each fill of a ring not yet acquired, the groups committed after it.
-  DenseMap<Value, SmallVector<int64_t>> younger;
-  /// Rings with a release since the team's last barrier.
-  DenseSet<Value> released;
-  /// Allocations used, read and written since the block's last barrier.
-  DenseSet<Operation *> used, read, written;
-
-  /// Takes the worse of two paths; returns whether that changed anything.
-  bool join(const Hazards &other) {
-    bool changed = llvm::set_union(released, other.released);
-    changed |= llvm::set_union(used, other.used);
-    changed |= llvm::set_union(read, other.read);
-    changed |= llvm::set_union(written, other.written);
-    for (auto &[ring, counts] : younger) {
-      SmallVector<int64_t> others = other.younger.lookup(ring);
-      for (auto [mine, theirs] : llvm::zip(counts, others)) {
-        changed |= theirs < mine;
-        mine = std::min(mine, theirs);
-      }
-    }
-    return changed;
-  }
-};
-
-class SyncPlanner {
-public:
-  /// How many groups each acquire may leave in flight.
-  DenseMap<Operation *, int64_t> waits;
-  /// The barriers that must precede ops.
-  llvm::MapVector<Operation *, Scope> barriers;
-
-  LogicalResult visit(Region &region) {
-    for (Operation &op : region.getOps())
-      if (failed(visit(&op)))
-        return failure();
-    return success();
-  }
-
-private:
-  void pass(Operation *op, Scope scope) {
-    now.released.clear();
-    if (scope == Scope::Block || getTeamCount(op) == 1)
-      now.used.clear(), now.read.clear(), now.written.clear();
-  }
-
-  void needBarrier(Operation *op, Scope scope) {
-    barriers[op] = std::max(barriers[op], scope);
-    pass(op, scope);
-  }
-
-  /// Before `op` overwrites `memory`, the block must be done with whatever had
-  /// its bytes before.
-  void claim(Operation *op, Value memory) {
-    Operation *allocation = getAllocation(memory);
-    if (llvm::any_of(now.used,
-                     [&](Operation *old) { return overlap(old, allocation); }))
-      needBarrier(op, Scope::Block);
-  }
-
-  LogicalResult visit(Operation *op) {
-    if (auto planned = barriers.find(op); planned != barriers.end())
-      pass(op, planned->second);
-    if (auto acquire = dyn_cast<AcquireOp>(op))
-      return visitAcquire(acquire);
-    TypeSwitch<Operation *>(op)
-        .Case([&](FillOp fill) {
-          claim(op, fill.getRing());
-          if (now.released.contains(fill.getRing()))
-            needBarrier(op, Scope::Team);
-          for (auto &[ring, counts] : now.younger)
-            for (int64_t &count : counts)
-              ++count;
-          now.younger[fill.getRing()].push_back(0);
-        })
-        .Case([&](ReleaseOp release) {
-          now.released.insert(release.getRing());
-          now.used.insert(getAllocation(release.getRing()));
-        })
-        .Case([&](WriteOp write) {
-          claim(op, write.getBuffer());
-          order(op, write.getBuffer(), /*after=*/now.read,
-                /*record=*/now.written);
-        })
-        .Case([&](ReadOp read) {
-          order(op, read.getBuffer(), /*after=*/now.written,
-                /*record=*/now.read);
-        });
-    return visitRegions(op);
-  }
-
-  void order(Operation *op, Value buffer, const DenseSet<Operation *> &after,
-             DenseSet<Operation *> &record) {
-    Operation *allocation = getAllocation(buffer);
-    if (after.contains(allocation))
-      needBarrier(op, Scope::Block);
-    record.insert(allocation);
-    now.used.insert(allocation);
-  }
-
-  LogicalResult visitAcquire(AcquireOp acquire) {
-    SmallVector<int64_t> &counts = now.younger[acquire.getRing()];
-    if (counts.empty())
-      return acquire.emitOpError("has no fill before it");
-    int64_t &wait = waits.try_emplace(acquire, INT64_MAX).first->second;
-    wait = std::min(wait, counts.front());
-    counts.erase(counts.begin());
-    pass(acquire, Scope::Team);
-    return success();
-  }
-
-  LogicalResult visitRegions(Operation *op) {
-    if (op->getNumRegions() == 0)
-      return success();
-    if (auto fork = dyn_cast<attn_tile::ForkOp>(op))
-      return visit(fork.getBody());
-    if (auto work = dyn_cast<attn_tile::ForWorkOp>(op))
-      return visit(work.getRegion());
-    // Teams may differ in their trip counts, so the block must meet outside.
-    op->walk([&](FillOp fill) { claim(op, fill.getRing()); });
-    // A region may run any number of times.
-    for (bool changed = true; changed;) {
-      changed = false;
-      for (Region &region : op->getRegions()) {
-        Hazards before = now;
-        if (failed(visit(region)))
-          return failure();
-        changed |= before.join(now);
-        now = before;
-      }
-    }
-    return success();
-  }
-
-  Hazards now;
-};
-
-/// The slot that a ring's next fill, or its next acquire, takes.
-class Cursor {
-public:
-  Cursor(ScalarBuilder &b, RingOp ring, Value stack)
-      : stack(stack), depth(ring.getType().getSlots()), first(b.i32(0)) {
-    if (getTeamCount(ring) > 1)
-      first =
-          b.wrap(ring->getParentOfType<attn_tile::ForkOp>().getSlice()) * depth;
-    if (depth == 1)
-      return;
-    // LLVM turns this cell into loop-carried values.
-    OpBuilder::InsertPoint here = b.saveInsertionPoint();
-    b.setInsertionPointToStart(
-        ring->getParentOfType<attn_tile::KernelOp>().getBody());
-    cell = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
-    b.restoreInsertionPoint(here);
-    memref::StoreOp::create(b, b.i32(0), cell, ValueRange());
-  }
-
-  Value take(ScalarBuilder &b) const {
-    if (!cell)
-      return SlotOp::create(b, stack, first);
-    Scalar slot = b.wrap(memref::LoadOp::create(b, cell, ValueRange()));
-    memref::StoreOp::create(b, (slot < depth - 1).select(slot + 1, 0), cell,
-                            ValueRange());
-    return SlotOp::create(b, stack, slot + first);
-  }
-
-private:
-  Value stack;
-  int64_t depth;
-  Value first, cell;
-};
-
-} // namespace
-
-static void buildBarrier(ScalarBuilder &b, Operation *at, Scope scope) {
-  auto kernel = at->getParentOfType<attn_tile::KernelOp>();
-  int64_t warps =
-      scope == Scope::Team ? getTeamWarps(at) : kernel.getSchedule().getWarps();
-  if (warps == 1)
-    NVVM::SyncWarpOp::create(b, b.i32(-1));
-  else
-    NVVM::Barrier0Op::create(b);
+Scalar Cursor::getSlot(ScalarBuilder &b) const {
+  return period == depth ? getCount(b) : getCount(b) % depth;
 }
 
-static void lowerFill(FillOp fill, const Cursor &cursor) {
-  ScalarBuilder b(fill);
-  Value buffer = cursor.take(b);
-  if (fill.getCondition())
-    b.setInsertionPoint(scf::IfOp::create(b, fill.getCondition()).thenYield());
-  CopyOp::create(b, buffer, fill.getMemref(), fill.getIndices(),
-                 fill.getGather(), fill.getBox(), fill.getRowBegin(),
-                 fill.getRowEnd(), getTeamWarps(fill));
-  b.setInsertionPoint(fill);
-  NVVM::CpAsyncCommitGroupOp::create(b);
+Scalar Cursor::getParity(ScalarBuilder &b) const { return getCount(b) / depth; }
+
+Value Cursor::getBuffer(ScalarBuilder &b) const {
+  return SlotOp::create(b, stack, getSlot(b) + firstSlot);
 }
 
-static void lowerRing(RingOp ring, const SyncPlanner &plan) {
-  ScalarBuilder b(ring);
+void Cursor::advance(ScalarBuilder &b) const {
+  if (!cell)
+    return;
+  Scalar next = getCount(b) + 1;
+  next = llvm::isPowerOf2_64(period) ? next % period
+                                     : (next < period).select(next, 0);
+  memref::StoreOp::create(b, next, cell, ValueRange());
+}
+
+Value attn_gpu::buildSlots(ScalarBuilder &b, RingOp ring) {
   RingType type = ring.getType();
-  Value stack = ScratchOp::create(
-      b,
-      StackType::get(b.getContext(), getTeamCount(ring) * type.getSlots(),
-                     type.getBuffer()),
-      ring.getName(), ring.getOffsetAttr());
-  Cursor tail(b, ring, stack), head(b, ring, stack);
-  for (Operation *user : llvm::to_vector(ring->getUsers())) {
-    if (auto fill = dyn_cast<FillOp>(user)) {
-      lowerFill(fill, tail);
-    } else if (auto acquire = dyn_cast<AcquireOp>(user)) {
-      b.setInsertionPoint(acquire);
-      NVVM::CpAsyncWaitGroupOp::create(b, plan.waits.at(acquire));
-      buildBarrier(b, acquire, Scope::Team);
-      acquire.replaceAllUsesWith(head.take(b));
-    }
-    user->erase();
-  }
-  ring.erase();
+  return ScratchOp::create(b,
+                           StackType::get(b.getContext(),
+                                          getTeamCount(ring) * type.getSlots(),
+                                          type.getBuffer()),
+                           ring.getName(), ring.getOffsetAttr());
+}
+
+CopyOp attn_gpu::buildCopy(ScalarBuilder &b, FillOp fill, Value buffer) {
+  return CopyOp::create(b, buffer, fill.getMemref(), fill.getIndices(),
+                        fill.getGather(), fill.getBox(), fill.getRowBegin(),
+                        fill.getRowEnd(), getTeamWarps(fill));
+}
+
+void attn_gpu::buildProxyFence(ScalarBuilder &b) {
+  NVVM::FenceProxyOp::create(
+      b, NVVM::ProxyKind::async_shared,
+      NVVM::SharedSpaceAttr::get(b.getContext(),
+                                 NVVM::SharedSpace::shared_cta));
+}
+
+/// Products finish in the order in which they start.
+static void countYoungerProducts(AwaitOp await) {
+  Operation *product = await.getPending().getDefiningOp();
+  await.setLeaving(std::count_if(std::next(product->getIterator()),
+                                 await->getIterator(),
+                                 llvm::IsaPred<MmaAsyncOp>));
 }
 
 namespace {
@@ -266,17 +94,14 @@ struct LowerSync : attn_gpu::impl::LowerSyncBase<LowerSync> {
       kernel.emitOpError("has no smem_bytes; run attn-allocate-smem first");
       return signalPassFailure();
     }
-    SyncPlanner plan;
-    if (failed(plan.visit(kernel.getBodyRegion())))
-      return signalPassFailure();
-    for (auto [op, scope] : plan.barriers) {
-      ScalarBuilder b(op);
-      buildBarrier(b, op, scope);
-    }
+    kernel.walk(countYoungerProducts);
     SmallVector<RingOp> rings;
     kernel.walk([&](RingOp ring) { rings.push_back(ring); });
-    for (RingOp ring : rings)
-      lowerRing(ring, plan);
+    auto roles = kernel.getBody()->getOps<RolesOp>();
+    if (!roles.empty())
+      lowerToMbarriers(*roles.begin(), rings);
+    else if (failed(lowerToCopyGroups(kernel, rings)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -13,7 +13,6 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
-#include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_PIPELINE
@@ -23,13 +22,6 @@ namespace mlir::attn_gpu {
 using namespace mlir;
 using namespace mlir::attn_gpu;
 using attn::ScalarBuilder;
-
-/// The operands of `op`, and the values that its regions capture.
-static SetVector<Value> getInputs(Operation *op) {
-  SetVector<Value> inputs(llvm::from_range, op->getOperands());
-  getUsedValuesDefinedAbove(op->getRegions(), inputs);
-  return inputs;
-}
 
 namespace {
 
@@ -61,16 +53,6 @@ public:
   }
 
 private:
-  /// Whether `value` can be computed for any iteration, at any time.
-  bool isPredictable(Value value) {
-    if (value == loop.getInductionVar() || loop.isDefinedOutsideOfLoop(value))
-      return true;
-    Operation *op = value.getDefiningOp();
-    return op && isPure(op) && llvm::all_of(getInputs(op), [&](Value input) {
-             return isPredictable(input);
-           });
-  }
-
   template <typename Op>
   Op findUser(Value ring) {
     auto users = llvm::filter_to_vector(
@@ -83,8 +65,9 @@ private:
     auto release = findUser<ReleaseOp>(fill.getRing());
     if (!acquire || !release || !findUser<FillOp>(fill.getRing()) ||
         fill.getCondition() || !loop.isDefinedOutsideOfLoop(fill.getRing()) ||
-        !llvm::all_of(fill->getOperands(),
-                      [&](Value v) { return isPredictable(v); }))
+        !llvm::all_of(fill->getOperands(), [&](Value v) {
+          return attn_tile::isPredictable(v, loop);
+        }))
       return std::nullopt;
 
     int64_t depth = fill.getRing().getType().getSlots();
@@ -109,12 +92,7 @@ private:
   }
 
   Value recompute(Value value, IRMapping &iteration) {
-    if (!iteration.contains(value) && !loop.isDefinedOutsideOfLoop(value)) {
-      for (Value input : getInputs(value.getDefiningOp()))
-        recompute(input, iteration);
-      b.clone(*value.getDefiningOp(), iteration);
-    }
-    return iteration.lookupOrDefault(value);
+    return attn_tile::recompute(b, value, loop.getRegion(), iteration);
   }
 
   FillOp cloneFill(FillOp fill, IRMapping &iteration) {

@@ -1,6 +1,7 @@
 //===- RequireAlignment.cpp - Check what 16-byte accesses assume ----------===//
 
 #include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -47,17 +48,14 @@ namespace {
 struct RequireAlignment
     : attn_gpu::impl::RequireAlignmentBase<RequireAlignment> {
   void runOnOperation() override {
-    getOperation().walk([](LaunchOp launch) {
-      auto kernel = SymbolTable::lookupNearestSymbolFrom<KernelOp>(
-          launch, launch.getKernel());
-      if (!kernel)
-        return;
-      attn::ScalarBuilder b(launch);
-      for (auto [argument, buffer] :
-           llvm::zip(kernel.getArguments(), launch.getKernelOperands()))
-        if (isAccessedByRows(argument) && isa<BlockArgument>(buffer))
-          requireAligned(b, buffer);
-    });
+    for (auto &[kernel, launches] : getLaunches(getOperation()))
+      for (LaunchOp launch : launches) {
+        attn::ScalarBuilder b(launch);
+        for (auto [argument, buffer] :
+             llvm::zip(kernel.getArguments(), launch.getKernelOperands()))
+          if (isAccessedByRows(argument) && isa<BlockArgument>(buffer))
+            requireAligned(b, buffer);
+      }
   }
 };
 } // namespace

@@ -2,6 +2,7 @@
 
 #include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -24,50 +25,101 @@ static bool isStagedOperand(OpOperand &use, attn::ScheduleAttr schedule) {
                  schedule.getQuery() == attn::Residence::Shared);
 }
 
-/// The op of the load's own block within which its tile is last used.
-static Operation *findLastUse(LoadOp load) {
-  Operation *last = load;
-  for (Operation *user : load->getUsers())
-    if (Operation *outer = load->getBlock()->findAncestorOpInBlock(*user);
-        last->isBeforeInBlock(outer))
-      last = outer;
-  return last;
+/// A tensor copy costs much the same whatever its size, so a small box should
+/// take one copy, not one for each panel.
+static bool shouldInterleave(LoadOp load, attn::ScheduleAttr schedule) {
+  auto access = cast<AccessOpInterface>(*load);
+  ArrayRef<int64_t> box = load.getBox();
+  int64_t rows = access.getRowsPerBox(), columns = access.getFilledColumns();
+  return schedule.getLoad() == attn::LoadKind::Tma && load.getGather() &&
+         box.size() > 2 && box[1] == rows && rows <= 32 && rows % 8 == 0 &&
+         load.getMemref().getType().getDimSize(1) == rows &&
+         columns == load.getType().getDimSize(1) && columns % 64 == 0 &&
+         columns > 64;
 }
 
-static void stage(LoadOp load, attn::ScheduleAttr schedule) {
-  Operation *outermost = load;
-  while (isa<scf::ForOp>(outermost->getParentOp()))
-    outermost = outermost->getParentOp();
-  int64_t depth = outermost == load ? 1 : schedule.getDepth();
-
-  ScalarBuilder b(load);
-  b.setInsertionPoint(outermost);
-  auto type =
-      RingType::get(b.getContext(), depth, BufferType::get(load.getType()));
-  Value ring = RingOp::create(b, type, attn::describeBuffer(load.getMemref()),
-                              IntegerAttr());
-  b.setInsertionPoint(load);
-  FillOp::create(b, ring, load.getMemref(), load.getIndices(), load.getGather(),
-                 load.getBox(), load.getRowBegin(), load.getRowEnd(),
-                 /*condition=*/Value());
-  Value buffer = AcquireOp::create(b, ring);
-  b.setInsertionPointAfter(findLastUse(load));
-  ReleaseOp::create(b, ring);
-  load.replaceAllUsesWith(buffer);
-  load.erase();
+/// The block at whose start the rings of `op`'s team are made.
+static Block *getTeamEntry(Operation *op) {
+  if (getTeamCount(op) > 1)
+    return &op->getParentOfType<ForkOp>().getBody().front();
+  return op->getParentOfType<KernelOp>().getBody();
 }
 
-static LogicalResult replaceDot(DotOp dot) {
+/// Loads that are alike but for their place, as in the parts of a rotated loop,
+/// share a ring.
+static bool areAlike(LoadOp a, LoadOp b) {
+  return a.getMemref() == b.getMemref() && a.getBox() == b.getBox() &&
+         a.getType() == b.getType() && a->getBlock() != b->getBlock() &&
+         getTeamEntry(a) == getTeamEntry(b) &&
+         a->getParentOfType<scf::IfOp>() == b->getParentOfType<scf::IfOp>() &&
+         (*a->user_begin())->getBlock() == a->getBlock() &&
+         (*b->user_begin())->getBlock() == b->getBlock();
+}
+
+static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
+                  SmallVectorImpl<AcquireOp> &acquires) {
+  LoadOp first = loads.front();
+  bool repeats = llvm::any_of(loads, [](LoadOp load) {
+    return load->getParentOfType<scf::ForOp>() != nullptr;
+  });
+  ScalarBuilder b(first);
+  b.setInsertionPoint(getTeamEntry(first)->findAncestorOpInBlock(*first));
+  auto type = RingType::get(
+      b.getContext(), repeats ? schedule.getDepth() : schedule.getQueryDepth(),
+      BufferType::get(first.getType(), shouldInterleave(first, schedule)));
+  Value ring = RingOp::create(b, type, attn::describeBuffer(first.getMemref()),
+                              /*offset=*/IntegerAttr(), /*barriers=*/Value());
+  for (LoadOp load : loads) {
+    b.setInsertionPoint(load);
+    FillOp::create(b, ring, load.getMemref(), load.getIndices(),
+                   load.getGather(), load.getBox(), load.getRowBegin(),
+                   load.getRowEnd(),
+                   /*condition=*/Value());
+    load.replaceAllUsesWith(
+        acquires.emplace_back(AcquireOp::create(b, ring)).getResult());
+    load.erase();
+  }
+}
+
+static LogicalResult replaceDot(DotOp dot, attn::MmaKind kind) {
   Value lhs = dot.getLhsMutable().get(), rhs = dot.getRhsMutable().get();
   if (!isa<BufferType>(rhs.getType()))
     return dot.emitOpError("needs its right operand straight from a load that "
                            "only dots use");
   ScalarBuilder b(dot);
-  dot.replaceAllUsesWith(
-      MmaOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed())
-          .getResult());
+  Value result;
+  if (kind == attn::MmaKind::Wgmma)
+    result = AwaitOp::create(
+        b, MmaAsyncOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed()));
+  else
+    result = MmaOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed());
+  dot.replaceAllUsesWith(result);
   dot.erase();
   return success();
+}
+
+/// Moves `await` down to the first use of its result. It does not pass a
+/// conversion, whose result may need the registers that the product still
+/// reads.
+static void delay(AwaitOp await) {
+  Operation *next = await->getNextNode();
+  while (!isa<ConvertOp>(next) && !next->hasTrait<OpTrait::IsTerminator>() &&
+         !getInputs(next).contains(await.getResult()))
+    next = next->getNextNode();
+  await->moveBefore(next);
+}
+
+static void releaseAfterLastUse(AcquireOp acquire) {
+  Operation *last = acquire;
+  for (Operation *user : acquire->getUsers()) {
+    if (isa<MmaAsyncOp>(user))
+      user = *user->user_begin();
+    Operation *outer = acquire->getBlock()->findAncestorOpInBlock(*user);
+    last = last->isBeforeInBlock(outer) ? outer : last;
+  }
+  ScalarBuilder b(acquire);
+  b.setInsertionPointAfter(last);
+  ReleaseOp::create(b, acquire.getRing());
 }
 
 /// Combines the results of some slices, as a tree to keep the chain short.
@@ -124,16 +176,32 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
     attn::ScheduleAttr schedule = kernel.getSchedule();
+    SmallVector<SmallVector<LoadOp>> groups;
     kernel.walk([&](LoadOp load) {
-      if (!load->use_empty() &&
-          llvm::all_of(load->getUses(), [&](OpOperand &use) {
+      if (load->use_empty() ||
+          !llvm::all_of(load->getUses(), [&](OpOperand &use) {
             return isStagedOperand(use, schedule);
           }))
-        stage(load, schedule);
+        return;
+      auto *group = llvm::find_if(groups, [&](ArrayRef<LoadOp> loads) {
+        return schedule.getOverlap() && areAlike(loads.front(), load);
+      });
+      (group == groups.end() ? groups.emplace_back() : *group).push_back(load);
     });
-    if (kernel.walk([](DotOp dot) { return WalkResult(replaceDot(dot)); })
+    SmallVector<AcquireOp> acquires;
+    for (ArrayRef<LoadOp> loads : groups)
+      stage(loads, schedule, acquires);
+
+    if (kernel
+            .walk([&](DotOp dot) {
+              return WalkResult(replaceDot(dot, schedule.getMma()));
+            })
             .wasInterrupted())
       return signalPassFailure();
+    SmallVector<AwaitOp> awaits;
+    kernel.walk([&](AwaitOp await) { awaits.push_back(await); });
+    llvm::for_each(awaits, delay);
+    llvm::for_each(acquires, releaseAfterLastUse);
     kernel.walk(stageResults);
   }
 };

@@ -83,6 +83,20 @@ Value TileBuilder::reduce(Reduction kind, Value input, TileShape shape) {
   return ReduceOp::create(*this, getTileType(shape, getF32Type()), kind, input);
 }
 
+Value TileBuilder::slice(Value tile, int64_t first, int64_t columns) {
+  return SliceOp::create(*this,
+                         getTileType({getTileShape(tile).rows, columns},
+                                     getElementTypeOrSelf(tile)),
+                         tile, first);
+}
+
+Value TileBuilder::concat(Value left, Value right) {
+  TileShape shape = getTileShape(left);
+  shape.columns += getTileShape(right).columns;
+  return ConcatOp::create(*this, getTileType(shape, getElementTypeOrSelf(left)),
+                          left, right);
+}
+
 Value TileBuilder::convert(Value tile, Type element) {
   if (getElementTypeOrSelf(tile) == element)
     return tile;

@@ -86,8 +86,17 @@ ParseResult ForWorkOp::parse(OpAsmParser &parser, OperationState &state) {
   Region *region = state.addRegion();
   if (parser.parseArgument(item) || parser.parseKeyword("in") ||
       parser.parseOperand(count) ||
-      parser.resolveOperand(count, item.type, state.operands) ||
-      parser.parseRegion(*region, item))
+      parser.resolveOperand(count, item.type, state.operands))
+    return failure();
+  if (succeeded(parser.parseOptionalKeyword("counter"))) {
+    OpAsmParser::UnresolvedOperand counter;
+    Type type;
+    if (parser.parseLParen() || parser.parseOperand(counter) ||
+        parser.parseColonType(type) || parser.parseRParen() ||
+        parser.resolveOperand(counter, type, state.operands))
+      return failure();
+  }
+  if (parser.parseRegion(*region, item))
     return failure();
   ensureTerminator(*region, parser.getBuilder(), state.location);
   return parser.parseOptionalAttrDict(state.attributes);
@@ -95,6 +104,8 @@ ParseResult ForWorkOp::parse(OpAsmParser &parser, OperationState &state) {
 
 void ForWorkOp::print(OpAsmPrinter &printer) {
   printer << ' ' << getItem() << " in " << getCount() << ' ';
+  if (Value counter = getCounter())
+    printer << "counter(" << counter << " : " << counter.getType() << ") ";
   printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false,
                       /*printBlockTerminators=*/false);
   printer.printOptionalAttrDict((*this)->getAttrs());
@@ -183,6 +194,29 @@ LogicalResult attn_tile::verifyProduct(Operation *op, ShapedType lhs,
       lhs.getDimSize(1) != rhs.getDimSize(transposed) ||
       acc.getDimSize(1) != rhs.getDimSize(!transposed))
     return op->emitOpError("shapes do not form a matrix product");
+  return success();
+}
+
+/// Whether `part` has the rows of `whole`, and fits it from column `first`.
+static bool isPartOf(ShapedType whole, ShapedType part, int64_t first) {
+  return part.getDimSize(0) == whole.getDimSize(0) && first >= 0 &&
+         first % 8 == 0 && part.getDimSize(1) % 8 == 0 &&
+         first + part.getDimSize(1) <= whole.getDimSize(1);
+}
+
+LogicalResult SliceOp::verify() {
+  if (!isPartOf(getInput().getType(), getType(), getFirstAttr().getInt()))
+    return emitOpError("must take whole groups of 8 columns of its input");
+  return success();
+}
+
+LogicalResult ConcatOp::verify() {
+  ShapedType left = getLeft().getType(), right = getRight().getType();
+  if (!isPartOf(getType(), left, 0) ||
+      !isPartOf(getType(), right, left.getDimSize(1)) ||
+      left.getDimSize(1) + right.getDimSize(1) != getType().getDimSize(1))
+    return emitOpError(
+        "operands must make up the result, in groups of 8 columns");
   return success();
 }
 

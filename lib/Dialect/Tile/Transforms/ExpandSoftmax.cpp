@@ -2,6 +2,7 @@
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -18,32 +19,47 @@ using namespace mlir::attn_tile;
 /// size are far from overflowing f16.
 static constexpr double kLazySlack = 8;
 
+/// The largest sum of weights that speculation accepts, which f16 still holds.
+static constexpr double kSpeculativeLimit = 1 << 14;
+
 namespace {
 
 /// What a running softmax carries from tile to tile.
 struct State {
   Value acc, base, sums;
-
-  SmallVector<Value> values() const { return {acc, base, sums}; }
 };
 
+/// The weights of some scores, and their sums.
+struct Weighing {
+  Value weights, sums;
+};
+
+/// Builds the step's results, in their order: weights, acc, base and sums.
 class StepExpander {
 public:
   explicit StepExpander(SoftmaxStepOp step)
       : step(step), b(step),
-        old{step.getAcc(), step.getBase(), step.getSums()} {}
+        old{step.getAcc(), step.getBase(), step.getSums()} {
+    if (step.getWeights().hasOneUse())
+      narrowing = dyn_cast<ConvertOp>(*step.getWeights().user_begin());
+  }
 
-  void expand(attn::Rescale policy) {
-    State state = policy == attn::Rescale::Lazy ? rebaseIfOutgrown()
-                                                : rebase(step.getScores());
-    Value weights =
-        b.map({step.getScores(), state.base}, [&](const Elements &x) {
-          return x[0].fma(step.getScale(), -x[1]).exp2();
-        });
-    Value added = b.reduce(Reduction::Add, weights, getTileShape(state.sums));
-    Value sums = b.map({state.sums, added},
-                       [](const Elements &x) { return x[0] + x[1]; });
-    step->replaceAllUsesWith(ValueRange{weights, state.acc, state.base, sums});
+  void expand(attn::ScheduleAttr schedule) {
+    // A first step has no base worth keeping.
+    attn::Rescale policy =
+        isZero(old.sums) ? attn::Rescale::Always : schedule.getRescale();
+    SmallVector<Value> results;
+    if (policy == attn::Rescale::Speculative)
+      results = speculate(schedule.getEarly());
+    else
+      results =
+          finish(policy == attn::Rescale::Lazy ? rebaseIfOutgrown()
+                                               : rebase(step.getScores()));
+    if (narrowing) {
+      narrowing.replaceAllUsesWith(results.front());
+      narrowing.erase();
+    }
+    step->replaceAllUsesWith(results);
     step.erase();
   }
 
@@ -58,10 +74,61 @@ private:
       return (x[0] - x[1]).exp2();
     });
     auto shrunk = [&](Value tile) {
-      return b.map({tile, shrink},
-                   [](const Elements &x) { return x[0] * x[1]; });
+      return isZero(tile) ? tile : b.map({tile, shrink}, [](const Elements &x) {
+        return x[0] * x[1];
+      });
     };
     return {shrunk(old.acc), base, shrunk(old.sums)};
+  }
+
+  /// Weights are narrowed at once, so that no branch carries them in f32.
+  Weighing weigh(Value scores, Value base) {
+    Value weights = b.map({scores, base}, [&](const Elements &x) {
+      return x[0].fma(step.getScale(), -x[1]).exp2();
+    });
+    Value sums = b.reduce(Reduction::Add, weights, getTileShape(old.sums));
+    return {narrowing ? b.convert(weights, narrowing.getType().getElementType())
+                      : weights,
+            sums};
+  }
+
+  /// A product in flight is awaited at the first narrowing, so what comes
+  /// before that overlaps it.
+  Weighing weighInTwoParts(int64_t early) {
+    int64_t late = getTileShape(step.getScores()).columns - early;
+    if (early == 0 || late <= 0)
+      return weigh(step.getScores(), old.base);
+    Weighing first = weigh(b.slice(step.getScores(), 0, early), old.base);
+    Weighing second = weigh(b.slice(step.getScores(), early, late), old.base);
+    Value weights = b.concat(first.weights, second.weights);
+    return {weights, add(first.sums, second.sums)};
+  }
+
+  Value add(Value left, Value right) {
+    return b.map({left, right}, [](const Elements &x) { return x[0] + x[1]; });
+  }
+
+  SmallVector<Value> finish(State state, Weighing weighing) {
+    return {weighing.weights, state.acc, state.base,
+            add(state.sums, weighing.sums)};
+  }
+
+  SmallVector<Value> finish(State state) {
+    return finish(state, weigh(step.getScores(), state.base));
+  }
+
+  /// `fix()` for the rows where `condition` holds, and `hope` for the others.
+  SmallVector<Value> fixIfAny(Value condition, ValueRange hope,
+                              function_ref<SmallVector<Value>()> fix) {
+    auto branch =
+        scf::IfOp::create(b, hope.getTypes(), AnyOp::create(b, condition),
+                          /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToEnd(branch.thenBlock());
+    scf::YieldOp::create(b, fix());
+    b.setInsertionPointToEnd(branch.elseBlock());
+    scf::YieldOp::create(b, hope);
+    return branch.getResults();
   }
 
   /// The test needs no exchange between threads but the vote.
@@ -71,27 +138,40 @@ private:
     Value outgrown = b.map({tops, old.base}, [&](const Elements &x) {
       return x[0].fma(step.getScale(), -x[1]) > kLazySlack;
     });
-    auto branch = scf::IfOp::create(b, ValueRange(old.values()).getTypes(),
-                                    AnyOp::create(b, outgrown),
-                                    /*withElseRegion=*/true);
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToEnd(branch.thenBlock());
-    scf::YieldOp::create(b, rebase(tops).values());
-    b.setInsertionPointToEnd(branch.elseBlock());
-    scf::YieldOp::create(b, old.values());
-    return {branch.getResult(0), branch.getResult(1), branch.getResult(2)};
+    SmallVector<Value> state =
+        fixIfAny(outgrown, {old.acc, old.base, old.sums}, [&] {
+          State raised = rebase(tops);
+          return SmallVector<Value>{raised.acc, raised.base, raised.sums};
+        });
+    return {state[0], state[1], state[2]};
+  }
+
+  /// Weighs against the old base. A score far above it shows in the sums, as
+  /// does any score of a row that had none yet, and then the step is redone.
+  SmallVector<Value> speculate(int64_t early) {
+    Weighing weighing = weighInTwoParts(early);
+    SmallVector<Value> hope = finish(old, weighing);
+    Value overflows = b.map(weighing.sums, [](const Elements &x) {
+      return x[0] > kSpeculativeLimit;
+    });
+    return fixIfAny(overflows, hope,
+                    [&] { return finish(rebase(step.getScores())); });
   }
 
   SoftmaxStepOp step;
   TileBuilder b;
   State old;
+  /// The only use of the weights, if that is a conversion.
+  ConvertOp narrowing;
 };
 
 struct ExpandSoftmax : attn_tile::impl::ExpandSoftmaxBase<ExpandSoftmax> {
   void runOnOperation() override {
-    attn::Rescale policy = getOperation().getSchedule().getRescale();
-    getOperation().walk(
-        [&](SoftmaxStepOp step) { StepExpander(step).expand(policy); });
+
+    SmallVector<SoftmaxStepOp> steps;
+    getOperation().walk([&](SoftmaxStepOp step) { steps.push_back(step); });
+    for (SoftmaxStepOp step : steps)
+      StepExpander(step).expand(getOperation().getSchedule());
   }
 };
 

@@ -13,7 +13,8 @@ class Attn_Enum<string name, string summary, list<I32EnumCase> cases>
 
 def Attn_MmaKind : Attn_Enum<"MmaKind", "matrix instruction", [
   I32EnumCase<"Sync", 0, "sync">,
-  I32EnumCase<"Swapped", 1, "swapped">
+  I32EnumCase<"Swapped", 1, "swapped">,
+  I32EnumCase<"Wgmma", 2, "wgmma">
 ]>;
 
 def Attn_Residence : Attn_Enum<"Residence", "place of an operand", [
@@ -23,7 +24,14 @@ def Attn_Residence : Attn_Enum<"Residence", "place of an operand", [
 
 def Attn_Rescale : Attn_Enum<"Rescale", "rescaling policy", [
   I32EnumCase<"Always", 0, "always">,
-  I32EnumCase<"Lazy", 1, "lazy">
+  I32EnumCase<"Lazy", 1, "lazy">,
+  I32EnumCase<"Speculative", 2, "speculative">
+]>;
+
+def Attn_LoadKind : Attn_Enum<"LoadKind", "way into shared memory", [
+  I32EnumCase<"Async", 0, "async">,
+  I32EnumCase<"Streaming", 1, "streaming">,
+  I32EnumCase<"Tma", 2, "tma">
 ]>;
 
 class Attn_EnumField<EnumInfo info, string default> : EnumParameter<info> {
@@ -49,11 +57,21 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `tile` | Query rows and keys of one step; a row is a (token, head) pair | `attn-tile` |
     | `row_warps` | Warps that divide the rows | `attn-assign-layouts` |
     | `kv_warps` | Warps that divide the keys, each with its own rings | `attn-tile` |
-    | `mma` | `sync`: 16 rows an instruction. `swapped`: operands exchanged, so 8 | `attn-assign-layouts` |
+    | `mma` | `sync`: 16 rows an instruction. `swapped`: operands exchanged, so 8. `wgmma`: 64, asynchronous, on sm_90a | `attn-assign-layouts`, `attn-stage-loads` |
     | `query` | Whether the left operand waits in `shared` memory or in `registers` | `attn-stage-loads` |
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
-    | `rescale` | `always`, or `lazy`: only when a maximum grows by 2^8 | `attn-expand-softmax` |
+    | `query_depth` | Tiles of Q in shared memory | `attn-stage-loads` |
+    | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own | `attn-specialize-warps`, `attn-lower-sync` |
+    | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-expand-softmax` |
+    | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop` |
+    | `early` | Keys whose exponentials do not wait for that product; each takes registers | `attn-expand-softmax` |
+    | `ping_pong` | Warpgroups take turns on the tensor cores | `attn-take-turns` |
+    | `persistent` | One block a processor, which claims item after item | `attn-make-persistent` |
+    | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
     | `splits` | Partitions of the keys; `auto` fills the device | `attn-partition` |
+
+    `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
+    `overlap`, `ping_pong` and `persistent` need `tma`.
 
     The CPU target honours `splits` alone.
 
@@ -68,7 +86,14 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Attn_EnumField<Attn_MmaKind, "Sync">:$mma,
     Attn_EnumField<Attn_Residence, "Shared">:$query,
     DefaultValuedParameter<"int64_t", "1">:$depth,
+    DefaultValuedParameter<"int64_t", "1">:$query_depth,
+    Attn_EnumField<Attn_LoadKind, "Async">:$load,
     Attn_EnumField<Attn_Rescale, "Always">:$rescale,
+    DefaultValuedParameter<"bool", "false">:$overlap,
+    DefaultValuedParameter<"int64_t", "0">:$early,
+    DefaultValuedParameter<"bool", "false">:$ping_pong,
+    DefaultValuedParameter<"bool", "false">:$persistent,
+    DefaultValuedParameter<"int64_t", "0">:$section,
     Attn_SplitsField:$splits
   );
   let assemblyFormat = "`<` struct(params) `>`";
@@ -76,7 +101,12 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
   let builders = [AttrBuilder<(ins "const Schedule &":$fields)>];
   let extraClassDeclaration = [{
     Schedule getFields() const;
+    /// The warps that compute.
     int64_t getWarps() const { return getRowWarps() * getKvWarps(); }
+    /// Tensor copies come from one more warpgroup.
+    int64_t getThreads() const {
+      return kWarpSize * (getWarps() + (getLoad() == LoadKind::Tma ? kWarpgroup : 0));
+    }
   }];
 }
 

@@ -16,6 +16,7 @@ struct Chip {
   int64_t smemLimit;
 
   bool isCpu() const { return capability == 0; }
+  bool hasWgmma() const { return capability == 90; }
   bool hasDependentLaunch() const { return capability >= 90; }
 
   static llvm::ArrayRef<Chip> all();

@@ -11,6 +11,8 @@
 namespace mlir::attn {
 
 constexpr int64_t kWarpSize = 32;
+/// The warps that issue a wgmma together.
+constexpr int64_t kWarpgroup = 4;
 
 /// `splits = auto`.
 constexpr int64_t kAutoSplits = 0;
@@ -35,7 +37,14 @@ struct Schedule {
   MmaKind mma = MmaKind::Sync;
   Residence query = Residence::Shared;
   int64_t depth = 1;
+  int64_t queryDepth = 1;
+  LoadKind load = LoadKind::Async;
   Rescale rescale = Rescale::Always;
+  bool overlap = false;
+  int64_t early = 0;
+  bool pingPong = false;
+  bool persistent = false;
+  int64_t section = 0;
   int64_t splits = 1;
 };
 

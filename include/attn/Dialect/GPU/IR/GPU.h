@@ -11,6 +11,12 @@
 #include "attn/Dialect/GPU/IR/GPUAttrs.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "attn/Dialect/GPU/IR/GPUTypes.h.inc"
+
+namespace mlir::attn_gpu {
+/// The buffer that holds one mbarrier.
+BufferType getBarrierType(MLIRContext *context);
+} // namespace mlir::attn_gpu
+
 #define GET_OP_CLASSES
 #include "attn/Dialect/GPU/IR/GPUOps.h.inc"
 

@@ -17,8 +17,8 @@ def AttnGPU_Dialect : Dialect {
     queue of buffers, and its ops name no slot and no barrier: `attn-lower-sync`
     derives those.
 
-    An op is run by a *team*: the warps of one slice inside `attn_tile.fork`, and
-    otherwise the whole block.
+    An op is run by a *team*: the warps of one slice inside `attn_tile.fork`, those
+    of one role inside `attn_gpu.roles`, and otherwise the whole block.
 
     This dialect is internal and may change in any release.
   }];
@@ -67,20 +67,27 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
     divides it, and each panel is swizzled, so that neither copies nor matrix
     loads meet bank conflicts. The rows of an `f32` tile are padded instead.
 
+    Panels follow one another, unless the buffer is `interleaved`: then all
+    panels of 8 rows lie together, so that one tensor copy can fill a page's rows.
+
     ```mlir
     !attn_gpu.buffer<64 x 128 x bf16>
     ```
   }];
-  let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType);
+  let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
+                        "bool":$interleaved);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    static BufferType get(ShapedType tile);
+    static BufferType get(ShapedType tile, bool interleaved = false);
     RankedTensorType getTileType() const;
-    bool isSwizzled() const { return !getElementType().isF32(); }
+    bool isSwizzled() const { return getElementType().getIntOrFloatBitWidth() == 16; }
     int64_t getPanelColumns() const;
     /// Bytes from one row to the next, within a panel.
     int64_t getPitch() const;
+    /// Bytes from one panel to the next, and from one group of 8 rows to the next.
+    int64_t getPanelStride() const;
+    int64_t getGroupStride() const;
     int64_t getBytes() const;
     int64_t getAlignment() const;
   }];
@@ -98,6 +105,18 @@ def AttnGPU_RingType : AttnGPU_SlotsType<"Ring", "ring"> {
 
 def AttnGPU_StackType : AttnGPU_SlotsType<"Stack", "stack"> {
   let summary = "An array of buffers";
+}
+
+def AttnGPU_PendingType : TypeDef<AttnGPU_Dialect, "Pending"> {
+  let mnemonic = "pending";
+  let summary = "The result of a product that may not have finished";
+  let parameters = (ins "RankedTensorType":$tile);
+  let assemblyFormat = "`<` $tile `>`";
+}
+
+def AttnGPU_TensorMapType : TypeDef<AttnGPU_Dialect, "TensorMap"> {
+  let mnemonic = "tensor_map";
+  let summary = "The 128 bytes by which the copy engine knows a buffer";
 }
 
 #endif // ATTN_DIALECT_GPU_IR_GPUBASE_TD

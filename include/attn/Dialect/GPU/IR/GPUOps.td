@@ -14,6 +14,11 @@ class AttnGPU_IsSlotOf<string owner, string type>
     : TypesMatchWith<"the result is one of the " # owner # "'s buffers", owner,
                      "result", "::llvm::cast<" # type # ">($_self).getBuffer()">;
 
+def AttnGPU_Barrier
+    : Type<CPred<"$_self == ::mlir::attn_gpu::getBarrierType($_self.getContext())">,
+           "mbarrier", "::mlir::attn_gpu::BufferType">,
+      BuildableType<"::mlir::attn_gpu::getBarrierType($_builder.getContext())">;
+
 //===----------------------------------------------------------------------===//
 // Rings
 //===----------------------------------------------------------------------===//
@@ -22,15 +27,20 @@ def AttnGPU_RingOp : AttnGPU_Op<"ring"> {
   let summary = "Creates an empty ring for this team";
   let description = [{
     Tiles are acquired, and then released, in the order of their fills. `name`
-    appears in messages. `attn-allocate-smem` adds the offset.
+    appears in messages. `attn-allocate-smem` adds the offset. A ring between
+    roles has `barriers`, two for each slot.
 
     ```mlir
     %ring = attn_gpu.ring "k_pool" at 0 : <2 of <64x128xbf16>>
     ```
   }];
-  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$offset);
+  let arguments = (ins StrAttr:$name, OptionalAttr<I64Attr>:$offset,
+                       Optional<AttnGPU_StackType>:$barriers);
   let results = (outs Res<AttnGPU_RingType, "", [MemAlloc]>:$result);
-  let assemblyFormat = "$name (`at` $offset^)? attr-dict `:` type($result)";
+  let assemblyFormat = [{
+    $name (`at` $offset^)? (`barriers` `(` $barriers^ `:` type($barriers) `)`)?
+    attr-dict `:` type($result)
+  }];
 }
 
 def AttnGPU_FillOp : AttnGPU_Op<"fill", [Tile_AccessOpInterface,
@@ -53,6 +63,22 @@ def AttnGPU_FillOp : AttnGPU_Op<"fill", [Tile_AccessOpInterface,
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getRing().getType().getBuffer().getTileType(); }
   }];
+}
+
+def AttnGPU_ReserveOp : AttnGPU_Op<"reserve", [AttnGPU_IsSlotOf<"ring", "RingType">]> {
+  let summary = "Waits until the next slot of a ring is free, to write it by hand";
+  let description = [{
+    Until it is published, each `reserve` gives the same slot.
+  }];
+  let arguments = (ins Arg<AttnGPU_RingType, "", [MemRead, MemWrite]>:$ring);
+  let results = (outs AttnGPU_BufferType:$result);
+  let assemblyFormat = "$ring attr-dict `:` type($ring)";
+}
+
+def AttnGPU_PublishOp : AttnGPU_Op<"publish"> {
+  let summary = "Lets the reserved slot of a ring be acquired";
+  let arguments = (ins Arg<AttnGPU_RingType, "", [MemWrite]>:$ring);
+  let assemblyFormat = "$ring attr-dict `:` type($ring)";
 }
 
 def AttnGPU_AcquireOp : AttnGPU_Op<"acquire", [AttnGPU_IsSlotOf<"ring", "RingType">]> {
@@ -98,14 +124,69 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
   let summary = "Starts an `attn_tile.load` into a buffer, by `cp.async`";
   let description = [{
     What `attn-lower-sync` makes of a fill. `warps` warps share the work.
+    What is `streaming` is the first to leave the L2 cache.
   }];
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
-                       Tile_Access<MemRead>.arguments, (ins I64Attr:$warps));
+                       Tile_Access<MemRead>.arguments,
+                       (ins I64Attr:$warps, UnitAttr:$streaming));
   let assemblyFormat = !strconcat("$buffer `,`", Tile_AccessFormat,
-      "`warps` $warps attr-dict `:` type($memref) `->` type($buffer)");
+      [{
+    `warps` $warps (`streaming` $streaming^)? attr-dict
+    `:` type($memref) `->` type($buffer)
+  }]);
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getBuffer().getType().getTileType(); }
   }];
+}
+
+def AttnGPU_BulkCopyOp : AttnGPU_Op<"bulk_copy", [Tile_AccessOpInterface,
+                                                  AttrSizedOperandSegments]> {
+  let summary = "Starts an `attn_tile.load` into a buffer, by tensor copies";
+  let description = [{
+    One warp runs this. It reads whole boxes, whatever the range of rows, and
+    leaves rows beyond them as they are. `barrier` completes a phase when all
+    has arrived. `attn-describe-tensors` adds the map.
+  }];
+  let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
+                       Tile_Access<MemRead>.arguments,
+                       (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier,
+                            Optional<AttnGPU_TensorMapType>:$map));
+  let assemblyFormat = !strconcat("$buffer `,`", Tile_AccessFormat, [{
+    `signal` $barrier (`map` $map^)? attr-dict `:` type($memref) `->` type($buffer)
+  }]);
+  let extraClassDeclaration = [{
+    ShapedType getTileType() { return getBuffer().getType().getTileType(); }
+  }];
+}
+
+def AttnGPU_TensorMapOp : AttnGPU_Op<"tensor_map", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Describes a buffer to the copy engine, on the host";
+  let description = [{
+    Dimensions come innermost first. Strides count bytes, and the innermost
+    dimension has none.
+  }];
+  let arguments = (ins AnyStridedMemRef:$memref, Variadic<Index>:$sizes,
+                       Variadic<Index>:$strides, DenseI64ArrayAttr:$box,
+                       I64Attr:$swizzle);
+  let results = (outs AttnGPU_TensorMapType:$result);
+  let assemblyFormat = [{
+    $memref `sizes` `[` $sizes `]` `strides` `[` $strides `]` `box` $box
+    `swizzle` $swizzle attr-dict `:` type($memref)
+  }];
+}
+
+def AttnGPU_PutOp : AttnGPU_Op<"put"> {
+  let summary = "Writes a number, on which the warp agrees, to a row of a buffer";
+  let arguments = (ins I32:$value, Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer,
+                       I64Attr:$row);
+  let assemblyFormat = "$value `,` $buffer `[` $row `]` attr-dict `:` type($buffer)";
+}
+
+def AttnGPU_GetOp : AttnGPU_Op<"get"> {
+  let summary = "Reads a number from a row of a buffer";
+  let arguments = (ins Arg<AttnGPU_BufferType, "", [MemRead]>:$buffer, I64Attr:$row);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$buffer `[` $row `]` attr-dict `:` type($buffer)";
 }
 
 def AttnGPU_WriteOp : AttnGPU_Op<"write"> {
@@ -156,6 +237,96 @@ def AttnGPU_MmaOp : AttnGPU_ProductOp<"mma", [AllTypesMatch<["acc", "result"]>]>
     ```
   }];
   let results = (outs Tile_F32:$result);
+}
+
+def AttnGPU_MmaAsyncOp : AttnGPU_ProductOp<"mma_async", [
+    TypesMatchWith<"the result is the pending accumulator", "acc", "result",
+                   "PendingType::get($_self.getContext(), "
+                   "::llvm::cast<RankedTensorType>($_self))">,
+    MemoryEffects<[MemWrite]>]> {
+  let summary = "Starts an `attn_tile.dot` by `wgmma`";
+  let description = [{
+    The operands' buffers are in use until the result is awaited.
+  }];
+  let results = (outs AttnGPU_PendingType:$result);
+}
+
+def AttnGPU_AwaitOp : AttnGPU_Op<"await", [MemoryEffects<[MemWrite]>,
+    TypesMatchWith<"the result is the pending tile", "pending", "result",
+                   "::llvm::cast<PendingType>($_self).getTile()">]> {
+  let summary = "Waits for a product that was started in the same block";
+  let description = [{
+    `attn-lower-sync` adds how many younger products it is `leaving` in flight.
+  }];
+  let arguments = (ins AttnGPU_PendingType:$pending,
+                       DefaultValuedAttr<I64Attr, "0">:$leaving);
+  let results = (outs Tile_F32:$result);
+  let assemblyFormat = "$pending (`leaving` $leaving^)? attr-dict `:` type($pending)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Roles
+//===----------------------------------------------------------------------===//
+
+def AttnGPU_RolesOp : AttnGPU_Op<"roles", [RecursiveMemoryEffects, NoRegionArguments,
+    SingleBlockImplicitTerminator<"::mlir::attn_tile::YieldOp">]> {
+  let summary = "Gives each region to other warps";
+  let description = [{
+    The schedule's warps run `compute`. Each of up to four `helpers` is one warp
+    of one more warpgroup, which gives most of its registers to the others.
+
+    ```mlir
+    attn_gpu.roles { ... } helpers { ... }, { ... }
+    ```
+  }];
+  let regions = (region SizedRegion<1>:$compute,
+                        VariadicRegion<SizedRegion<1>>:$helpers);
+  let assemblyFormat = "attr-dict-with-keyword $compute `helpers` $helpers";
+  let hasVerifier = 1;
+}
+
+def AttnGPU_ClaimOp : AttnGPU_Op<"claim"> {
+  let summary = "Adds 1 to a counter, once for the warp, and gives its old value";
+  let arguments = (ins Arg<MemRefRankOf<[I32], [1]>, "", [MemRead, MemWrite]>:$counter);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$counter attr-dict `:` type($counter)";
+}
+
+class AttnGPU_TurnOp<string mnemonic> : AttnGPU_Op<mnemonic> {
+  let description = [{
+    One turn goes round the `among` computing warpgroups. With `only`, the other
+    warpgroups skip the op, which is how the round starts and ends.
+  }];
+  let arguments = (ins I64Attr:$among, OptionalAttr<I64Attr>:$only);
+  let assemblyFormat = "`among` $among (`only` $only^)? attr-dict";
+}
+
+def AttnGPU_TakeTurnOp : AttnGPU_TurnOp<"take_turn"> {
+  let summary = "Waits for this warpgroup's turn";
+}
+
+def AttnGPU_PassTurnOp : AttnGPU_TurnOp<"pass_turn"> {
+  let summary = "Gives the turn to the next warpgroup";
+}
+
+def AttnGPU_InitBarrierOp : AttnGPU_Op<"init_barrier"> {
+  let summary = "Sets how many arrivals complete a phase of an mbarrier";
+  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier, I64Attr:$arrivals);
+  let assemblyFormat = "$barrier `,` $arrivals attr-dict";
+}
+
+def AttnGPU_ArriveOp : AttnGPU_Op<"arrive"> {
+  let summary = "Arrives at an mbarrier, once for each warp";
+  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier);
+  let assemblyFormat = "$barrier attr-dict";
+}
+
+def AttnGPU_WaitOp : AttnGPU_Op<"wait"> {
+  let summary = "Waits until the phase of that parity is complete";
+  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemRead, MemWrite]>:$barrier,
+                       I32:$parity);
+  let assemblyFormat = "$barrier `,` $parity attr-dict";
 }
 
 #endif // ATTN_DIALECT_GPU_IR_GPUOPS_TD

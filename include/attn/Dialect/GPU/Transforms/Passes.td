@@ -20,10 +20,29 @@ def StageLoads : Pass<"attn-stage-loads", "attn_tile::KernelOp"> {
   let summary = "Route the operands of dots through rings in shared memory";
   let description = [{
     A load becomes a fill and an acquire, with a release after the last use, and
-    a dot becomes `attn_gpu.mma`. The results of a fork's slices meet in scratch
+    a dot becomes `attn_gpu.mma`, or an `attn_gpu.mma_async` that is awaited as
+    late as possible. The results of a fork's slices meet in scratch
     buffers. Nothing overlaps yet.
   }];
   let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect"];
+}
+
+def TakeTurns : Pass<"attn-take-turns", "attn_tile::KernelOp"> {
+  let summary = "Let warpgroups issue products in turn, if the schedule has `ping_pong`";
+  let description = [{
+    One warpgroup's softmax then runs while the tensor cores work for another.
+  }];
+}
+
+def SpecializeWarps : Pass<"attn-specialize-warps", "attn_tile::KernelOp"> {
+  let summary = "Move fills to warps of their own, if the schedule has `load = tma`";
+  let description = [{
+    Each ring gets a warp that runs the kernel's loops with only its fills in
+    them. One more warp finds the next work item, and sends the numbers that
+    describe it to the other roles through a ring.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "NVVM::NVVMDialect",
+                           "scf::SCFDialect"];
 }
 
 def Pipeline : Pass<"attn-pipeline", "attn_tile::KernelOp"> {
@@ -47,10 +66,16 @@ def LowerSync : Pass<"attn-lower-sync", "attn_tile::KernelOp"> {
   let summary = "Turn rings into slots, `cp.async` groups and barriers";
   let description = [{
     Counts the groups that each wait may leave in flight, and places a barrier
-    wherever one thread could otherwise overtake another on shared memory.
+    wherever one thread could otherwise overtake another on shared memory. A
+    ring between roles gets two mbarriers a slot instead, and their phases.
   }];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "NVVM::NVVMDialect", "scf::SCFDialect"];
+}
+
+def DescribeTensors : Pass<"attn-describe-tensors", "ModuleOp"> {
+  let summary = "Have the host make a tensor map for each kind of bulk copy";
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
 }
 
 def RequireAlignment : Pass<"attn-require-alignment", "ModuleOp"> {

@@ -50,6 +50,8 @@ public:
   Value generate(TileShape shape, ElementFn body);
   Value mask(Value input, Value step, Value begin, Value end, ElementFn body);
   Value reduce(Reduction kind, Value input, TileShape shape);
+  Value slice(Value tile, int64_t first, int64_t columns);
+  Value concat(Value left, Value right);
   /// Returns `tile` itself if it has that element type.
   Value convert(Value tile, Type element);
 

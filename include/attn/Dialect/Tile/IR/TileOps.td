@@ -86,13 +86,15 @@ def Tile_ForWorkOp : Tile_Op<"for_work", [RecursiveMemoryEffects,
     SingleBlockImplicitTerminator<"YieldOp">]> {
   let summary = "Runs its body for each work item, in any order";
   let description = [{
-    Block `i` of the launch takes item `i`, if that is below `count`.
+    Block `i` of the launch takes item `i`, if that is below `count`. With a
+    `counter`, which must hold 0, the blocks then claim the other items in order.
 
     ```mlir
     attn_tile.for_work %item in %count { ... }
     ```
   }];
-  let arguments = (ins I32:$count);
+  let arguments = (ins I32:$count,
+                       Arg<Optional<MemRefRankOf<[I32], [1]>>, "", [MemRead, MemWrite]>:$counter);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasRegionVerifier = 1;
@@ -203,7 +205,8 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
         : tensor<128x128xbf16> -> memref<?x32x128xbf16>
     ```
   }];
-  let arguments = !con((ins Tile_Float:$value), Tile_Access<MemWrite>.arguments);
+  let arguments = !con((ins Tile_Of<[F16, BF16, F32, I32]>:$value),
+                       Tile_Access<MemWrite>.arguments);
   let assemblyFormat = !strconcat("$value `,`", Tile_AccessFormat,
       "attr-dict `:` type($value) `->` type($memref)");
   let extraClassDeclaration = [{
@@ -222,6 +225,24 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure,
   let arguments = (ins AnyType:$value);
   let results = (outs Tile_Wide:$result);
   let assemblyFormat = "$value attr-dict `:` type($result)";
+}
+
+def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "The columns of a tile from `first` on, in multiples of 8";
+  let arguments = (ins Tile_Float:$input, I64Attr:$first);
+  let results = (outs Tile_Float:$result);
+  let assemblyFormat = "$input `[` $first `]` attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
+def Tile_ConcatOp : Tile_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "Two tiles side by side, each a multiple of 8 columns";
+  let arguments = (ins Tile_Float:$left, Tile_Float:$right);
+  let results = (outs Tile_Float:$result);
+  let assemblyFormat = [{
+    $left `,` $right attr-dict `:` type($left) `,` type($right) `->` type($result)
+  }];
+  let hasVerifier = 1;
 }
 
 def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {

@@ -15,6 +15,25 @@ def FoldScales : Pass<"attn-fold-scales", "KernelOp"> {
   let dependentDialects = ["arith::ArithDialect", "math::MathDialect"];
 }
 
+def RotateLoop : Pass<"attn-rotate-loop", "KernelOp"> {
+  let summary = "Put off each step's last product, if the schedule has `overlap`";
+  let description = [{
+    The dot that ends an iteration moves, with the load of its right operand,
+    into the next iteration. There it follows the first dot directly, and both
+    can run while that iteration's other work starts.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "scf::SCFDialect"];
+}
+
+def MakePersistent : Pass<"attn-make-persistent", "ModuleOp"> {
+  let summary = "Launch one block a processor, if the schedule is `persistent`";
+  let description = [{
+    The blocks claim items through a counter in the workspace, which a small
+    kernel clears first. No result depends on which block takes an item.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
+}
+
 def ExpandSoftmax : Pass<"attn-expand-softmax", "KernelOp"> {
   let summary = "Spell out `softmax_step`, as the schedule's `rescale` says";
   let dependentDialects = ["arith::ArithDialect", "math::MathDialect",

@@ -4,6 +4,9 @@
 #define ATTN_DIALECT_TILE_TRANSFORMS_UTILS_H
 
 #include "attn/Dialect/Tile/IR/Tile.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/ADT/MapVector.h"
 
 namespace mlir::attn_tile {
 
@@ -12,6 +15,23 @@ MapOp applyMask(MaskOp mask);
 
 /// Replaces each mask within `root` by a map under an `scf.if`.
 void expandMasks(Operation *root);
+
+/// Whether `tile` is a splat of 0.
+bool isZero(Value tile);
+
+/// The operands of `op`, and the values that its regions capture.
+SetVector<Value> getInputs(Operation *op);
+
+/// Whether `value` can be computed for any iteration of `loop`, at any time.
+bool isPredictable(Value value, scf::ForOp loop);
+
+/// Builds `value` again from what `mapping` holds, by cloning the ops within
+/// `scope` that lead to it.
+Value recompute(OpBuilder &builder, Value value, Region &scope,
+                IRMapping &mapping);
+
+/// The kernels of `module` that are launched, and where.
+llvm::MapVector<KernelOp, SmallVector<LaunchOp>> getLaunches(ModuleOp module);
 
 /// Erases the ops within `root` that have neither uses nor effects.
 void eraseDeadOps(Operation *root);

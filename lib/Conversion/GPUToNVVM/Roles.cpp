@@ -1,0 +1,135 @@
+//===- Roles.cpp - Warps with different jobs, and how they meet -----------===//
+
+#include "Patterns.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn_gpu;
+
+static constexpr int64_t kGroupThreads = kWarpgroup * kWarpSize;
+static constexpr int64_t kRegistersPerProcessor = 1 << 16;
+/// Barrier 0 is the whole block's.
+static constexpr int64_t kFirstTurnBarrier = 1;
+
+static void moveBody(Region &from, Operation *before) {
+  before->getBlock()->getOperations().splice(
+      before->getIterator(), from.front().getOperations(), from.front().begin(),
+      std::prev(from.front().end()));
+}
+
+/// ptxas keeps a value in one kind of register for all its life, and helpers
+/// need it in the other kind. So each role gets its own copy of the shared
+/// base.
+static void localizeAddresses(Region &role, Value base) {
+  ScalarBuilder b(role.getLoc(), role.getContext());
+  b.setInsertionPointToStart(&role.front());
+  Value own = ptx::shuffleFrom(b, ptx::pin(b, base).front(), b.i32(0));
+  IRMapping mapping;
+  mapping.map(base, own);
+  for (Operation *user : llvm::to_vector(base.getUsers()))
+    if (isa<arith::AddIOp>(user) && !role.isAncestor(user->getParentRegion()))
+      replaceAllUsesInRegionWith(user->getResult(0),
+                                 b.clone(*user, mapping)->getResult(0), role);
+  base.replaceUsesWithIf(own, [&](OpOperand &use) {
+    Operation *outer = role.front().findAncestorOpInBlock(*use.getOwner());
+    return outer && own.getDefiningOp()->isBeforeInBlock(outer);
+  });
+}
+
+void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
+  for (Region &role : roles->getRegions())
+    localizeAddresses(role, frame.getSharedBase());
+  ScalarBuilder b(roles);
+  int64_t warps = getTeamWarps(roles), groups = warps / kWarpgroup;
+  Scalar warp = b.wrap(frame.getWarp());
+  // ptxas honours setmaxnreg only at the top of the two arms of one branch.
+  auto split = scf::IfOp::create(b, warp < warps, /*withElseRegion=*/true);
+  if (groups > 1) {
+    int64_t helpers = groups == 2 ? 40 : 32;
+    int64_t atLaunch =
+        kRegistersPerProcessor / kGroupThreads / (groups + 1) / 8 * 8;
+    int64_t computing = (atLaunch * (groups + 1) - helpers) / groups / 8 * 8;
+    b.setInsertionPoint(split.thenYield());
+    NVVM::SetMaxRegisterOp::create(b, computing,
+                                   NVVM::SetMaxRegisterAction::increase);
+    b.setInsertionPoint(split.elseYield());
+    NVVM::SetMaxRegisterOp::create(b, helpers,
+                                   NVVM::SetMaxRegisterAction::decrease);
+  }
+  moveBody(roles.getCompute(), split.thenYield());
+  b.setInsertionPoint(split.elseYield());
+  // LLVM would make a jump table of equalities, and ptxas then take the warps
+  // for divergent.
+  for (auto [index, helper] : llvm::enumerate(roles.getHelpers())) {
+    auto branch =
+        scf::IfOp::create(b, warp <= warps + index, /*withElseRegion=*/true);
+    moveBody(helper, branch.thenYield());
+    b.setInsertionPoint(branch.elseYield());
+  }
+  roles.erase();
+}
+
+/// Moves the builder under the op's `only`, and gives the warpgroup's number.
+template <typename Op>
+static Scalar enterTurn(ThreadBuilder &b, Op op) {
+  Scalar group = b.wrap(b.frame.getWarp()) / kWarpgroup;
+  if (std::optional<uint64_t> only = op.getOnly())
+    b.setInsertionPoint(scf::IfOp::create(b, group.equals(*only)).thenYield());
+  return group;
+}
+
+// Each warpgroup has a named barrier, where it meets the one before it.
+static Values lowerTakeTurn(ThreadBuilder &b, TakeTurnOp op,
+                            Converted<TakeTurnOp>) {
+  Value barrier = enterTurn(b, op) + kFirstTurnBarrier;
+  NVVM::BarrierOp::create(b, Type(), barrier, b.i32(2 * kGroupThreads),
+                          /*reductionOp=*/nullptr,
+                          /*reductionPredicate=*/nullptr);
+  return {};
+}
+
+static Values lowerPassTurn(ThreadBuilder &b, PassTurnOp op,
+                            Converted<PassTurnOp>) {
+  Value barrier = (enterTurn(b, op) + 1) % op.getAmong() + kFirstTurnBarrier;
+  NVVM::BarrierArriveOp::create(b, barrier, b.i32(2 * kGroupThreads));
+  return {};
+}
+
+static Values lowerClaim(ThreadBuilder &b, ClaimOp op, Converted<ClaimOp>) {
+  Value old = ptx::increment(b, b.frame.getAddress(b, op.getCounter()),
+                             ptx::getLane(b).equals(0));
+  return {ptx::shuffleFrom(b, old, b.i32(0))};
+}
+
+static Values lowerInitBarrier(ThreadBuilder &b, InitBarrierOp op,
+                               Converted<InitBarrierOp> operands) {
+  ptx::initBarrier(b, operands.getBarrier().front(),
+                   op.getArrivalsAttr().getInt(), ptx::getThread(b).equals(0));
+  return {};
+}
+
+static Values lowerArrive(ThreadBuilder &b, ArriveOp,
+                          Converted<ArriveOp> operands) {
+  ptx::arrive(b, operands.getBarrier().front(), ptx::getLane(b).equals(0));
+  return {};
+}
+
+static Values lowerWait(ThreadBuilder &b, WaitOp, Converted<WaitOp> operands) {
+  ptx::waitForPhase(b, operands.getBarrier().front(),
+                    operands.getParity().front());
+  return {};
+}
+
+void attn::addRoleLowerings(Lowerings &lowerings) {
+  lowerings.add(lowerTakeTurn);
+  lowerings.add(lowerPassTurn);
+  lowerings.add(lowerClaim);
+  lowerings.add(lowerInitBarrier);
+  lowerings.add(lowerArrive);
+  lowerings.add(lowerWait);
+}

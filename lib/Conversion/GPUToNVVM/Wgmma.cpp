@@ -1,0 +1,89 @@
+//===- Wgmma.cpp - Asynchronous products of a warpgroup -------------------===//
+
+#include "Patterns.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn_gpu;
+
+/// The operand of one 16-deep step. `start` is the buffer's address over 16.
+static ptx::MatrixDescriptor describe(BufferType type, Scalar start,
+                                      int64_t step, bool rowsContract) {
+  int64_t column = 16 * step;
+  int64_t offset =
+      rowsContract ? 2 * step * type.getGroupStride()
+                   : column / type.getPanelColumns() * type.getPanelStride() +
+                         column % type.getPanelColumns() * 2;
+  return {start, offset, rowsContract ? type.getPanelStride() : 0,
+          type.getGroupStride(), type.getPitch()};
+}
+
+/// The instruction numbers a thread's registers by 8 columns, each with both
+/// its rows. A pending tile keeps that order.
+static size_t getTileRegister(size_t index, size_t count) {
+  return index / 2 % 2 * (count / 2) + index / 4 * 2 + index % 2;
+}
+
+static Values toInstructionOrder(ValueRange tile) {
+  return llvm::map_to_vector(llvm::seq(tile.size()), [&](size_t index) {
+    return tile[getTileRegister(index, tile.size())];
+  });
+}
+
+/// The 16 x 16 elements of one step, column by column.
+static Values getSquare(Type type, ValueRange fragment, int64_t step) {
+  Distribution tile(type);
+  Values square;
+  for (int64_t column : {4 * step, 4 * step + 2})
+    for (int64_t row : {0, 1})
+      square.push_back(fragment[tile.getRegister(row, column)]);
+  return square;
+}
+
+static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
+                            Converted<MmaAsyncOp> operands) {
+  BufferType rhs = op.getRhs().getType();
+  auto lhs = dyn_cast<BufferType>(op.getLhs().getType());
+  bool rowsContract = !op.getTransposed();
+  Scalar rhsStart = b.wrap(operands.getRhs().front()) / 16, lhsStart;
+  // The fence must come after whatever computes the registers.
+  Values fragment, acc;
+  if (lhs)
+    lhsStart = b.wrap(operands.getLhs().front()) / 16 +
+               b.wrap(b.frame.getWarp()) / kWarpgroup *
+                   (8 * lhs.getGroupStride() / 16);
+  else
+    fragment = ptx::pin(b, operands.getLhs());
+  if (!attn_tile::isZero(op.getAcc()))
+    acc = ptx::pin(b, toInstructionOrder(operands.getAcc()));
+
+  NVVM::WgmmaFenceAlignedOp::create(b);
+  for (int64_t step :
+       llvm::seq((rowsContract ? rhs.getRows() : rhs.getColumns()) / 16)) {
+    ptx::LeftOperand left =
+        lhs ? ptx::LeftOperand(
+                  describe(lhs, lhsStart, step, /*rowsContract=*/false))
+            : getSquare(op.getLhs().getType(), fragment, step);
+    acc = ptx::startProduct(
+        b, rhs.getElementType(), op.getAcc().getType().getDimSize(1), left,
+        describe(rhs, rhsStart, step, rowsContract), rowsContract, acc);
+  }
+  NVVM::WgmmaGroupSyncAlignedOp::create(b);
+  return acc;
+}
+
+static Values lowerAwait(ThreadBuilder &b, AwaitOp op,
+                         Converted<AwaitOp> operands) {
+  NVVM::WgmmaWaitGroupSyncOp::create(b, op.getLeaving());
+  Values acc = ptx::pin(b, operands.getPending()), tile(acc.size());
+  for (auto [index, value] : llvm::enumerate(acc))
+    tile[getTileRegister(index, acc.size())] = value;
+  return tile;
+}
+
+void attn::addWgmmaLowerings(Lowerings &lowerings) {
+  lowerings.add(lowerMmaAsync);
+  lowerings.add(lowerAwait);
+}

@@ -1,0 +1,174 @@
+//===- Mbarriers.cpp - Rings between roles --------------------------------===//
+//
+// Each slot has two mbarriers. `full` completes a phase when the producer's
+// tile is there, and `empty` when every consuming warp has released it. A
+// producer waits for the phase of the lap before, which in the first lap passes
+// at once.
+//
+//===----------------------------------------------------------------------===//
+
+#include "LowerSync.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::attn_gpu;
+
+static void syncWarp(ScalarBuilder &b) {
+  NVVM::SyncWarpOp::create(b, b.i32(-1));
+}
+
+namespace {
+class RingLowering {
+public:
+  RingLowering(RolesOp roles, RingOp ring)
+      : roles(roles), ring(ring), b(ring), depth(ring.getType().getSlots()),
+        stack(buildSlots(b, ring)), cursor(b, ring, stack) {}
+
+  void run() {
+    b.setInsertionPoint(roles);
+    int64_t consumers = countConsumers();
+    for (int64_t slot : llvm::seq(depth)) {
+      InitBarrierOp::create(b, getFull(b.i32(slot)), 1);
+      InitBarrierOp::create(b, getEmpty(b.i32(slot)), consumers);
+    }
+    // No role is at both ends of a ring, so each thread needs only one cursor.
+    for (Operation *user : llvm::to_vector(ring->getUsers())) {
+      b.setInsertionPoint(user);
+      TypeSwitch<Operation *>(user)
+          .Case<ReserveOp, PublishOp, FillOp, AcquireOp, ReleaseOp>(
+              [&](auto op) { lower(op); });
+      user->erase();
+    }
+    ring.erase();
+  }
+
+private:
+  Value getFull(Scalar slot) {
+    return SlotOp::create(b, ring.getBarriers(), slot);
+  }
+  Value getEmpty(Scalar slot) {
+    return SlotOp::create(b, ring.getBarriers(), slot + depth);
+  }
+
+  int64_t countConsumers() {
+    int64_t warps = 0;
+    for (Region &role : roles->getRegions())
+      if (llvm::any_of(ring->getUsers(), [&](Operation *user) {
+            return isa<ReleaseOp>(user) &&
+                   role.isAncestor(user->getParentRegion());
+          }))
+        warps += getTeamWarps(role.front().getTerminator());
+    return warps;
+  }
+
+  Value reserve() {
+    Value empty = getEmpty(cursor.getSlot(b));
+    WaitOp::create(b, empty, cursor.getParity(b) ^ 1);
+    return cursor.getBuffer(b);
+  }
+
+  /// One lane arrives for the warp, once all are done with the slot.
+  void arrive(Value barrier) {
+    syncWarp(b);
+    ArriveOp::create(b, barrier);
+  }
+
+  void lower(ReserveOp op) { op.replaceAllUsesWith(reserve()); }
+
+  void lower(PublishOp) {
+    arrive(getFull(cursor.getSlot(b)));
+    cursor.advance(b);
+  }
+
+  void lower(AcquireOp op) {
+    Value full = getFull(cursor.getSlot(b));
+    WaitOp::create(b, full, cursor.getParity(b));
+    op.replaceAllUsesWith(cursor.getBuffer(b));
+  }
+
+  /// ptxas would move `await` up past all the work that is meant to overlap the
+  /// product, but not out of a loop. A wait that passes at once is such a loop.
+  void keepInPlace(AwaitOp await) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(await);
+    Value full = getFull(cursor.getSlot(b));
+    WaitOp::create(b, full, cursor.getParity(b));
+  }
+
+  void lower(ReleaseOp op) {
+    auto await = dyn_cast_or_null<AwaitOp>(op->getPrevNode());
+    if (await && isa<attn_tile::ReduceOp>(await->getPrevNode()) &&
+        op->getParentOfType<attn_tile::KernelOp>().getSchedule().getEarly() !=
+            0)
+      keepInPlace(await);
+    Value empty = getEmpty(cursor.getSlot(b));
+    // After awaiting a wgmma, the lanes are known to be together.
+    if (ring.getType().getBuffer().isSwizzled())
+      ArriveOp::create(b, empty);
+    else
+      arrive(empty);
+    cursor.advance(b);
+  }
+
+  /// Tensor copies bring whole boxes, and a stale NaN in a box's other rows
+  /// would survive a weight of zero. So a tile that is cut short goes by
+  /// cp.async.
+  void lower(FillOp fill) {
+    auto access = cast<attn_tile::AccessOpInterface>(*fill);
+    Value buffer = reserve(), full = getFull(cursor.getSlot(b));
+    Scalar isWhole = b.wrap(fill.getRowBegin()) <= 0;
+    isWhole = isWhole & (b.wrap(fill.getRowEnd()) >= access.getFilledRows());
+    if (fill.getGather())
+      isWhole = isWhole & (b.dim(fill.getMemref(), 0) > 0);
+    if (access.getFilledRows() < access.getTileType().getDimSize(0))
+      isWhole = isWhole & hasZeroPadding();
+    cursor.advance(b);
+
+    auto branch = scf::IfOp::create(b, isWhole, /*withElseRegion=*/true);
+    b.setInsertionPoint(branch.thenYield());
+    BulkCopyOp::create(b, buffer, fill.getMemref(), fill.getIndices(),
+                       fill.getGather(), fill.getBox(), fill.getRowBegin(),
+                       fill.getRowEnd(), full,
+                       /*map=*/Value());
+    b.setInsertionPoint(branch.elseYield());
+    buildCopy(b, fill, buffer);
+    NVVM::CpAsyncCommitGroupOp::create(b);
+    NVVM::CpAsyncWaitGroupOp::create(b, 0);
+    buildProxyFence(b);
+    arrive(full);
+  }
+
+  /// Only cp.async writes the rows beyond the boxes, so it takes the first lap.
+  Scalar hasZeroPadding() {
+    if (!laps) {
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPoint(ring);
+      laps = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
+      memref::StoreOp::create(b, b.i32(0), laps, ValueRange());
+    }
+    Scalar fills = b.wrap(memref::LoadOp::create(b, laps, ValueRange()));
+    memref::StoreOp::create(b, (fills + 1).min(depth), laps, ValueRange());
+    return fills >= depth;
+  }
+
+  RolesOp roles;
+  RingOp ring;
+  ScalarBuilder b;
+  int64_t depth;
+  Value stack;
+  Cursor cursor;
+  /// A cell that counts the fills of the first lap.
+  Value laps;
+};
+} // namespace
+
+void attn_gpu::lowerToMbarriers(RolesOp roles, ArrayRef<RingOp> rings) {
+  for (RingOp ring : rings)
+    RingLowering(roles, ring).run();
+  ScalarBuilder b(roles);
+  NVVM::FenceMbarrierInitOp::create(b);
+  NVVM::Barrier0Op::create(b);
+}

@@ -1,0 +1,302 @@
+//===- SpecializeWarps.cpp - Divide a kernel among roles ------------------===//
+//
+// The body of a for_work begins with scalar code that finds out what the item
+// is, which takes a chain of dependent loads. A scheduler warp runs that ahead
+// of time and sends the results, as a message, to the other roles:
+//
+//   scheduler:  while (more) { claim an item; describe it; publish }
+//   each other: while (more) { acquire; get numbers; release; own part }
+//
+// The last message has an item beyond the count.
+//
+//===----------------------------------------------------------------------===//
+
+#include "attn/Dialect/GPU/IR/GPU.h"
+#include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
+#include "attn/Support/Scalar.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/IR/IRMapping.h"
+
+namespace mlir::attn_gpu {
+#define GEN_PASS_DEF_SPECIALIZEWARPS
+#include "attn/Dialect/GPU/Transforms/Passes.h.inc"
+} // namespace mlir::attn_gpu
+
+using namespace mlir;
+using namespace mlir::attn_gpu;
+using namespace mlir::attn_tile;
+using attn::Scalar;
+
+/// The numbers in a message. A role computes any further ones for itself.
+static constexpr int64_t kMessageFields = 16;
+
+static bool isScalarCode(Operation &op) {
+  return isMemoryEffectFree(&op) && !op.hasTrait<OpTrait::IsTerminator>() &&
+         llvm::all_of(op.getResultTypes(),
+                      [](Type type) { return type.isIntOrIndexOrFloat(); }) &&
+         llvm::all_of(getInputs(&op), [](Value input) {
+           return !isa<RankedTensorType>(input.getType()) &&
+                  (!input.getDefiningOp() ||
+                   isMemoryEffectFree(input.getDefiningOp()));
+         });
+}
+
+namespace {
+class Specializer {
+public:
+  explicit Specializer(ForWorkOp work)
+      : work(work), b(work), part(work.getBody()) {
+    fields.insert(work.getItem());
+    // If all else is under one condition, the scheduler skips the other items.
+    auto rest = llvm::filter_to_vector(
+        llvm::make_pointer_range(part->without_terminator()),
+        [](Operation *op) { return !isScalarCode(*op); });
+    auto branch =
+        rest.size() == 1 ? dyn_cast<scf::IfOp>(rest.front()) : nullptr;
+    if (branch && !branch.elseBlock()) {
+      guard = branch.getCondition();
+      part = branch.thenBlock();
+    }
+  }
+
+  LogicalResult run(ArrayRef<RingOp> rings) {
+    if (std::ssize(rings) >= attn::kWarpgroup)
+      return work.emitOpError(
+          "has more rings than there are warps to fill them");
+    auto message = BufferType::get(
+        RankedTensorType::get({kMessageFields, 1}, b.getI32Type()));
+    messages = RingOp::create(b, RingType::get(b.getContext(), 1, message),
+                              "work items", IntegerAttr(), Value());
+    addBarriers(messages);
+    llvm::for_each(rings, [&](RingOp ring) { addBarriers(ring); });
+
+    auto roles = RolesOp::create(b, rings.size() + 1);
+
+    for (auto [ring, region] : llvm::zip(rings, roles.getHelpers()))
+      buildRole(region, [&, target = ring->getResult(0)](IRMapping &mapping) {
+        cloneFills(part, target, mapping);
+      });
+    buildRole(roles.getCompute(),
+              [&](IRMapping &mapping) { cloneComputation(mapping); });
+    buildScheduler(roles.getHelpers().back());
+    work.erase();
+    eraseDeadOps(roles);
+    return success(isValid);
+  }
+
+private:
+  void addBarriers(RingOp ring) {
+    OpBuilder::InsertionGuard restore(b);
+    b.setInsertionPoint(ring);
+    auto type = StackType::get(b.getContext(), 2 * ring.getType().getSlots(),
+                               getBarrierType(b.getContext()));
+    ring.getBarriersMutable().assign(
+        ScratchOp::create(b, type, "barriers", IntegerAttr()));
+  }
+
+  /// Starts `do { ... } while (...)` as all of `role`, inside its body.
+  scf::WhileOp beginLoop(Region &role,
+                         function_ref<SmallVector<Value>()> getInitial) {
+    b.createBlock(&role);
+    SmallVector<Value> initial = getInitial();
+    auto loop = scf::WhileOp::create(b, ValueRange(initial).getTypes(), initial,
+                                     nullptr, nullptr);
+    attn_tile::YieldOp::create(b);
+    b.setInsertionPointToEnd(loop.getAfterBody());
+    scf::YieldOp::create(b, loop.getAfterArguments());
+    b.setInsertionPointToEnd(loop.getBeforeBody());
+    return loop;
+  }
+
+  void buildRole(Region &role, function_ref<void(IRMapping &)> buildPart) {
+    beginLoop(role, [] { return SmallVector<Value>(); });
+    received = AcquireOp::create(b, messages);
+    Value item = GetOp::create(b, received, 0);
+    endOfGets = ReleaseOp::create(b, messages);
+    Scalar more = b.wrap(item) < work.getCount();
+    auto branch = scf::IfOp::create(b, more);
+    scf::ConditionOp::create(b, more, ValueRange());
+    b.setInsertionPoint(branch.thenYield());
+    IRMapping mapping;
+    mapping.map(work.getItem(), item);
+    buildPart(mapping);
+  }
+
+  /// Whether `value` is known as soon as the item is.
+  bool isKnownEarly(Value value) {
+    Operation *op = value.getDefiningOp();
+    if (value == work.getItem() ||
+        !work.getRegion().isAncestor(value.getParentRegion()))
+      return true;
+    auto [known, isNew] = early.try_emplace(value, false);
+    if (!isNew || !op || !isScalarCode(*op))
+      return known->second;
+    bool result = llvm::all_of(
+        getInputs(op), [&](Value input) { return isKnownEarly(input); });
+    return early[value] = result;
+  }
+
+  /// Makes `value` available to the role that is being built.
+  void provide(Value value, IRMapping &mapping) {
+    if (mapping.contains(value) ||
+        !work.getRegion().isAncestor(value.getParentRegion()))
+      return;
+    if (value.getType().isInteger(32) && isKnownEarly(value) &&
+        !matchPattern(value, m_Constant()) &&
+        (fields.contains(value) || std::ssize(fields) < kMessageFields)) {
+      fields.insert(value);
+      OpBuilder::InsertionGuard restore(b);
+      b.setInsertionPoint(endOfGets);
+      mapping.map(
+          value,
+          GetOp::create(b, received, llvm::find(fields, value) - fields.begin())
+              .getResult());
+      return;
+    }
+    Operation *op = value.getDefiningOp();
+    if (!op || !isMemoryEffectFree(op)) {
+      emitError(value.getLoc(),
+                "a fill depends on this, which only the computing warps know");
+      isValid = false;
+      return;
+    }
+    cloneWithInputs(op, mapping);
+  }
+
+  Operation *cloneWithInputs(Operation *op, IRMapping &mapping) {
+    for (Value input : getInputs(op))
+      provide(input, mapping);
+    return b.clone(*op, mapping);
+  }
+
+  /// Clones all but the fills and their address code.
+  void cloneComputation(IRMapping &mapping) {
+    for (Operation &op : part->without_terminator()) {
+      if (isa<FillOp>(op) ||
+          (op.getNumResults() != 0 && isKnownEarly(op.getResult(0))))
+        continue;
+      // The copy is erased with the for_work.
+      Operation *trimmed = OpBuilder(&op).clone(op);
+      trimmed->walk([](FillOp fill) { fill.erase(); });
+      eraseDeadOps(trimmed);
+      mapping.map(op.getResults(),
+                  cloneWithInputs(trimmed, mapping)->getResults());
+    }
+  }
+
+  /// Clones the fills of `ring`, and the loops and branches around them.
+  void cloneFills(Block *block, Value ring, IRMapping mapping) {
+    auto get = [&](Value value) {
+      provide(value, mapping);
+      return mapping.lookupOrDefault(value);
+    };
+    for (Operation &op : *block) {
+      if (llvm::none_of(ring.getUsers(), [&](Operation *user) {
+            return isa<FillOp>(user) && op.isAncestor(user);
+          }))
+        continue;
+      if (isa<FillOp>(op)) {
+        cloneWithInputs(&op, mapping);
+      } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
+        SmallVector<Value> bounds = {get(loop.getLowerBound()),
+                                     get(loop.getUpperBound()),
+                                     get(loop.getStep())};
+        auto bare = scf::ForOp::create(b, bounds[0], bounds[1], bounds[2]);
+        mapping.map(loop.getInductionVar(), bare.getInductionVar());
+        b.setInsertionPointToStart(bare.getBody());
+        cloneFills(loop.getBody(), ring, mapping);
+        b.setInsertionPointAfter(bare);
+      } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
+        auto bare = scf::IfOp::create(b, get(branch.getCondition()),
+                                      branch.elseBlock() != nullptr);
+        for (auto [from, to] :
+             llvm::zip(branch->getRegions(), bare->getRegions()))
+          if (!from.empty()) {
+            b.setInsertionPointToStart(&to.front());
+            cloneFills(&from.front(), ring, mapping);
+          }
+        b.setInsertionPointAfter(bare);
+      } else {
+        op.emitOpError("cannot hold a fill that moves to another warp");
+        isValid = false;
+      }
+    }
+  }
+
+  /// The first item is the block's number.
+  Value buildNextItem(Scalar previous) {
+    Scalar blocks = b.wrap(NVVM::GridDimXOp::create(b, b.getI32Type()));
+    Scalar first = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+    Value fixed = (previous < 0).select(first, work.getCount());
+    if (!work.getCounter())
+      return fixed;
+    auto branch = scf::IfOp::create(
+        b, b.getI32Type(), (previous >= 0) & (blocks < work.getCount()),
+        /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard restore(b);
+    b.setInsertionPointToEnd(branch.thenBlock());
+    scf::YieldOp::create(
+        b, Value(blocks + ClaimOp::create(b, work.getCounter()).getResult()));
+    b.setInsertionPointToEnd(branch.elseBlock());
+    scf::YieldOp::create(b, fixed);
+    return branch.getResult(0);
+  }
+
+  void buildScheduler(Region &role) {
+    scf::WhileOp loop =
+        beginLoop(role, [&] { return SmallVector<Value>{b.i32(-1)}; });
+    // Waiting first keeps the block from claiming more than one item ahead.
+    Value message = ReserveOp::create(b, messages);
+    Scalar item =
+        b.wrap(buildNextItem(b.wrap(loop.getBeforeArguments().front())));
+    IRMapping mapping;
+    mapping.map(work.getItem(), Value(item));
+    auto get = [&](Value value) {
+      return recompute(b, value, work.getRegion(), mapping);
+    };
+    SmallVector<Value> numbers = llvm::map_to_vector(fields, get);
+    Scalar isWorthSending =
+        guard ? (item >= work.getCount()) | get(guard) : b.i1(true);
+    auto branch = scf::IfOp::create(b, isWorthSending);
+    scf::ConditionOp::create(b, item < work.getCount(), ValueRange(item));
+
+    b.setInsertionPoint(branch.thenYield());
+    for (auto [row, number] : llvm::enumerate(numbers))
+      PutOp::create(b, number, message, row);
+    PublishOp::create(b, messages);
+  }
+
+  ForWorkOp work;
+  attn::ScalarBuilder b;
+  /// What the roles divide, and the condition under which it runs, if any.
+  Block *part;
+  Value guard;
+
+  RingOp messages;
+  SetVector<Value> fields;
+  DenseMap<Value, bool> early;
+  bool isValid = true;
+
+  // Of the role that is being built.
+  Value received;
+  Operation *endOfGets = nullptr;
+};
+
+struct SpecializeWarps : attn_gpu::impl::SpecializeWarpsBase<SpecializeWarps> {
+  void runOnOperation() override {
+    KernelOp kernel = getOperation();
+    if (kernel.getSchedule().getLoad() != attn::LoadKind::Tma)
+      return;
+    auto work = kernel.getBody()->getOps<ForWorkOp>();
+    if (!llvm::hasSingleElement(work)) {
+      kernel.emitOpError("needs exactly one for_work to have roles");
+      return signalPassFailure();
+    }
+    if (failed(Specializer(*work.begin())
+                   .run(llvm::to_vector(kernel.getBody()->getOps<RingOp>()))))
+      signalPassFailure();
+  }
+};
+} // namespace
