@@ -1,7 +1,7 @@
 """Checks and times attnc on each workload, beside each peer that imports.
 
 Exits with 1 if a result is outside the tolerance, a kernel spills, or attnc
-cannot run a supported workload.
+cannot run a workload.
 """
 
 import argparse

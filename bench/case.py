@@ -26,9 +26,12 @@ class Case:
             window=workload.window,
             poison=False,
         )
-        self.q, self.keys, self.values = (
-            self.replicate(self.problem.arguments[name]) for name in ("q", "keys", "values")
-        )
+        arguments = self.problem.arguments
+        self.rotated = {
+            name: self.replicate(arguments[name]) for name in ("q", *self.problem.program.caches)
+        }
+        self.q, self.keys = self.rotated["q"], self.rotated["keys"]
+        self.values = self.rotated.get("values", self.keys)
 
         lengths = [keys for _, keys in workload.sequences]
         self._answers = []
@@ -41,7 +44,9 @@ class Case:
             self._answers.append((sequence, rows, attend(self.problem, sequence, queries)))
 
     def replicate(self, tensor: Tensor) -> tuple[Tensor, ...]:
-        return tensor.expand(self.copies, *tensor.shape).contiguous().unbind()
+        """Copies of a dense tensor, with its strides."""
+        shape, strides = (self.copies, *tensor.shape), (tensor.numel(), *tensor.stride())
+        return tensor.new_empty_strided(shape, strides).copy_(tensor).unbind()
 
     @functools.cached_property
     def unpaged(self) -> tuple[tuple[Tensor, ...], ...]:

@@ -28,7 +28,7 @@ def run_attnc(function: attnc.Function, case: Case) -> Call:
     workspace = torch.full((size,), 0xFF, dtype=torch.uint8, device=case.device)
 
     def call(copy: int) -> Tensor:
-        inputs = {"q": case.q[copy], "keys": case.keys[copy], "values": case.values[copy]}
+        inputs = {name: copies[copy] for name, copies in case.rotated.items()}
         function(**arguments | inputs, workspace=workspace)
         return out
 

@@ -17,7 +17,6 @@ class Cell(TypedDict, total=False):
 
 class Row(TypedDict, total=False):
     name: str
-    unsupported: str
     bytes: int
     flops: int
     floor_us: float
@@ -55,8 +54,6 @@ def _columns(results: Results, row: Row) -> dict[str, str]:
     cells = row.get("cells", {})
     names = ["attnc", *results["schedules"], *results["peers"]]
     columns = {name: _cell(cells.get(name, {})) for name in names}
-    if unsupported := row.get("unsupported"):
-        columns["attnc"] = f"no {unsupported} yet"
 
     times = {name: c["us"] for name, c in cells.items() if "us" in c and "wrong" not in c}
     best = min((times[name] for name in results["peers"] if name in times), default=None)

@@ -36,8 +36,7 @@ class Runner:
             except RuntimeError as error:
                 return error
 
-        supported = [workload for workload in workloads if not workload.unsupported]
-        programs = {w.program(s) for w in supported for s in self.schedules.values()}
+        programs = {w.program(s) for w in workloads for s in self.schedules.values()}
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             self._bundles = dict(zip(programs, pool.map(attempt, programs), strict=True))
 
@@ -48,9 +47,6 @@ class Runner:
 
     def run(self, workload: Workload, target: Target | None) -> Row:
         row = Row(name=workload.name)
-        if workload.unsupported:
-            row["unsupported"] = workload.unsupported
-            return row
         row["bytes"], row["flops"] = workload.traffic, workload.flops
         if target:
             scale = self.scales.get(target.yardstick, 1)
@@ -58,7 +54,8 @@ class Runner:
 
         case = Case(workload, self.backend.memory)
         row["cells"] = {name: self._time_attnc(case, s) for name, s in self.schedules.items()}
-        row["cells"] |= {name: self._time(case, PEERS[name].prepare) for name in self.peers}
+        if workload.is_plain:
+            row["cells"] |= {name: self._time(case, PEERS[name].prepare) for name in self.peers}
         del case
         if self.floor:
             self._add_floor(row)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from attnc.testing import Program
+from attnc.testing.program import Scales
 
 HERE = Path(__file__).parent
 
@@ -28,14 +29,14 @@ class Workload:
     v_head_size: int | None = None
     window_left: int = -1
     kv_dtype: str | None = None
+    scales: Scales | None = None
+    kv_slice: bool = False
     score_std: float = 1
 
     @property
-    def unsupported(self) -> str | None:
-        """What attnc lacks for this row."""
-        if self.kv_dtype:
-            return "FP8 cache"
-        return "MLA" if self.group == "mla" else None
+    def is_plain(self) -> bool:
+        """Whether the peers are set up for this row."""
+        return not self.kv_dtype and not self.kv_slice
 
     @property
     def sequences(self) -> list[tuple[int, int]]:
@@ -56,6 +57,9 @@ class Workload:
             head_size=self.head_size,
             v_head_size=self.v_head_size,
             dtype="bf16",
+            kv_dtype=self.kv_dtype,
+            scales=self.scales,
+            kv_slice=self.kv_slice,
             page_size=self.page_size,
             causal=self.causal and max(counts) > 1,
             window=self.window_left >= 0,
@@ -76,9 +80,9 @@ class Workload:
     @property
     def traffic(self) -> int:
         """The bytes that a call must read or write."""
-        return (
-            2 * self._width * sum(q * self.q_heads + k * self.kv_heads for q, k in self._visible())
-        )
+        columns = self.head_size if self.kv_slice else self._width
+        key = self.kv_heads * columns * (1 if self.kv_dtype else 2)
+        return sum(q * self.q_heads * self._width * 2 + k * key for q, k in self._visible())
 
     @property
     def flops(self) -> int:

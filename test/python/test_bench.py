@@ -31,8 +31,7 @@ def test_run_writes_json_and_a_table(backend, tmp_path, capsys):
     workloads = tmp_path / "workloads.json"
     prefill = TINY | {"name": "prefill", "page_size": None, "seqs": [[2, 20, 20]]}
     mixed = prefill | {"name": "mixed", "seqs": [[2, 1, 30], [1, 20, 50]]}
-    fp8 = TINY | {"name": "fp8", "kv_dtype": "fp8_e4m3"}
-    workloads.write_text(json.dumps([TINY, prefill, mixed, fp8]))
+    workloads.write_text(json.dumps([TINY, prefill, mixed]))
     results, table = tmp_path / "results.json", tmp_path / "table.md"
     options = [f"--workloads={workloads}", f"--json={results}", f"--markdown={table}"]
     assert main(["--device=cpu", "--peers=torch", "--schedule=nonsense", *options]) == 0
@@ -43,7 +42,6 @@ def test_run_writes_json_and_a_table(backend, tmp_path, capsys):
         assert 0 < rows[name]["cells"]["torch"]["error"] < 8e-3
         assert "failed" in rows[name]["cells"]["s1"]
     assert rows["mixed"]["cells"]["torch"] == {}
-    assert "| fp8 | no FP8 cache yet |" in table.read_text()
 
     capsys.readouterr()
     assert main([f"--render={results}"]) == 0

@@ -10,10 +10,11 @@ Internal: none of this is a stable interface.
 from attnc.testing.backend import Backend
 from attnc.testing.compiler import CompileError, compile_bundle
 from attnc.testing.problem import Problem
-from attnc.testing.program import Partitions, Program
+from attnc.testing.program import LEGACY, Partitions, Program
 from attnc.testing.tolerance import Mismatch, check_output, check_partitions
 
 __all__ = [
+    "LEGACY",
     "Backend",
     "CompileError",
     "Mismatch",

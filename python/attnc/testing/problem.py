@@ -3,14 +3,14 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnc.testing.program import DTYPES, Program
-
-WILD_PAGES = (2147480000, -1, -(2**31), 1 << 20)
+from attnc.testing import storage
+from attnc.testing.placement import place
+from attnc.testing.program import DTYPES, SCALES_OF, Program
 
 
 class Problem:
@@ -18,7 +18,8 @@ class Problem:
 
     `sequences` holds each one's numbers of query tokens and keys. Scores have
     the standard deviation `peak` at the usual scale. With `poison`, everything
-    that must not affect the result is NaN, or a wild index.
+    that must not affect the result is NaN, or a wild index. `layout` orders the
+    caches whose rows are dense. `head_map` is random unless it is given.
     """
 
     def __init__(
@@ -31,8 +32,9 @@ class Problem:
         scale: float | None = None,
         peak: float = 1,
         window: tuple[int, int] = (-1, -1),
-        layout: Literal["NHD", "HND"] = "NHD",
+        layout: storage.Order = "NHD",
         partitions: int | None = None,
+        head_map: Sequence[int] | None = None,
         poison: bool = True,
     ) -> None:
         assert program.op == "prefill" or all(q == program.tokens for q, _ in sequences)
@@ -49,11 +51,15 @@ class Problem:
         for region in program.regions:
             self.arguments |= {name: t.to(self.device) for name, (_, t) in region.buffers.items()}
         self._draw_queries(peak)
-        if program.page_size:
-            self._draw_pages(program.page_size)
-        else:
-            self._draw_ragged_keys()
+        self._draw_caches()
+        if program.sinks:
+            self.arguments["sinks"] = storage.normal((program.q_heads,), "f32", 3, self._random)
+        if program.head_map:
+            self.arguments["head_map"] = self._integers(head_map or self._draw_head_map())
         self._add_outputs(partitions)
+        if program.unaligned:
+            for name in ("q", *program.caches, "out"):
+                self.arguments[name] = storage.misalign(self.arguments[name])
 
     def rows(self, sequence: int) -> slice:
         """The sequence's rows of `q` and `out`."""
@@ -69,9 +75,21 @@ class Problem:
 
     def slots(self, sequence: int, positions: Tensor) -> tuple[Tensor, ...]:
         """Indexes `keys` or `values` at some positions of a sequence."""
-        if not (page := self.program.page_size):
-            return (self.k_starts[sequence] + positions,)
-        return self.arguments["table"][sequence, positions // page].long(), positions % page
+        return self._placement.slots(sequence, positions)
+
+    def read(self, name: str, sequence: int, positions: Tensor, heads: Tensor) -> Tensor:
+        """What `keys` or `values` stand for, in float64, as [positions, heads, columns]."""
+        program = self.program
+        if name not in program.caches:
+            return self.read("keys", sequence, positions, heads)[..., : program.v_size]
+        at = (*(index[:, None] for index in self.slots(sequence, positions)), heads)
+        cache = self.arguments[name]
+        stored: Tensor = storage.raw(cache)[at].view(cache.dtype).flatten(2).double()
+        if not program.scales:
+            return stored
+        index = {"tensor": (), "head": heads, "sequence": (sequence, heads), "token": at}
+        scales: Tensor = self.arguments[SCALES_OF[name]][index[program.scales]]
+        return stored * scales[..., None]
 
     def clear_outputs(self) -> None:
         for name in self.outputs:
@@ -80,76 +98,54 @@ class Problem:
     def _integers(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
 
-    def _normal(self, *shape: int) -> Tensor:
-        dtype = DTYPES[self.program.dtype]
-        return torch.randn(shape, generator=self._random, dtype=dtype, device=self.device)
+    def _draw_head_map(self) -> list[int]:
+        count, heads = self.program.q_heads, self.program.kv_heads
+        return torch.randint(heads, (count,), generator=self._random, device=self.device).tolist()
 
     def _draw_queries(self, peak: float) -> None:
         # In prefill there may be rows that no sequence owns.
         is_prefill = self.program.op == "prefill"
         spare = 2 if self._poison and is_prefill else 0
         self.q_starts = list(itertools.accumulate((q for q, _ in self.sequences), initial=spare))
-        q = self._normal(self.q_starts[-1] + spare, self.program.q_heads, self.program.head_size)
-        self.arguments["q"] = q.mul_(peak)
+        shape = (self.q_starts[-1] + spare, self.program.q_heads, self.program.head_size)
+        q = self.arguments["q"] = storage.normal(shape, self.program.dtype, peak, self._random)
         if spare:
-            q[:spare] = q[-spare:] = math.nan
+            rows = self.positions(0, len(q))
+            storage.poison(q, (rows < spare) | (rows >= self.q_starts[-1]))
         if is_prefill:
             self.arguments["q_starts"] = self._integers(self.q_starts)
 
-    def _draw_storage(self, *slots: int, used: Tensor | None) -> None:
-        """Draws keys and values. `used` says which of their slots hold a token."""
-        heads = self.program.kv_heads
-        for name, size in (("keys", self.program.head_size), ("values", self.program.v_size)):
-            if self._layout == "NHD":
-                storage = self._normal(*slots, heads, size)
-            else:
-                storage = self._normal(*slots[:-1], heads, slots[-1], size).transpose(-2, -3)
-            if used is not None:
-                storage.masked_fill_(~used[..., None, None], math.nan)
-            self.arguments[name] = storage
+    def _draw_caches(self) -> None:
+        program, arguments = self.program, self.arguments
+        live = [range(self.first_key(i), keys) for i, (_, keys) in enumerate(self.sequences)]
+        self._placement = place(program, live, self._random, self._poison)
+        arguments |= self._placement.arguments
+        slots = self._placement.shape
+        unused = self._placement.unused() if self._poison else None
 
-    def _draw_ragged_keys(self) -> None:
-        spare = 3 if self._poison else 0
-        self.k_starts = list(itertools.accumulate((k for _, k in self.sequences), initial=spare))
-        self.arguments["k_starts"] = self._integers(self.k_starts)
-        count, used = self.k_starts[-1] + spare, None
-        if self._poison:
-            used = torch.zeros(count, dtype=torch.bool, device=self.device)
-            for i in range(len(self.sequences)):
-                used[self.k_starts[i] + self.first_key(i) : self.k_starts[i + 1]] = True
-        self._draw_storage(count, used=used)
+        for name, (size, layout) in program.caches.items():
+            cache, scales = storage.draw_cache(program, slots, size, len(live), self._random)
+            if unused is not None:
+                storage.poison(cache, unused)
+            arguments[name] = storage.arrange(cache, layout, self._layout, program.pack(size))
+            if scales is None:
+                continue
+            if program.scales == "token" and unused is not None:
+                storage.poison(scales, unused)
+            if program.scales == "token" and self._layout != "NHD":
+                scales = storage.heads_outside(scales, len(slots))
+            arguments[SCALES_OF[name]] = scales
 
-    def _draw_pages(self, page: int) -> None:
-        spare = 2 if self._poison else 0
-        counts = [math.ceil(keys / page) for _, keys in self.sequences]
-        pool, width = sum(counts) + spare, max(counts, default=0) + spare
-        order = torch.randperm(pool, generator=self._random, dtype=torch.int32, device=self.device)
-        if self._poison and any(counts):
-            # Keep page 0 spare, since a careless clamp lands there.
-            order = torch.cat([order[order != 0], order[order == 0]])
-
-        lengths = self._integers([keys for _, keys in self.sequences])
-        columns = torch.arange(width, device=self.device)
-        table = torch.zeros(len(counts), width, dtype=torch.int32, device=self.device)
-        table.masked_scatter_(columns * page < lengths[:, None], order)
-
-        used = None
-        if self._poison:
-            first = self._integers([self.first_key(i) for i in range(len(counts))])
-            positions = torch.arange(width * page, device=self.device).view(width, page)
-            live = (positions >= first[:, None, None]) & (positions < lengths[:, None, None])
-            entries = live.any(-1)
-            used = torch.zeros(pool, page, dtype=torch.bool, device=self.device)
-            used[table[entries]] = live[entries]
-            table = table.where(entries, self._integers(WILD_PAGES)[columns % len(WILD_PAGES)])
-        self.arguments |= {"table": table, "lengths": lengths}
-        self._draw_storage(pool, page, used=used)
+        is_pair = not program.kv_slice and program.layouts == ("rows", "rows")
+        if self._layout == "interleaved" and is_pair:
+            pair = storage.interleave(arguments["keys"], arguments["values"])
+            arguments["keys"], arguments["values"] = pair
 
     def _add_outputs(self, count: int | None) -> None:
         program = self.program
         rows = (len(self.arguments["q"]), program.q_heads)
         shapes: dict[str, tuple[tuple[int, ...], str]] = {
-            "out": ((*rows, program.v_size), program.out_dtype or program.dtype)
+            "out": ((*rows, program.v_size), program.result_dtype)
         }
         if program.lse:
             shapes["lse"] = (rows, "f32")

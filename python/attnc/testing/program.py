@@ -1,5 +1,6 @@
 """Writes `attn` programs."""
 
+import math
 from dataclasses import dataclass, fields
 from typing import Literal
 
@@ -7,7 +8,27 @@ import torch
 
 from attnc.testing.regions import MASKS, SCORES, Region
 
-DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+DTYPES = {
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f8E4M3FN": torch.float8_e4m3fn,
+    "f8E5M2": torch.float8_e5m2,
+    "i8": torch.int8,
+}
+
+View = Literal[
+    "plain", "csr", "csr_lengths", "batched", "batched_rows", "batched_left", "batched_rows_left"
+]
+Scales = Literal["tensor", "head", "sequence", "token"]
+Layout = Literal["rows", "packed", "columns"]
+"""What is dense in a page: a token's columns, 16 bytes of them, or a column's tokens."""
+
+LEGACY: tuple[Layout, Layout] = ("packed", "columns")
+
+SCALES_OF = {"keys": "k_scales", "values": "v_scales"}
+
+_LIST = "memref<?xi32>"
 
 
 @dataclass(frozen=True)
@@ -40,10 +61,26 @@ class Program:
     head_size: int = 64
     v_head_size: int | None = None
     dtype: str = "f16"
+    """The queries' type."""
+    kv_dtype: str | None = None
+    scales: Scales | None = None
+    """What has a scale of its own, in an 8-bit cache."""
     out_dtype: str | None = None
-    """Only a merge can write another type than the inputs'."""
+    """For a merge, or for FP8 queries, where the default is bf16."""
     page_size: int | None = 16
-    """None for ragged keys."""
+    """None for ragged keys. A batched view has no pages."""
+    view: View = "plain"
+    """`plain` is a page table, or ragged keys. `csr` has the lengths of last pages."""
+    layouts: tuple[Layout, Layout] = ("rows", "rows")
+    """Of keys and of values."""
+    kv_slice: bool = False
+    """The values are the first `v_head_size` columns of the keys."""
+    unaligned: bool = False
+    """Queries, cache and output are aligned only to their elements."""
+    sinks: bool = False
+    head_map: bool = False
+    """Takes the KV head of each query head as an argument."""
+    invariant: bool = False
     causal: bool = False
     window: bool = False
     """Takes the bounds `left` and `right` as arguments."""
@@ -56,17 +93,49 @@ class Program:
     schedule: str | None = None
     """What stands between the brackets of `#attn.schedule<>`."""
 
+    def __post_init__(self) -> None:
+        if self.is_batched:
+            object.__setattr__(self, "page_size", None)
+        assert self.page_size or (self.layouts == ("rows", "rows") and "csr" not in self.view)
+
     def __str__(self) -> str:
         changed = [
             f.name if value is True else f"{f.name}={value}"
             for f in fields(self)[1:]
             if (value := getattr(self, f.name)) != f.default
         ]
-        return "-".join([self.op, *changed]).replace(" ", "")
+        return "-".join([self.op, *changed]).replace(" ", "").replace("'", "")
 
     @property
     def v_size(self) -> int:
         return self.v_head_size or self.head_size
+
+    @property
+    def is_batched(self) -> bool:
+        return self.view.startswith("batched")
+
+    @property
+    def cache_dtype(self) -> str:
+        return self.kv_dtype or self.dtype
+
+    @property
+    def precision(self) -> str:
+        """The type whose tolerance the arithmetic must meet."""
+        return self.result_dtype if self.dtype.startswith("f8") else self.dtype
+
+    @property
+    def result_dtype(self) -> str:
+        return self.out_dtype or ("bf16" if self.dtype.startswith("f8") else self.dtype)
+
+    @property
+    def caches(self) -> dict[str, tuple[int, Layout]]:
+        """The head size and layout of each argument that holds keys or values."""
+        keys = {"keys": (self.head_size, self.layouts[0])}
+        return keys if self.kv_slice else keys | {"values": (self.v_size, self.layouts[1])}
+
+    def pack(self, size: int) -> int:
+        """The columns that lie together in the `packed` layout."""
+        return math.gcd(size, 16 // DTYPES[self.cache_dtype].itemsize)
 
     @property
     def regions(self) -> list[Region]:
@@ -74,28 +143,30 @@ class Program:
 
     def signature(self) -> dict[str, str]:
         """The type of each argument, in order."""
-        lead = f"?x{self.page_size}" if self.page_size else "?"
-        types = {
-            "q": _rows(f"?x{self.q_heads}x{self.head_size}", self.dtype),
-            "keys": _rows(f"{lead}x{self.kv_heads}x{self.head_size}", self.dtype),
-            "values": _rows(f"{lead}x{self.kv_heads}x{self.v_size}", self.dtype),
-        }
+        types = {"q": _rows(f"?x{self.q_heads}x{self.head_size}", self.dtype)}
+        types |= {name: self._cache_type(*cache) for name, cache in self.caches.items()}
         if self.op == "prefill":
-            types["q_starts"] = "memref<?xi32>"
+            types["q_starts"] = _LIST
         if self.page_size:
-            types |= {"table": "memref<?x?xi32, strided<[?, 1]>>", "lengths": "memref<?xi32>"}
-        else:
-            types["k_starts"] = "memref<?xi32>"
+            dense = {"table": "memref<?x?xi32, strided<[?, 1]>>"}
+            types |= dense if self.view == "plain" else {"indices": _LIST}
+        types |= dict.fromkeys(self._lists().values(), _LIST)
+        if self.scales:
+            types |= {SCALES_OF[name]: self._scales_type() for name in self.caches}
         types["scale"] = "f32"
         if self.window:
             types |= {"left": "i32", "right": "i32"}
+        if self.sinks:
+            types["sinks"] = "memref<?xf32>"
+        if self.head_map:
+            types["head_map"] = _LIST
         for region in self.regions:
             types |= {name: memref for name, (memref, _) in region.buffers.items()}
         if self.partitions:
             types["parts"] = f"memref<?x{self.q_heads}x?x{self.v_size}x{self.partitions.dtype}>"
             for name in self.partitions.buffers.values():
                 types[name] = f"memref<?x{self.q_heads}x?xf32>"
-        types["out"] = _rows(f"?x{self.q_heads}x{self.v_size}", self.out_dtype or self.dtype)
+        types["out"] = _rows(f"?x{self.q_heads}x{self.v_size}", self.result_dtype)
         if self.lse:
             types["lse"] = f"memref<?x{self.q_heads}xf32, strided<[?, ?]>>"
         return types
@@ -104,13 +175,11 @@ class Program:
         types = self.signature()
         page = f", page = {self.page_size}" if self.page_size else ""
         k_type, v_type = (
-            f"!attn.kv<heads = {self.kv_heads}, dim = {size}, {self.dtype}{page}>"
+            f"!attn.kv<heads = {self.kv_heads}, dim = {size}, {self.cache_dtype}{page}>"
             for size in (self.head_size, self.v_size)
         )
-        body = [
-            f"%k = {self._view('keys')} -> {k_type}",
-            f"%v = {self._view('values')} -> {v_type}",
-        ]
+        values = f"attn.kv_slice %k : {k_type}" if self.kv_slice else self._view("values")
+        body = [f"%k = {self._view('keys')} -> {k_type}", f"%v = {values} -> {v_type}"]
 
         inputs = f"{types['q']}, {k_type}, {v_type}"
         schedule = f" {{schedule = #attn.schedule<{self.schedule}>}}" if self.schedule else ""
@@ -131,6 +200,10 @@ class Program:
                 f"attn.{self.op} {self._operands()} {results}{schedule}",
                 f"    : {inputs} -> {types['out']}{self._regions()}",
             ]
+        if self.unaligned:
+            types |= {
+                name: types[name] + " {attn.unaligned}" for name in ("q", *self.caches, "out")
+            }
         return _function("attention", types, body)
 
     def merge_text(self) -> str:
@@ -147,19 +220,58 @@ class Program:
         ]
         return _function("merge", types, body)
 
+    def _slots(self) -> str:
+        """The shape of the cache, without heads and columns."""
+        return f"?x{self.page_size}" if self.page_size else "?x?" if self.is_batched else "?"
+
+    def _cache_type(self, size: int, layout: Layout) -> str:
+        heads = f"{self._slots()}x{self.kv_heads}"
+        if layout == "columns":
+            return f"memref<{heads}x{size}x{self.cache_dtype}, strided<[?, 1, ?, ?]>>"
+        columns = f"{size // self.pack(size)}x{self.pack(size)}" if layout == "packed" else size
+        return _rows(f"{heads}x{columns}", self.cache_dtype)
+
+    def _scales_type(self) -> str:
+        if self.scales == "tensor":
+            return "memref<f32>"
+        shapes = {"head": "?", "sequence": "?x?", "token": f"{self._slots()}x{self.kv_heads}"}
+        shape = shapes[str(self.scales)]
+        return f"memref<{shape}xf32, strided<[{'?, ' * shape.count('x')}?]>>"
+
+    def _lists(self) -> dict[str, str]:
+        """The argument of each clause of the view that takes a list of integers."""
+        if self.is_batched:
+            optional = {"rows": "cache_rows", "left": "padding"}
+            return {"lengths": "lengths"} | {c: a for c, a in optional.items() if c in self.view}
+        if not self.page_size:
+            return {"starts": "k_starts"}
+        clauses = {"csr": ["offsets", "last_page"], "csr_lengths": ["offsets", "lengths"]}
+        return {clause: clause for clause in clauses.get(self.view, ["lengths"])}
+
     def _view(self, name: str) -> str:
         types = self.signature()
+        clauses = " ".join(f"{clause}(%{argument})" for clause, argument in self._lists().items())
+        if self.scales:
+            keyword = "token_scales" if self.scales == "token" else "scales"
+            clauses += f" {keyword}(%{SCALES_OF[name]} : {self._scales_type()})"
         if not self.page_size:
-            return f"attn.ragged_kv %{name} starts(%k_starts) : {types[name]}"
-        return f"attn.paged_kv %{name}[%table] lengths(%lengths) : {types[name]}, {types['table']}"
+            op = "batched_kv" if self.is_batched else "ragged_kv"
+            return f"attn.{op} %{name} {clauses} : {types[name]}"
+        table = "table" if self.view == "plain" else "indices"
+        return f"attn.paged_kv %{name}[%{table}] {clauses} : {types[name]}, {types[table]}"
 
     def _operands(self) -> str:
-        query = "causal %q" if self.causal else "%q"
+        query = "invariant " * self.invariant + "causal " * self.causal + "%q"
         if self.op == "prefill":
             query += " starts(%q_starts)"
         elif self.tokens != 1:
             query += f" tokens({self.tokens})"
-        return f"{query}, %k, %v scale(%scale)" + (" window(%left, %right)" if self.window else "")
+        return (
+            f"{query}, %k, %v scale(%scale)"
+            + " window(%left, %right)" * self.window
+            + " sinks(%sinks)" * self.sinks
+            + " kv_heads(%head_map)" * self.head_map
+        )
 
     def _regions(self) -> str:
         def region(head: str, body: str, result: str) -> str:

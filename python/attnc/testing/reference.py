@@ -9,6 +9,7 @@ from torch import Tensor
 from attnc.testing.problem import Problem
 from attnc.testing.program import DTYPES
 from attnc.testing.regions import MASKS, SCORES, Place, Region
+from attnc.testing.storage import raw
 
 # Longer sequences are done a KV head at a time, to bound memory.
 _KEYS_AT_ONCE = 1 << 16
@@ -35,26 +36,37 @@ def attend(
     first, end = max(keys.start, problem.first_key(sequence)), min(keys.stop, key_count)
     kpos = problem.positions(first, end)
 
-    count = problem.program.kv_heads
-    step = count if len(kpos) <= _KEYS_AT_ONCE else 1
+    program = problem.program
+    # Each row of `heads` has the query heads that read one of `kv_heads`.
+    if program.head_map:
+        kv_heads = problem.arguments["head_map"].long().clamp(0, program.kv_heads - 1)
+    else:
+        kv_heads = problem.positions(0, program.kv_heads)
+    heads = problem.positions(0, program.q_heads).view(len(kv_heads), -1)
+    has_sinks = program.sinks and keys.start == 0
+    step = len(kv_heads) if len(kpos) <= _KEYS_AT_ONCE else 1
     pieces = [
-        _attend_heads(problem, sequence, queries, kpos, slice(head, head + step))
-        for head in range(0, count, step)
+        _attend_heads(
+            problem, sequence, queries, kpos, heads[i : i + step], kv_heads[i : i + step], has_sinks
+        )
+        for i in range(0, len(kv_heads), step)
     ]
     return Reference(*(torch.cat(piece, dim=1) for piece in zip(*pieces, strict=True)))
 
 
 def _attend_heads(
-    problem: Problem, sequence: int, queries: Tensor, kpos: Tensor, kv_heads: slice
+    problem: Problem,
+    sequence: int,
+    queries: Tensor,
+    kpos: Tensor,
+    heads: Tensor,
+    kv_heads: Tensor,
+    has_sinks: bool,
 ) -> Reference:
-    program = problem.program
-    group = program.q_heads // program.kv_heads
-    heads = torch.arange(kv_heads.start * group, kv_heads.stop * group, device=problem.device)
-    q = problem.arguments["q"][problem.rows(sequence)][queries][:, heads].double()
-    slots = problem.slots(sequence, kpos)
-    k, v = (
-        problem.arguments[name][..., kv_heads, :][slots].double() for name in ("keys", "values")
-    )
+    program, group, heads = problem.program, heads.shape[1], heads.flatten()
+    q = problem.arguments["q"][problem.rows(sequence)]
+    q = raw(q)[queries[:, None], heads].view(q.dtype).double()
+    k, v = (problem.read(name, sequence, kpos, kv_heads) for name in ("keys", "values"))
     products = torch.einsum(
         "qhgd,khd->hgqk", torch.unflatten(q, 1, (k.shape[1], group)), k
     ).flatten(0, 1)
@@ -72,14 +84,17 @@ def _attend_heads(
         if program.score:
             scores = rounded(_evaluate(problem, SCORES[program.score], at._replace(score=scores)))
         scores = scores.masked_fill(hidden, -math.inf)
-        weights = rounded(scores.softmax(-1).masked_fill(hidden, 0))
+        if has_sinks:
+            sinks = problem.arguments["sinks"][heads, None, None].double()
+            scores = torch.cat([scores, sinks.expand(-1, len(queries), 1)], dim=-1)
+        weights = rounded(scores.softmax(-1)[..., : len(kpos)].masked_fill(hidden, 0))
         out = torch.einsum("hgqk,khd->qhgd", torch.unflatten(weights, 0, (v.shape[1], group)), v)
         return rounded(out.flatten(1, 2)), scores
 
     out, scores = attention(torch.float64)
-    plain_out, _ = attention(DTYPES[program.dtype])
+    plain_out, _ = attention(DTYPES[program.precision])
     lse = scores.logsumexp(-1).T
-    return Reference(out, plain_out, lse, scores.amax(-1).T if len(kpos) else lse)
+    return Reference(out, plain_out, lse, scores.amax(-1).T if scores.shape[-1] else lse)
 
 
 def _visible(problem: Problem, at: Place) -> Tensor:

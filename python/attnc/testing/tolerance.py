@@ -95,7 +95,7 @@ def check_partitions(problem: Problem) -> None:
     assert partitions
     assert partitions.size
     # However they are stored, partial results have the precision of the inputs' type.
-    dtype = DTYPES[problem.program.dtype]
+    dtype = DTYPES[problem.program.precision]
     count = arguments["parts"].shape[2]
     for sequence, (_, length) in enumerate(problem.sequences):
         for index in range(count):
