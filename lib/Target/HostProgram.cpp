@@ -31,6 +31,8 @@ static std::optional<bundle::Element> getElement(Type type) {
            {b.getI32Type(), I32},
            {b.getI64Type(), I64},
            {b.getIndexType(), I64},
+           {b.getType<Float8E4M3FNType>(), F8E4M3FN},
+           {b.getType<Float8E5M2Type>(), F8E5M2},
            {b.getF16Type(), F16},
            {b.getBF16Type(), BF16},
            {b.getF32Type(), F32}})
@@ -58,7 +60,8 @@ LogicalResult mlir::attn::verifyEntryPoint(func::FuncOp function) {
     if (!isPassable(argument.getType()))
       return emitError(argument.getLoc())
              << "an argument must be an integer, an f32, or a strided memref "
-                "without offset of integers, f16, bf16 or f32; not "
+                "without offset of integers, f8E4M3FN, f8E5M2, f16, bf16 or "
+                "f32; not "
              << argument.getType();
   return success();
 }
@@ -291,9 +294,7 @@ private:
   describeTensorMap(attn_gpu::TensorMapOp op, int64_t offset) {
     auto map = std::make_unique<bundle::TensorMapT>();
     map->offset = offset;
-    map->element = getElementTypeOrSelf(op.getMemref()).isF16()
-                       ? bundle::Element::F16
-                       : bundle::Element::BF16;
+    map->element = *getElement(getElementTypeOrSelf(op.getMemref()));
     map->address = getAddress(op.getMemref());
     for (Value size : op.getSizes())
       map->sizes.push_back(get(size));

@@ -30,6 +30,8 @@ unsigned attn::bundle::getElementBytes(Element element) {
   switch (element) {
   case Element::I1:
   case Element::I8:
+  case Element::F8E4M3FN:
+  case Element::F8E5M2:
     return 1;
   case Element::I16:
   case Element::F16:
@@ -123,6 +125,9 @@ bool Validator::check(const ArgumentT &argument) {
     return fail("a scalar has no shape and is never written");
   if (argument.element == Element::F16 || argument.element == Element::BF16)
     return fail("a scalar cannot be a 16-bit float");
+  if (argument.element == Element::F8E4M3FN ||
+      argument.element == Element::F8E5M2)
+    return fail("a scalar cannot be an 8-bit float");
   return true;
 }
 

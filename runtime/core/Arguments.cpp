@@ -23,6 +23,10 @@ static std::string describe(attn_dtype dtype) {
     return concat("bf", dtype.bits, lanes);
   case ATTN_BOOL:
     return concat("bool", lanes);
+  case ATTN_FLOAT8_E4M3FN:
+    return concat("f8E4M3FN", lanes);
+  case ATTN_FLOAT8_E5M2:
+    return concat("f8E5M2", lanes);
   default:
     return concat("DLPack type ", dtype.code, " of ", dtype.bits, " bits");
   }

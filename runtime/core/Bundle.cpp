@@ -29,6 +29,10 @@ static attn_dtype toDType(Element element) {
     return {ATTN_FLOAT, 32, 1};
   case Element::F64:
     return {ATTN_FLOAT, 64, 1};
+  case Element::F8E4M3FN:
+    return {ATTN_FLOAT8_E4M3FN, 8, 1};
+  case Element::F8E5M2:
+    return {ATTN_FLOAT8_E5M2, 8, 1};
   }
   __builtin_unreachable();
 }

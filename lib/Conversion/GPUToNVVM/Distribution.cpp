@@ -49,7 +49,8 @@ Distribution::Distribution(Type type) {
   attn_gpu::LayoutAttr layout = attn_gpu::getLayout(type);
   int64_t height = tile.getDimSize(0), width = tile.getDimSize(1);
   int64_t warps = layout.getWarps();
-  packing = tile.getElementTypeBitWidth() == 16 ? 2 : 1;
+  int64_t bits = tile.getElementTypeBitWidth();
+  packing = bits == 1 ? 1 : 32 / bits;
   switch (layout.getKind()) {
   case LayoutKind::Fragment:
     rows = {.extent = height,

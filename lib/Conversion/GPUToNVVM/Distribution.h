@@ -62,7 +62,7 @@ struct Distribution {
   explicit Distribution(Type type);
 
   Axis rows, columns;
-  /// Elements in a register: two neighbouring columns if they have 16 bits.
+  /// Elements in a register: as many neighbouring columns as fit 32 bits.
   int64_t packing;
 
   int64_t getRegistersPerRow() const { return columns.getCount() / packing; }

@@ -1,6 +1,8 @@
 //===- Elementwise.cpp - Ops that stay within registers -------------------===//
 
+#include "Bytes.h"
 #include "Patterns.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -149,22 +151,38 @@ static Values narrowTransposed(ThreadBuilder &b, ConvertOp op,
   return results;
 }
 
+/// Widens to 16 bits, and from there to 32; narrows from 32 bits.
 static Values lowerConvert(ThreadBuilder &b, ConvertOp op,
                            Converted<ConvertOp> operands) {
-  ValueRange input = operands.getInput();
-  RankedTensorType from = op.getInput().getType(), to = op.getType();
-  Values results;
-  if (to.getElementType().isF32()) {
-    for (Value pair : input)
-      results.append(ptx::unpackPair(b, pair, from.getElementType()));
-    return results;
+  if (op.getInput().getType().getEncoding() != op.getType().getEncoding())
+    return narrowTransposed(b, op, operands.getInput());
+  Type from = op.getInput().getType().getElementType();
+  Type to = op.getType().getElementType();
+  Values values(operands.getInput());
+  auto convertEach = [&](size_t count, Type result, auto convert) {
+    Values input = std::exchange(values, {});
+    for (size_t index = 0; index < input.size(); index += count)
+      values.append(Values{convert(ArrayRef(input).slice(index, count))});
+    from = result;
+  };
+  if (isByteFormat(from)) {
+    Type half = to.isF32() ? b.getF16Type() : to;
+    convertEach(1, half, [&](ValueRange bytes) {
+      return widenBytes(b, bytes.front(), from, half);
+    });
   }
-  if (from.getEncoding() != to.getEncoding())
-    return narrowTransposed(b, op, input);
-  for (size_t index = 0; index < input.size(); index += 2)
-    results.push_back(
-        ptx::packPair(b, input[index], input[index + 1], to.getElementType()));
-  return results;
+  if (from != to && !from.isF32())
+    convertEach(1, b.getF32Type(), [&](ValueRange pair) {
+      return ptx::unpackPair(b, pair.front(), from);
+    });
+  if (isByteFormat(to))
+    convertEach(4, to,
+                [&](ValueRange four) { return narrowToBytes(b, four, to); });
+  if (from != to)
+    convertEach(2, to, [&](ValueRange two) {
+      return ptx::packPair(b, two[0], two[1], to);
+    });
+  return values;
 }
 
 void attn::addElementwiseLowerings(Lowerings &lowerings) {

@@ -36,10 +36,17 @@ static LogicalResult checkSupport(Operation *op) {
     auto tile = dyn_cast<RankedTensorType>(type);
     if (tile && !attn_gpu::getLayout(tile))
       return op->emitOpError("gives a tile without a layout");
-    if (tile && tile.getElementTypeBitWidth() == 16 &&
-        tile.getDimSize(1) % 8 != 0)
+    if (!tile)
+      continue;
+    Distribution held(tile);
+    unsigned bits = tile.getElementTypeBitWidth();
+    if (held.packing > 1 && tile.getDimSize(1) % 8 != 0)
+      return op->emitOpError()
+             << "gives a " << bits
+             << "-bit tile whose columns are no multiple of 8";
+    if (bits == 8 && held.columns.vector < held.packing)
       return op->emitOpError(
-          "gives a 16-bit tile whose columns are no multiple of 8");
+          "gives an 8-bit tile in a layout that splits its registers");
   }
   if (auto convert = dyn_cast<ConvertOp>(op);
       convert && attn_gpu::getLayout(convert.getType()).getKind() ==

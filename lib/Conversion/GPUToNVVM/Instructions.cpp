@@ -101,9 +101,12 @@ static Values assemble(ScalarBuilder &b, const Twine &text, ValueRange inputs,
   return results == 0 ? Values() : unpackStruct(b, op.getRes());
 }
 
-static Scalar callIntrinsic(ScalarBuilder &b, StringRef name, Value operand) {
-  return b.wrap(LLVM::CallIntrinsicOp::create(b, operand.getType(),
-                                              b.getStringAttr(name), operand)
+/// The result has the type of the first operand, unless another is given.
+static Scalar callIntrinsic(ScalarBuilder &b, StringRef name,
+                            ValueRange operands, Type result = {}) {
+  return b.wrap(LLVM::CallIntrinsicOp::create(
+                    b, result ? result : operands.front().getType(),
+                    b.getStringAttr(name), operands)
                     .getResult(0));
 }
 
@@ -355,6 +358,47 @@ Values ptx::unpackPair(ScalarBuilder &b, Value pair, Type element) {
   Value narrow = LLVM::BitcastOp::create(b, VectorType::get(2, element), pair);
   return unpackVector(
       b, LLVM::FPExtOp::create(b, VectorType::get(2, b.getF32Type()), narrow));
+}
+
+Value ptx::fmaPairs(ScalarBuilder &b, Value a, Value factor, Value addend,
+                    Type element) {
+  // As assembly, so that LLVM neither splits the pairs nor widens them.
+  return LLVM::InlineAsmOp::create(
+             b, b.getI32Type(), ValueRange{a, factor, addend},
+             element.isF16() ? "fma.rn.f16x2 $0, $1, $2, $3;"
+                             : "fma.rn.bf16x2 $0, $1, $2, $3;",
+             "=r,r,r,r", /*has_side_effects=*/false, /*is_align_stack=*/false,
+             LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
+      .getRes();
+}
+
+Scalar ptx::permuteBytes(ScalarBuilder &b, Value low, Value high,
+                         std::array<int, 4> choices) {
+  int64_t selector = 0;
+  for (int choice : llvm::reverse(choices))
+    selector = selector * 16 + choice;
+  return callIntrinsic(b, "llvm.nvvm.prmt", {low, high, b.i32(selector)});
+}
+
+Values ptx::widenE4M3(ScalarBuilder &b, Value bytes) {
+  Values pairs = unpackVector(
+      b, LLVM::BitcastOp::create(b, VectorType::get(2, b.getI16Type()), bytes));
+  for (Value &pair : pairs)
+    pair = LLVM::BitcastOp::create(
+        b, b.getI32Type(),
+        callIntrinsic(b, "llvm.nvvm.e4m3x2.to.f16x2.rn", pair,
+                      VectorType::get(2, b.getF16Type())));
+  return pairs;
+}
+
+Value ptx::narrowToFp8(ScalarBuilder &b, ValueRange values, Type format) {
+  StringRef name = isa<Float8E5M2Type>(format) ? "llvm.nvvm.ff.to.e5m2x2.rn"
+                                               : "llvm.nvvm.ff.to.e4m3x2.rn";
+  Values pairs;
+  for (size_t low : {0, 2})
+    pairs.push_back(
+        callIntrinsic(b, name, {values[low + 1], values[low]}, b.getI16Type()));
+  return LLVM::BitcastOp::create(b, b.getI32Type(), packVector(b, pairs));
 }
 
 Scalar ptx::exp2(ScalarBuilder &b, Value x) {

@@ -27,6 +27,21 @@ Scalar voteAny(ScalarBuilder &b, Value condition);
 Value packPair(ScalarBuilder &b, Value low, Value high, Type element);
 Values unpackPair(ScalarBuilder &b, Value pair, Type element);
 
+/// `a * factor + addend`, on pairs of `element`.
+Value fmaPairs(ScalarBuilder &b, Value a, Value factor, Value addend,
+               Type element);
+
+/// In a choice of `permuteBytes`: fill the byte with the chosen one's sign.
+constexpr int kSignOf = 8;
+/// Chooses each byte, lowest first, from those of `low` and then of `high`.
+Scalar permuteBytes(ScalarBuilder &b, Value low, Value high,
+                    std::array<int, 4> choices);
+
+/// Two pairs of f16 from four bytes.
+Values widenE4M3(ScalarBuilder &b, Value bytes);
+/// Four bytes from four `f32`, with saturation.
+Value narrowToFp8(ScalarBuilder &b, ValueRange values, Type format);
+
 /// `count` values of `type`, or zeros if `condition` is false. The load is
 /// issued where it stands, so it can be placed well before its use.
 Values loadGlobal(ScalarBuilder &b, Value address, Type type, int64_t count,

@@ -14,7 +14,7 @@ static constexpr unsigned kSharedSpace = 3;
 static constexpr uint64_t kSharedAlignment = 1024;
 
 KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
-    : kernel(kernel), schedule(kernel.getSchedule()),
+    : kernel(kernel), chip(chip), schedule(kernel.getSchedule()),
       parameters(kernel.getArgumentTypes()) {
   ScalarBuilder b(kernel);
   b.setInsertionPointToStart(kernel.getBody());

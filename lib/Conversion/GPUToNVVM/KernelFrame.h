@@ -32,6 +32,7 @@ public:
   /// The address of the block's shared memory.
   Value getSharedBase() const { return sharedBase; }
 
+  const Chip &getChip() const { return chip; }
   bool hasRoles() const { return schedule.getLoad() == LoadKind::Tma; }
 
   /// This warp's number, in a form that ptxas knows to be uniform.
@@ -45,6 +46,7 @@ private:
                  unsigned dimension) const;
 
   attn_tile::KernelOp kernel;
+  const Chip &chip;
   ScheduleAttr schedule;
   ParameterBlock parameters;
   /// By their offset in the block.

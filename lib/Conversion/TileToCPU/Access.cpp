@@ -65,7 +65,8 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
   int64_t lanes = result.isColumn() ? 1 : kLanes;
   auto clear = [&](Scalar row, int64_t from) {
     b.loop(result.columns - from, lanes, [&](Scalar column) {
-      b.write(lanes == 1 ? b.f32(0) : b.broadcast(b.f32(0)), result, row,
+      Scalar zero = b.zero(result.element);
+      b.write(lanes == 1 ? zero : b.broadcast(zero), result, row,
               column + from);
     });
   };

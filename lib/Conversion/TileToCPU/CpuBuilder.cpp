@@ -1,6 +1,7 @@
 //===- CpuBuilder.cpp - Loops and vectors over tiles in memory ------------===//
 
 #include "CpuBuilder.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -13,6 +14,8 @@ using namespace mlir::attn::cpu;
 static bool isHalf(Type type) { return type.isF16() || type.isBF16(); }
 
 Type cpu::getHeldType(Type type) {
+  if (isByteFormat(type))
+    return IntegerType::get(type.getContext(), 8);
   return isHalf(type) ? Float32Type::get(type.getContext()) : type;
 }
 
@@ -29,7 +32,7 @@ Type cpu::withElement(Type like, Type element) {
 
 /// The type that is loaded and stored for `element`.
 static Type getStoredType(Type element) {
-  if (isa<FloatType>(element) && !isHalf(element))
+  if (isa<FloatType>(element) && getHeldType(element) == element)
     return element;
   return IntegerType::get(element.getContext(), 8 * getBytes(element));
 }
@@ -140,7 +143,7 @@ Scalar CpuBuilder::load(Value pointer, Type element, int64_t lanes) {
   if (element.isInteger(1))
     return wrap(arith::CmpIOp::create(*this, arith::CmpIPredicate::ne, value,
                                       zero(type)));
-  return value.to(withElement(type, element));
+  return value.to(withElement(type, getHeldType(element)));
 }
 
 void CpuBuilder::store(Value value, Value pointer, Type element) {

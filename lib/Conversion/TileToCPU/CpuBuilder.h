@@ -3,7 +3,7 @@
 // On the CPU a tile is a buffer in the work item's scratch memory, and each op
 // is a loop over its vectors. x86-64-v3 has no 16-bit arithmetic, so a 16-bit
 // float is held as the `f32` of the same value everywhere but in the caller's
-// buffers.
+// buffers. An 8-bit number is held as its bits.
 //
 //===----------------------------------------------------------------------===//
 

@@ -9,6 +9,7 @@
 #include "KernelEmitter.h"
 #include "CpuBuilder.h"
 #include "attn/Conversion/ParameterBlock.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -366,17 +367,26 @@ private:
     b.scalars.map(op.getResult(), emitAny(b, tiles.at(op.getInput())));
   }
 
-  /// A store rounds by itself, and a dot is faster and more accurate without.
   void emit(ConvertOp op) {
     Tile result = place(op, op->getOpOperands());
     Tile input = tiles.at(op.getInput());
-    Type element = op.getType().getElementType();
-    if (element.isF32() ||
-        llvm::all_of(op->getUsers(), llvm::IsaPred<DotOp, StoreOp>))
+    Type from = op.getInput().getType().getElementType();
+    Type to = op.getType().getElementType();
+    // A store rounds by itself, and a dot is faster and more accurate without.
+    if (input.element == result.element &&
+        (to.isF32() ||
+         llvm::all_of(op->getUsers(), llvm::IsaPred<DotOp, StoreOp>)))
       return b.copy(input, result);
     b.forEachVector(result, [&](Scalar row, Scalar column) {
-      b.write(b.round(b.read(input, row, column, kLanes), element), result, row,
-              column);
+      Scalar value = b.read(input, row, column, kLanes);
+      if (isByteFormat(from))
+        value = decodeByte(b, value, from);
+      else if (isByteFormat(to))
+        value = encodeByte(b, value, to)
+                    .to(withElement(value.getType(), result.element));
+      else
+        value = b.round(value, to);
+      b.write(value, result, row, column);
     });
   }
 

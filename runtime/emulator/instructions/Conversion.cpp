@@ -114,7 +114,70 @@ static Exact (*takeIntegerRounding(Decoder &d))(Exact) {
   return nullptr;
 }
 
+namespace {
+struct Fp8 {
+  int fractionBits, bias;
+  /// Higher codes are not finite.
+  uint32_t largestCode;
+
+  float getMagnitude(uint32_t code) const {
+    int exponent = static_cast<int>(code >> fractionBits);
+    uint32_t one = 1U << fractionBits;
+    return std::ldexp(
+        static_cast<float>(code % one + (exponent != 0 ? one : 0)),
+        std::max(exponent, 1) - bias - fractionBits);
+  }
+
+  /// The nearest finite value, ties to even.
+  uint32_t encode(float value) const {
+    if (std::isnan(value))
+      return 0x7F;
+    float magnitude = std::min(std::abs(value), getMagnitude(largestCode));
+    int exponent = std::max(std::ilogb(magnitude), 1 - bias);
+    float steps =
+        std::nearbyint(std::ldexp(magnitude, fractionBits - exponent));
+    return (std::signbit(value) ? 0x80 : 0) +
+           ((exponent + bias - 1) << fractionBits) +
+           static_cast<uint32_t>(steps);
+  }
+};
+} // namespace
+
+static constexpr Fp8 kE4M3{3, 7, 0x7E}, kE5M2{2, 15, 0x7B};
+
+static Action decodeNarrowToFp8(Decoder &d, Fp8 format) {
+  d.requireArchitecture(89);
+  d.expect({"f32"});
+  return lanewise<uint16_t, float, float>(d, [=](float high, float low) {
+    return format.encode(high) << 8 | format.encode(low);
+  });
+}
+
+static Action decodeWidenE4M3(Decoder &d) {
+  static const auto halves = [] {
+    std::array<uint32_t, 256> table = {};
+    for (uint32_t code = 0; code < 0x80; ++code) {
+      table[code] = narrow(
+          Half::F16, code > kE4M3.largestCode ? NAN : kE4M3.getMagnitude(code));
+      table[code | 0x80] = table[code] | 0x8000;
+    }
+    return table;
+  }();
+  d.requireArchitecture(89);
+  d.expect({"rn", "f16x2"});
+  return lanewise<uint32_t, uint16_t>(d, [](uint16_t pair) {
+    return halves[pair >> 8] << 16 | halves[pair & 0xFF];
+  });
+}
+
 static Action decodeCvt(Decoder &d) {
+  if (d.accept("satfinite")) {
+    d.expect({"rn"});
+    return decodeNarrowToFp8(d, d.choose({"e4m3x2", "e5m2x2"}) == 0 ? kE4M3
+                                                                    : kE5M2);
+  }
+  if (d.accept("e4m3x2"))
+    return decodeWidenE4M3(d);
   Type to = d.type();
   Type from = d.type();
   if (!to.isFloat() && !from.isFloat())

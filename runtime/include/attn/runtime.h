@@ -56,7 +56,14 @@ typedef struct attn_memory {
 } attn_memory;
 
 /** Kinds of element: DLPack's type codes. */
-enum { ATTN_INT = 0, ATTN_FLOAT = 2, ATTN_BFLOAT = 4, ATTN_BOOL = 6 };
+enum {
+  ATTN_INT = 0,
+  ATTN_FLOAT = 2,
+  ATTN_BFLOAT = 4,
+  ATTN_BOOL = 6,
+  ATTN_FLOAT8_E4M3FN = 10,
+  ATTN_FLOAT8_E5M2 = 12
+};
 
 typedef struct attn_dtype {
   uint8_t code;

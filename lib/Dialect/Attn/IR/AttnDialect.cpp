@@ -1,6 +1,7 @@
 //===- AttnDialect.cpp - The attn dialect and its types -------------------===//
 
 #include "attn/Dialect/Attn/IR/Attn.h"
+#include "attn/Support/Formats.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -32,8 +33,11 @@ LogicalResult KVType::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError() << "needs at least one head";
   if (dim < 8 || dim > 256 || dim % 8 != 0)
     return emitError() << "dim must be a multiple of 8 up to 256, not " << dim;
-  if (!elementType.isF16() && !elementType.isBF16())
-    return emitError() << "elements must be f16 or bf16, not " << elementType;
+  if (!elementType.isF16() && !elementType.isBF16() && !elementType.isF32() &&
+      !isByteFormat(elementType))
+    return emitError()
+           << "elements must be f16, bf16, f32, f8E4M3FN, f8E5M2 or i8, not "
+           << elementType;
   if (page != 0 &&
       (page > kMaxLength || !llvm::isPowerOf2_64(page) || page < 0))
     return emitError() << "page must be a power of two below 2^30, not "

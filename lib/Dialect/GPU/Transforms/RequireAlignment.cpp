@@ -25,6 +25,13 @@ static bool isAccessedByRows(Value argument) {
 }
 
 static void requireAligned(attn::ScalarBuilder &b, Value buffer) {
+  auto type = cast<MemRefType>(buffer.getType());
+  // An odd number of groups of 8 bytes is accessed 8 bytes at a time.
+  int64_t alignment = type.getElementTypeBitWidth() == 8 &&
+                              !type.isDynamicDim(type.getRank() - 1) &&
+                              type.getShape().back() % kAlignment != 0
+                          ? kAlignment / 2
+                          : kAlignment;
   std::string name = "'" + attn::describeBuffer(buffer) + "'";
   auto requireMultiple = [&](Scalar value, int64_t unit, const Twine &what) {
     RequireOp::create(b, (value & (unit - 1)).equals(0),
@@ -35,9 +42,8 @@ static void requireAligned(attn::ScalarBuilder &b, Value buffer) {
   };
   requireMultiple(
       b.wrap(memref::ExtractAlignedPointerAsIndexOp::create(b, buffer)),
-      kAlignment, "the address");
-  int64_t elements =
-      kAlignment * 8 / getElementTypeOrSelf(buffer).getIntOrFloatBitWidth();
+      alignment, "the address");
+  int64_t elements = alignment * 8 / type.getElementTypeBitWidth();
   auto strides =
       memref::ExtractStridedMetadataOp::create(b, buffer).getStrides();
   for (auto [dimension, stride] : llvm::enumerate(strides.drop_back()))

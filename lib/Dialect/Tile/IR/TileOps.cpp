@@ -263,9 +263,9 @@ LogicalResult ReduceOp::verify() {
 }
 
 LogicalResult ConvertOp::verify() {
-  if (getInput().getType().getElementType().isF32() ==
-      getType().getElementType().isF32())
-    return emitOpError("converts between f32 and a 16-bit type");
+  if (getInput().getType().getElementTypeBitWidth() ==
+      getType().getElementTypeBitWidth())
+    return emitOpError("converts between types of different widths");
   return success();
 }
 

@@ -17,6 +17,8 @@ struct Chip {
 
   bool isCpu() const { return capability == 0; }
   bool hasWgmma() const { return capability == 90; }
+  /// sm_89 has it too, but only in a later PTX than is emitted.
+  bool hasFp8Conversion() const { return capability >= 90; }
   bool hasDependentLaunch() const { return capability >= 90; }
 
   static llvm::ArrayRef<Chip> all();

@@ -186,7 +186,7 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_AccessOpInterface,
     ```
   }];
   let arguments = Tile_Access<MemRead>.arguments;
-  let results = (outs Tile_Float:$result);
+  let results = (outs Tile_Number:$result);
   let assemblyFormat = Tile_AccessFormat #
       "attr-dict `:` type($memref) `->` type($result)";
   let extraClassDeclaration = [{
@@ -205,7 +205,7 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
         : tensor<128x128xbf16> -> memref<?x32x128xbf16>
     ```
   }];
-  let arguments = !con((ins Tile_Of<[F16, BF16, F32, I32]>:$value),
+  let arguments = !con((ins Tile_Of<[F8E4M3FN, F8E5M2, I8, F16, BF16, F32, I32]>:$value),
                        Tile_Access<MemWrite>.arguments);
   let assemblyFormat = !strconcat("$value `,`", Tile_AccessFormat,
       "attr-dict `:` type($value) `->` type($memref)");
@@ -343,9 +343,18 @@ def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
 }
 
 def Tile_ConvertOp : Tile_Op<"convert", [Pure, SameOperandsAndResultShape]> {
-  let summary = "Rounds `f32` to a 16-bit type, or widens one to `f32`";
-  let arguments = (ins Tile_Float:$input);
-  let results = (outs Tile_Float:$result);
+  let summary = "Changes the elements to a wider or a narrower type";
+  let description = [{
+    Widening is exact. Narrowing rounds to the nearest value, ties to even. To
+    an 8-bit type it also saturates, infinity included; there NaN stays NaN, or
+    in `i8` becomes 0.
+
+    ```mlir
+    %k = attn_tile.convert %stored : tensor<16x128xf8E4M3FN> -> tensor<16x128xbf16>
+    ```
+  }];
+  let arguments = (ins Tile_Number:$input);
+  let results = (outs Tile_Number:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }

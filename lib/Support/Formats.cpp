@@ -1,0 +1,75 @@
+//===- Formats.cpp - The 8-bit number formats -----------------------------===//
+
+#include "attn/Support/Formats.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::attn;
+
+static constexpr int kF32Fraction = 23, kF32Bias = 127;
+
+/// `element`, or a vector of it if `value` is a vector.
+static Type like(Value value, Type element) {
+  auto vector = dyn_cast<VectorType>(value.getType());
+  return vector ? vector.clone(element) : element;
+}
+
+static Scalar reinterpret(ScalarBuilder &b, Value value, Type element) {
+  return b.wrap(arith::BitcastOp::create(b, like(value, element), value));
+}
+
+bool attn::isByteFormat(Type type) {
+  return isa<Float8E4M3FNType, Float8E5M2Type>(type) ||
+         type.isSignlessInteger(8);
+}
+
+double attn::getLargestValue(Type format) {
+  auto real = dyn_cast<FloatType>(format);
+  return real ? APFloat::getLargest(real.getFloatSemantics()).convertToDouble()
+              : INT8_MAX;
+}
+
+// Adding a large power of two makes the processor round to a known step, and
+// leaves the number of steps in the lowest bits.
+Scalar attn::encodeByte(ScalarBuilder &b, Scalar value, Type format) {
+  auto bitsOf = [&](Value x) { return reinterpret(b, x, b.getI32Type()); };
+  Scalar isNumber = value.equals(value);
+  auto real = dyn_cast<FloatType>(format);
+  if (!real)
+    return isNumber.select(
+        bitsOf(value.clamp(INT8_MIN, INT8_MAX) + 0x1.8p23) & 0xff, 0);
+
+  int fraction = static_cast<int>(real.getFPMantissaWidth()) - 1;
+  int least = APFloat::semanticsMinExponent(real.getFloatSemantics());
+  int dropped = kF32Fraction - fraction;
+  Scalar magnitude = value.abs().min(getLargestValue(format));
+  Scalar subnormal =
+      bitsOf(magnitude + std::ldexp(1.0, least + dropped)) & 0xff;
+
+  int64_t step = int64_t(1) << dropped;
+  Scalar bits = bitsOf(magnitude);
+  Scalar odd = (bits / step) & 1;
+  Scalar normal = (bits + (step / 2 - 1) + odd) / step -
+                  ((kF32Bias + least - 1) << fraction);
+  Scalar code = (magnitude < std::ldexp(1.0, least)).select(subnormal, normal);
+  return isNumber.select(code | ((bitsOf(value) / (1 << 24)) & 0x80), 0x7f);
+}
+
+// FP8 goes by way of f16, because subnormal f32 operands are slow on x86.
+Scalar attn::decodeByte(ScalarBuilder &b, Scalar bits, Type format) {
+  Type f32 = like(bits, b.getF32Type());
+  if (format.isInteger())
+    return b.wrap(arith::SIToFPOp::create(b, f32, bits));
+  Scalar extended = bits.to(like(bits, b.getI16Type()));
+  auto fromHalf = [&](Value half) {
+    return b.wrap(
+        arith::ExtFOp::create(b, f32, reinterpret(b, half, b.getF16Type())));
+  };
+  if (isa<Float8E5M2Type>(format))
+    return fromHalf(extended * 256);
+  // The exponent has one bit less than f16's, and a bias that is 8 less.
+  Scalar value = fromHalf((extended * 128) & ~0x4000) * 256;
+  return (value.abs() > getLargestValue(format)).select(double(NAN), value);
+}
