@@ -19,3 +19,7 @@ class NoKernelError(Error):
 
 class DeviceError(Error):
     """The device is absent, or its driver reported an error."""
+
+
+class CompileError(Error):
+    """The compiler refused a program, or could not be run. Holds its diagnostics."""

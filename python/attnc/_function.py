@@ -98,20 +98,20 @@ class Function:
         values = self._order(args, kwargs)
         loaded = self._load_for(values)
         if workspace is None:
-            size = self._check(self._binding.workspace_bytes(loaded.address, *values), values)
+            size = self.check(self._binding.workspace_bytes(loaded.address, *values), values)
             # Freeing it at once is safe: the allocator reuses it only on this stream.
             space = torch.empty(size, dtype=torch.uint8, device=loaded.memory) if size else None
         else:
             space = self._check_workspace(workspace, loaded.memory)
             size = space.nbytes
         address = 0 if space is None else space.data_ptr()
-        self._check(self._binding.run(loaded.address, address, size, *values), values)
+        self.check(self._binding.run(loaded.address, address, size, *values), values)
 
     def workspace_bytes(self, /, *args: Value, **kwargs: Value) -> int:
         """The workspace that a call needs. Tensors' contents do not matter."""
         values = self._order(args, kwargs)
         loaded = self._load_for(values)
-        return self._check(self._binding.workspace_bytes(loaded.address, *values), values)
+        return self.check(self._binding.workspace_bytes(loaded.address, *values), values)
 
     def _order(self, args: tuple[Value, ...], kwargs: dict[str, Any]) -> tuple[Value, ...]:
         """Puts named arguments in their places."""
@@ -131,7 +131,11 @@ class Function:
         raise TypeError(f"{self.name}({', '.join(self._names)}) {cause}")
 
     def _load_for(self, values: tuple[Value, ...]) -> _Loaded:
-        device = self._device or _first_device(values)
+        return self.load(self._device or _first_device(values))
+
+    def load(self, where: str | torch.device) -> _Loaded:
+        """Internal: the code for tensors on `where`."""
+        device = self._device or where
         if (loaded := self._loaded.get(device)) is None:
             loaded = _Loaded(self._bundle, self.name, str(device), self._target)
             self._loaded[device] = loaded
@@ -147,8 +151,8 @@ class Function:
             )
         return workspace
 
-    def _check(self, result: int, values: tuple[object, ...]) -> int:
-        """Passes on a result of the binding, or raises the error that it stands for."""
+    def check(self, result: int, values: tuple[object, ...]) -> int:
+        """Internal: passes on a result of the binding, or raises the error it stands for."""
         if result >= 0:
             return result
         # The runtime cannot name what did not reach it.

@@ -1,0 +1,132 @@
+"""Writes the `attn` program of a variant."""
+
+from attnc._regions import INT_LIST, Regions
+from attnc._scalar import ELEMENTS, strided
+from attnc._variant import Memory, Variant
+
+
+def _rows(shape: list[object], element: str, unit: int = -1) -> str:
+    """A buffer whose dimension `unit` is dense, and whose other strides are free."""
+    strides = ["?"] * len(shape)
+    strides[unit] = "1"
+    return f"memref<{'x'.join(map(str, shape))}x{element}, strided<[{', '.join(strides)}]>>"
+
+
+class _Writer:
+    """An argument is declared by its first use."""
+
+    def __init__(self, variant: Variant) -> None:
+        self.variant = variant
+        self.arguments: dict[str, str] = {}
+        self.lines: list[str] = []
+
+    def use(self, name: str, kind: str = INT_LIST) -> str:
+        self.arguments.setdefault(name, kind)
+        return f"%{name}"
+
+    def clause(self, keyword: str, name: str, kind: str = INT_LIST) -> str:
+        """Empty if the variant has no such argument."""
+        return f" {keyword}({self.use(name, kind)})" if name in self.variant.features else ""
+
+    def typed_clause(self, keyword: str, name: str, kind: str) -> str:
+        return f" {keyword}({self.use(name, kind)} : {kind})"
+
+    def view_type(self, memory: Memory, head_size: int) -> str:
+        page = f", page = {self.variant.page}" if self.variant.page else ""
+        heads, element = self.variant.kv_heads, ELEMENTS[memory.dtype]
+        return f"!attn.kv<heads = {heads}, dim = {head_size}, {element}{page}>"
+
+    def view(self, name: str, memory: Memory) -> str:
+        """Defines %`name`_view, and returns its type."""
+        layout, size = self.variant.layout, memory.head_size
+        lead: list[object] = ["?"] if layout == "ragged" else ["?", self.variant.page or "?"]
+        head = [size // memory.columns, memory.columns] if memory.columns else [size]
+        shape = [*lead, self.variant.kv_heads, *head]
+        types = _rows(shape, ELEMENTS[memory.dtype], 1 if memory.transposed else -1)
+        buffer = self.use(name, types + (" {attn.unaligned}" if memory.unaligned else ""))
+
+        if layout == "ragged":
+            op = f"ragged_kv {buffer} starts({self.use('k_starts')})"
+        elif layout == "batched":
+            op = f"batched_kv {buffer} lengths({self.use('lengths')})"
+            op += self.clause("rows", "rows") + self.clause("left", "left_padding")
+        else:
+            table = INT_LIST if layout == "csr" else _rows(["?", "?"], "i32")
+            types += f", {table}"
+            op = f"paged_kv {buffer}[{self.use('page_table', table)}]"
+            if layout == "csr":
+                op += f" offsets({self.use('page_starts')})"
+            op += self.clause("last_page", "last_page") or f" lengths({self.use('lengths')})"
+
+        if memory.scales == "scale":
+            op += self.typed_clause("scales", f"{name}_scale", strided("f32", 2))
+        elif memory.scales:
+            scales = _any_strides(shape[: len(lead) + 1])
+            op += self.typed_clause("token_scales", f"{name}_token_scales", scales)
+        result = self.view_type(memory, size)
+        self.lines += [f"%{name}_view = attn.{op}", f"    : {types} -> {result}"]
+        return result
+
+    def views(self) -> str:
+        keys, values = self.view("k", self.variant.keys), self.variant.values
+        if isinstance(values, Memory):
+            return f"{keys}, {self.view('v', values)}"
+        columns = self.view_type(self.variant.keys, values)
+        self.lines.append(f"%v_view = attn.kv_slice %k_view : {keys} -> {columns}")
+        return f"{keys}, {columns}"
+
+    def operands(self) -> str:
+        variant = self.variant
+        text = "".join(f"{word} " for word in ("invariant", "causal") if word in variant.features)
+        text += "%q"
+        if not variant.is_decode:
+            text += f" starts({self.use('q_starts')})"
+        text += f", %k_view, %v_view scale({self.use('scale', 'f32')})"
+        if "window" in variant.features:
+            text += f" window({self.use('left', 'i32')}, {self.use('right', 'i32')})"
+        text += self.clause("sinks", "sinks", "memref<?xf32>")
+        return text + self.clause("kv_heads", "kv_head_map")
+
+    def write(self) -> str:
+        variant = self.variant
+        query = _rows(["?", variant.heads, variant.keys.head_size], ELEMENTS[variant.dtype])
+        self.use("q", query)
+        inputs, operands = f"{query}, {self.views()}", self.operands()
+        regions = Regions(variant, self.use).write()
+
+        out = _rows(["?", variant.heads, variant.v_head_size], ELEMENTS[variant.out_dtype])
+        results = f"into {self.use('out', out)}"
+        if "lse" in variant.features:
+            results += self.typed_clause("lse", "lse", _any_strides(["?", variant.heads]))
+        if not variant.partition_size:
+            op = "decode" if variant.is_decode else "prefill"
+            self.lines += [f"attn.{op} {operands}", f"    {results} : {inputs} -> {out}", *regions]
+        else:
+            shape = ["?", variant.heads, "?"]
+            element = ELEMENTS[dict(variant.dtypes)["partial_out"]]
+            parts = _rows([*shape, variant.v_head_size], element)
+            buffer = self.use("partial_out", parts)
+            statistics = "".join(
+                self.typed_clause(kind, f"partial_{kind}", _any_strides(shape))
+                for kind in ("max", "sum")
+            )
+            starts = "" if variant.is_decode else " starts(%q_starts)"
+            self.lines += [
+                f"attn.partial {operands} partition_size({variant.partition_size})",
+                f"    into {buffer}{statistics} : {inputs} -> {parts}",
+                *regions,
+                f"attn.merge {buffer}{starts}{statistics} {results} : {parts} -> {out}",
+            ]
+        arguments = ",".join(f"\n    %{name}: {kind}" for name, kind in self.arguments.items())
+        return "\n  ".join(
+            [f"func.func @{variant.name}({arguments}) {{", *self.lines, "return\n}\n"]
+        )
+
+
+def _any_strides(shape: list[object]) -> str:
+    return f"memref<{'x'.join(map(str, shape))}xf32, strided<[{', '.join('?' * len(shape))}]>>"
+
+
+def write_program(variant: Variant) -> str:
+    """One function, whose arguments are named after those of `attention`."""
+    return _Writer(variant).write()

@@ -1,0 +1,175 @@
+"""Where kernels come from: the bundles added, then the disk cache, then the compiler."""
+
+import dataclasses
+import functools
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+from typing_extensions import Unpack
+
+from attnc._bundle import Bundle, load
+from attnc._compiler import Entry
+from attnc._errors import ArgumentError, BundleError, CompileError, DeviceError, NoKernelError
+from attnc._function import Function
+
+__all__ = ["Settings", "add_bundle", "configure", "settings"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Holds for the whole process. Each field starts from the variable that it names."""
+
+    strict: bool
+    """Never compile; raise NoKernelError instead. ATTN_STRICT=1."""
+    checked: bool
+    """Read tables, lengths and offsets back, and report bad ones. ATTN_CHECKED=1."""
+    bundles: tuple[str | os.PathLike[str], ...]
+    """Searched first, in order. ATTN_BUNDLES, separated by colons."""
+    cache_dir: str | os.PathLike[str]
+    """ATTN_CACHE_DIR; by default attnc in the user's cache directory."""
+    smem_budget: int | None
+    """The most shared memory that a kernel may take, in bytes. ATTN_SMEM_BUDGET."""
+    emulate: str | None
+    """A GPU target whose code then runs CPU tensors, in the emulator. ATTN_EMULATE."""
+
+
+class _Changes(TypedDict, total=False):
+    strict: bool
+    checked: bool
+    bundles: tuple[str | os.PathLike[str], ...]
+    cache_dir: str | os.PathLike[str]
+    smem_budget: int | None
+    emulate: str | None
+
+
+def _read_environment() -> Settings:
+    def get(name: str) -> str:
+        return os.environ.get(name, "")
+
+    def is_on(name: str) -> bool:
+        return get(name).lower() not in ("", "0", "false", "no", "off")
+
+    budget = get("ATTN_SMEM_BUDGET")
+    if budget and not budget.isdecimal():
+        raise ArgumentError(f"ATTN_SMEM_BUDGET: expected a number of bytes, but got '{budget}'")
+    return Settings(
+        strict=is_on("ATTN_STRICT"),
+        checked=is_on("ATTN_CHECKED"),
+        bundles=tuple(filter(None, get("ATTN_BUNDLES").split(os.pathsep))),
+        cache_dir=get("ATTN_CACHE_DIR") or Path(get("XDG_CACHE_HOME") or "~/.cache", "attnc"),
+        smem_budget=int(budget) if budget else None,
+        emulate=get("ATTN_EMULATE") or None,
+    )
+
+
+_settings = _read_environment()
+_memos: list[dict[Any, Any]] = []
+_lock = threading.RLock()
+
+
+def memo() -> dict[Any, Any]:
+    """Internal: a dictionary that is emptied whenever the settings change."""
+    _memos.append({})
+    return _memos[-1]
+
+
+_functions: dict[tuple[str, torch.device], Function] = memo()
+_bundles: dict[tuple[str | os.PathLike[str], str], Bundle] = memo()
+
+
+def settings() -> Settings:
+    """The settings in force."""
+    return _settings
+
+
+def _apply(new: Settings) -> None:
+    global _settings
+    with _lock:
+        _settings = new
+        for remembered in _memos:
+            remembered.clear()
+
+
+def configure(**changes: Unpack[_Changes]) -> AbstractContextManager[object]:
+    """Changes fields of `Settings` at once. In a `with` statement, only for its block."""
+    undo, new = ExitStack(), dataclasses.replace(_settings, **changes)
+    if isinstance(new.bundles, str | os.PathLike):
+        raise TypeError("argument 'bundles': expected a tuple of paths, but got one path")
+    undo.callback(_apply, _settings)
+    _apply(new)
+    return undo
+
+
+def add_bundle(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
+    """Has calls look in a bundle of `attn-compile --model`. Returns what `configure` does."""
+    load(path)  # A bad file is reported here, not at some later call.
+    return configure(bundles=(*_settings.bundles, Path(path).absolute()))
+
+
+@functools.cache
+def _gpu_target(device: torch.device) -> str:
+    capability = torch.cuda.get_device_capability(device)
+    if capability < (8, 0):
+        raise DeviceError(f"{device} has compute capability {capability}; attnc needs (8, 0)")
+    return {(8, 6): "sm_86", (8, 9): "sm_89", (9, 0): "sm_90a"}.get(capability, "sm_80")
+
+
+def target_for(device: torch.device) -> str:
+    """Internal: the target that tensors on `device` are compiled for."""
+    if device.type == "cuda":
+        return _gpu_target(device)
+    if device.type != "cpu":
+        raise ArgumentError(f"expected tensors on a CUDA device or the CPU, but got {device}")
+    return _settings.emulate or "cpu"
+
+
+def provide(name: str, text: Callable[[], str], device: torch.device) -> Function:
+    """Internal: the function `name` of the program `text()`, for tensors on `device`.
+
+    Bundles are searched by name alone, so the name must tell the program from every other.
+    """
+    if (function := _functions.get((name, device))) is None:
+        with _lock:
+            function = _functions[name, device] = _find(name, text, device)
+    return function
+
+
+def _find(name: str, text: Callable[[], str], device: torch.device) -> Function:
+    target = target_for(device)
+    runner = "emulator" if device.type == "cpu" and _settings.emulate else str(device)
+    reasons = []
+    for path in _settings.bundles:
+        if (path, runner) not in _bundles:
+            _bundles[path, runner] = load(path, device=runner)
+        if function := _bundles[path, runner].get(name):
+            try:
+                function.load(device)
+                return function
+            except NoKernelError as error:
+                reasons.append(f"; in {path}, {error}")
+
+    budget = _settings.smem_budget
+    flags = [] if budget is None or target == "cpu" else [f"--smem-budget={budget}"]
+    entry = Entry(Path(_settings.cache_dir).expanduser(), text(), target, flags)
+    if entry.path.exists():
+        try:
+            return load(entry.path, device=runner)[name]
+        except BundleError as error:
+            logging.getLogger("attnc").warning("attnc: dropping from the cache: %s", error)
+            entry.path.unlink(missing_ok=True)
+    if _settings.strict:
+        raise NoKernelError(
+            f"strict mode is on, and neither a bundle nor the cache has {name} for {target}"
+            + "".join(reasons)
+        )
+    try:
+        entry.fill(name)
+    except OSError as error:
+        raise CompileError(f"cannot cache {name}: {error}; set ATTN_CACHE_DIR") from None
+    return load(entry.path, device=runner)[name]
