@@ -18,10 +18,7 @@ WorkDivision::WorkDivision(AttentionOpInterface op) : op(op) {
 }
 
 Scalar WorkDivision::countSequences(ScalarBuilder &b) {
-  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>())
-    return b.dim(paged.getLengths(), 0);
-  auto ragged = op.getKeys().getDefiningOp<RaggedKVOp>();
-  return (b.dim(ragged.getStarts(), 0) - 1).max(0);
+  return getView(op.getKeys()).countSequences(b);
 }
 
 Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
@@ -32,9 +29,5 @@ Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
 }
 
 Scalar WorkDivision::getKeyCapacity(ScalarBuilder &b) {
-  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>())
-    return (b.dim(paged.getTable(), 1) * paged.getType().getPage())
-        .min(kMaxLength);
-  auto ragged = op.getKeys().getDefiningOp<RaggedKVOp>();
-  return b.dim(ragged.getTokens(), 0).min(kMaxLength);
+  return getView(op.getKeys()).getCapacity(b);
 }

@@ -111,6 +111,9 @@ void KernelBuilder::launch(Scalar items) {
     if (isa<MemRefType>(capture.getType()))
       attributes.set(AttnDialect::NameAttrHelper::getNameStr(),
                      device.getStringAttr(describeBuffer(capture)));
+    if (isUnaligned(capture))
+      attributes.set(AttnDialect::UnalignedAttrHelper::getNameStr(),
+                     device.getUnitAttr());
     (void)kernel.insertArgument(number, capture.getType(),
                                 attributes.getDictionary(device.getContext()),
                                 capture.getLoc());

@@ -92,15 +92,7 @@ void WorkItem::requireShapes() {
     kernel.requireExtent(op.getQuery(), 0, sequences * op.getTokens(),
                          "sequences x " + Twine(op.getTokens()));
 
-  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>()) {
-    kernel.requireExtent(paged.getTable(), 0, sequences,
-                         "the number of sequences");
-  } else {
-    Value keys = op.getKeys().getDefiningOp<RaggedKVOp>().getTokens();
-    kernel.requireExtent(op.getValues().getDefiningOp<RaggedKVOp>().getTokens(),
-                         0, host.dim(keys, 0),
-                         "as in '" + describeBuffer(keys) + "'");
-  }
+  KeyView::requireShapes(kernel, op);
 
   SmallVector<Value> results = {op.getOut(), op.getLse()};
   if (auto partial = dyn_cast<PartialOp>(*op)) {
@@ -147,16 +139,8 @@ Scalar WorkItem::findSequence(Scalar tokenTile, Scalar tokens) {
 }
 
 void WorkItem::locateKeys() {
-  Scalar capacity = kernel.pass(work.getKeyCapacity(kernel.host));
-  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>()) {
-    keyCount = b.fetch(paged.getLengths(), sequence).clamp(0, capacity);
-    return;
-  }
-  auto ragged = op.getKeys().getDefiningOp<RaggedKVOp>();
-  Span keys = readSpan(ragged.getStarts(),
-                       kernel.pass(kernel.host.dim(ragged.getTokens(), 0)));
-  keyStart = keys.begin;
-  keyCount = (keys.end - keys.begin).min(capacity);
+  keys = KeyView(kernel, op.getKeys()).locate(sequence);
+  keyCount = keys.length;
 }
 
 Access WorkItem::accessRows(Value buffer, bool hasColumns) {
@@ -178,26 +162,5 @@ Access WorkItem::accessRows(Value buffer, bool hasColumns) {
 
 Access WorkItem::accessKeys(Value view, Scalar first, int64_t count,
                             Scalar begin) {
-  auto type = cast<KVType>(view.getType());
-  Value zero = b.i32(0);
-  Value rowBegin = matchPattern(begin, m_Zero()) ? zero : begin - first;
-  Value rowEnd = keyCount - first;
-  if (auto ragged = view.getDefiningOp<RaggedKVOp>())
-    return {ragged.getTokens(),
-            {keyStart + first, kvHead, zero},
-            {},
-            {count, 1, type.getDim()},
-            rowBegin,
-            rowEnd};
-
-  auto paged = view.getDefiningOp<PagedKVOp>();
-  int64_t perBox = std::min(type.getPage(), count);
-  Scalar firstPage = first / type.getPage();
-  Value pages = b.generate({count / perBox, 1}, [&](const Elements &x) {
-    return b.fetch(paged.getTable(), {sequence, firstPage + x.row});
-  });
-  Value slot = type.getPage() > count ? first % type.getPage() : zero;
-  return {paged.getPool(), {zero, slot, kvHead, zero},
-          pages,           {1, perBox, 1, type.getDim()},
-          rowBegin,        rowEnd};
+  return KeyView(kernel, view).access(keys, kvHead, first, count, begin);
 }

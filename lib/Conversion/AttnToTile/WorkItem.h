@@ -3,7 +3,7 @@
 #ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
 #define ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
 
-#include "AttnToTile.h"
+#include "KeyView.h"
 #include "attn/Analysis/WorkDivision.h"
 
 namespace mlir::attn {
@@ -20,6 +20,7 @@ public:
   Scalar count;
 
   Scalar sequence, kvHead;
+  KeySequence keys;
   Scalar partition, partitions;
   /// Of the whole sequence.
   Scalar queryCount, keyCount;
@@ -61,8 +62,6 @@ private:
   AttentionOpInterface op;
   WorkDivision work;
   Scalar headTile, firstToken, firstHead, rowCount;
-  /// Where the sequence starts in a ragged view.
-  Scalar keyStart;
 };
 
 } // namespace mlir::attn

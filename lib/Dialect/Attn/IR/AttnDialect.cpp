@@ -31,17 +31,17 @@ LogicalResult KVType::verify(function_ref<InFlightDiagnostic()> emitError,
                              int64_t page) {
   if (heads < 1)
     return emitError() << "needs at least one head";
-  if (dim < 8 || dim > 256 || dim % 8 != 0)
-    return emitError() << "dim must be a multiple of 8 up to 256, not " << dim;
+  if (dim < 8 || dim > 576 || dim % (dim > 256 ? 64 : 8) != 0)
+    return emitError()
+           << "dim must be a multiple of 8 up to 256, or of 64 up to 576, not "
+           << dim;
   if (!elementType.isF16() && !elementType.isBF16() && !elementType.isF32() &&
       !isByteFormat(elementType))
     return emitError()
            << "elements must be f16, bf16, f32, f8E4M3FN, f8E5M2 or i8, not "
            << elementType;
-  if (page != 0 &&
-      (page > kMaxLength || !llvm::isPowerOf2_64(page) || page < 0))
-    return emitError() << "page must be a power of two below 2^30, not "
-                       << page;
+  if (page < 0 || page > kMaxLength)
+    return emitError() << "page must be positive and below 2^30, not " << page;
   return success();
 }
 
@@ -60,4 +60,13 @@ std::string attn::describeBuffer(Value buffer) {
           argument.getArgNumber(), AttnDialect::NameAttrHelper::getNameStr()))
     return name.str();
   return "arg" + std::to_string(argument.getArgNumber());
+}
+
+bool attn::isUnaligned(Value buffer) {
+  auto argument = dyn_cast<BlockArgument>(buffer);
+  auto function =
+      dyn_cast<FunctionOpInterface>(buffer.getParentBlock()->getParentOp());
+  return argument && function &&
+         function.getArgAttr(argument.getArgNumber(),
+                             AttnDialect::UnalignedAttrHelper::getNameStr());
 }

@@ -1,6 +1,6 @@
 //===- AttnOps.cpp - Syntax and verifiers of the attn ops -----------------===//
 
-#include "attn/Dialect/Attn/IR/Attn.h"
+#include "Verifiers.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -9,7 +9,6 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-static constexpr int64_t kAny = ShapedType::kDynamic;
 static constexpr int64_t kMaxHeads = 4096;
 
 //===----------------------------------------------------------------------===//
@@ -56,84 +55,20 @@ static void printRegions(OpAsmPrinter &printer, Operation *, Region &score,
 #include "attn/Dialect/Attn/IR/AttnOps.cpp.inc"
 
 //===----------------------------------------------------------------------===//
-// Buffers and views
-//===----------------------------------------------------------------------===//
-
-/// Checks the layout of an optional buffer, and each extent that is not `kAny`.
-static LogicalResult verifyBuffer(Operation *op, StringRef name, Value buffer,
-                                  ArrayRef<int64_t> shape) {
-  if (!buffer)
-    return success();
-  auto type = cast<MemRefType>(buffer.getType());
-  SmallVector<int64_t> strides;
-  int64_t offset = 0;
-  if (failed(type.getStridesAndOffset(strides, offset)) || offset != 0 ||
-      type.getMemorySpace())
-    return op->emitOpError()
-           << name << " must be strided, with no offset and no memory space";
-  for (auto [dim, extent] : llvm::enumerate(shape))
-    if (extent != kAny && type.getDimSize(dim) != extent)
-      return op->emitOpError()
-             << "dimension " << dim << " of " << name << " must be " << extent
-             << ", but it is " << type;
-  return success();
-}
-
-/// The same for a buffer whose last dimension is a head's elements.
-static LogicalResult verifyRows(Operation *op, StringRef name, Value buffer,
-                                ArrayRef<int64_t> shape) {
-  if (failed(verifyBuffer(op, name, buffer, shape)))
-    return failure();
-  if (!cast<MemRefType>(buffer.getType()).isLastDimUnitStride())
-    return op->emitOpError() << "the last stride of " << name << " must be 1";
-  return success();
-}
-
-static LogicalResult verifyView(Operation *op, MemRefType memory, KVType view,
-                                bool paged) {
-  if (paged != (view.getPage() != 0))
-    return op->emitOpError()
-           << "result must have " << (paged ? "a" : "no") << " page size";
-  if (memory.getElementType() != view.getElementType())
-    return op->emitOpError() << "views " << memory.getElementType() << " as "
-                             << view.getElementType();
-  return success();
-}
-
-LogicalResult PagedKVOp::verify() {
-  KVType view = getType();
-  return failure(
-      failed(verifyView(*this, getPool().getType(), view, /*paged=*/true)) ||
-      failed(
-          verifyRows(*this, "the pool", getPool(),
-                     {kAny, view.getPage(), view.getHeads(), view.getDim()})) ||
-      failed(verifyBuffer(*this, "the table", getTable(), {})));
-}
-
-LogicalResult RaggedKVOp::verify() {
-  KVType view = getType();
-  return failure(
-      failed(verifyView(*this, getTokens().getType(), view, /*paged=*/false)) ||
-      failed(verifyRows(*this, "the tokens", getTokens(),
-                        {kAny, view.getHeads(), view.getDim()})));
-}
-
-//===----------------------------------------------------------------------===//
 // Attention
 //===----------------------------------------------------------------------===//
 
 static LogicalResult verifyKeysAndValues(AttentionOpInterface op) {
-  Operation *keys = op.getKeys().getDefiningOp();
-  Operation *values = op.getValues().getDefiningOp();
-  if (!isa_and_present<PagedKVOp, RaggedKVOp>(keys) ||
-      !isa_and_present<PagedKVOp, RaggedKVOp>(values))
+  ViewOpInterface keys = getView(op.getKeys()),
+                  values = getView(op.getValues());
+  if (!keys || !values)
     return op.emitOpError("keys and values must come straight from a view op");
   KVType k = op.getKeys().getType(), v = op.getValues().getType();
   if (k.getHeads() != v.getHeads() || k.getPage() != v.getPage() ||
       k.getElementType() != v.getElementType())
     return op.emitOpError("keys and values may differ only in dim");
-  if (!llvm::equal(keys->getOperands().drop_front(),
-                   values->getOperands().drop_front()))
+  if (keys->getName() != values->getName() ||
+      keys.getSequenceBuffers() != values.getSequenceBuffers())
     return op.emitOpError("keys and values must share their table and "
                           "lengths, or their starts");
   return success();

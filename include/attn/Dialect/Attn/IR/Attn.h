@@ -5,6 +5,7 @@
 
 #include "attn/Dialect/Attn/IR/Chip.h"
 #include "attn/Dialect/Attn/IR/Schedule.h"
+#include "attn/Support/Scalar.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
@@ -35,10 +36,20 @@ bool isIntList(Type type);
 /// How messages refer to a buffer: by its `attn.name` if it is an argument.
 std::string describeBuffer(Value buffer);
 
+/// Whether `buffer` is an argument marked `attn.unaligned`.
+bool isUnaligned(Value buffer);
+
 } // namespace mlir::attn
 
 #include "attn/Dialect/Attn/IR/AttnInterfaces.h.inc"
 #define GET_OP_CLASSES
 #include "attn/Dialect/Attn/IR/AttnOps.h.inc"
+
+namespace mlir::attn {
+
+/// The op that defines `view`, or the view that it is a slice of; or null.
+ViewOpInterface getView(Value view);
+
+} // namespace mlir::attn
 
 #endif // ATTN_DIALECT_ATTN_IR_ATTN_H

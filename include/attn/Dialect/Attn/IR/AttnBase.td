@@ -31,11 +31,16 @@ def Attn_Dialect : Dialect {
     5. The same call gives the same bits.
     6. A bad page id, length or offset gives a wrong row, never an access
        outside the given buffers.
+
+    A buffer of queries, keys, values or results starts on a multiple of 16
+    bytes, and so does each of its rows. An argument marked `{attn.unaligned}`
+    need only be aligned to its elements, and takes a slower route.
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;
   let discardableAttrs = (ins "::mlir::StringAttr":$name,
-                              "::mlir::attn::TargetAttr":$target);
+                              "::mlir::attn::TargetAttr":$target,
+                              "::mlir::UnitAttr":$unaligned);
   let extraClassDeclaration = "void registerAttributes();";
 }
 
@@ -44,7 +49,8 @@ def Attn_KVType : TypeDef<Attn_Dialect, "KV"> {
   let summary = "The keys or the values of a batch of sequences";
   let description = [{
     `page` is the number of tokens in a page, and is absent if there is no
-    paging. `dim` is a multiple of 8 up to 256.
+    paging. `dim` is a multiple of 8 up to 256, or of 64 up to 576. Elements
+    are `f16`, `bf16`, `f32`, `f8E4M3FN`, `f8E5M2` or `i8`.
 
     ```mlir
     !attn.kv<heads = 8, dim = 128, bf16, page = 16>
@@ -58,5 +64,16 @@ def Attn_KVType : TypeDef<Attn_Dialect, "KV"> {
   }];
   let genVerifyDecl = 1;
 }
+
+class Attn_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Attn_Dialect, mnemonic, traits>;
+
+class Attn_Buffer<list<Type> elements, int rank> : MemRefRankOf<elements, [rank]>;
+
+def Attn_IntList
+    : Type<CPred<"::mlir::attn::isIntList($_self)">, "memref<?xi32>",
+           "::mlir::MemRefType">,
+      BuildableType<"::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
+                    "$_builder.getI32Type())">;
 
 #endif // ATTN_DIALECT_ATTN_IR_ATTNBASE_TD

@@ -5,6 +5,25 @@
 
 include "mlir/IR/OpBase.td"
 
+def Attn_ViewOpInterface : OpInterface<"ViewOpInterface"> {
+  let cppNamespace = "::mlir::attn";
+  let description = "An op that views a buffer as keys or values.";
+  let methods = [
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getMemory">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getScales">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getTokenScales">,
+    InterfaceMethod<"The tables, lengths and offsets; null where absent.",
+      "SmallVector<Value>", "getSequenceBuffers">,
+    InterfaceMethod<"Builds the host's arithmetic, on indices.",
+      "Scalar", "countSequences", (ins "ScalarBuilder &":$b)>,
+    InterfaceMethod<"The same, for an upper bound on every sequence's length.",
+      "Scalar", "getCapacity", (ins "ScalarBuilder &":$b)>
+  ];
+  let extraClassDeclaration = [{
+    KVType getViewType() { return cast<KVType>(getOperation()->getResult(0).getType()); }
+  }];
+}
+
 def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   let cppNamespace = "::mlir::attn";
   let description = "An op that attends from queries to keys and values.";

@@ -5,74 +5,13 @@
 
 include "attn/Dialect/Attn/IR/AttnAttrs.td"
 include "attn/Dialect/Attn/IR/AttnInterfaces.td"
+include "attn/Dialect/Attn/IR/AttnViews.td"
 include "mlir/IR/OpAsmInterface.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-class Attn_Op<string mnemonic, list<Trait> traits = []>
-    : Op<Attn_Dialect, mnemonic, traits>;
-
-class Attn_Buffer<list<Type> elements, int rank> : MemRefRankOf<elements, [rank]>;
-
-def Attn_IntList
-    : Type<CPred<"::mlir::attn::isIntList($_self)">, "memref<?xi32>",
-           "::mlir::MemRefType">,
-      BuildableType<"::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
-                    "$_builder.getI32Type())">;
-
 class Attn_Count<int most>
     : ConfinedAttr<I64Attr, [IntMinValue<1>, IntMaxValue<most>]>;
-
-//===----------------------------------------------------------------------===//
-// Views
-//===----------------------------------------------------------------------===//
-
-def Attn_PagedKVOp : Attn_Op<"paged_kv", [Pure]> {
-  let summary = "Views a pool of pages as keys or values";
-  let description = [{
-    Sequence `s` has `lengths[s]` tokens, and its token `j` is
-
-        pool[table[s, j / page], j % page, :, :]
-
-    The pool's shape is `[pages, page, heads, dim]`. Its outer strides are free,
-    so an HND cache is the same view with other strides. A length is clamped to
-    what the table can hold, and a page id outside the pool reads as zeros.
-
-    ```mlir
-    %k = attn.paged_kv %pool[%table] lengths(%lengths)
-        : memref<?x16x8x128xbf16, strided<[?, ?, ?, 1]>>, memref<?x?xi32>
-        -> !attn.kv<heads = 8, dim = 128, bf16, page = 16>
-    ```
-  }];
-  let arguments = (ins Attn_Buffer<[F16, BF16], 4>:$pool,
-                       Attn_Buffer<[I32], 2>:$table, Attn_IntList:$lengths);
-  let results = (outs Attn_KVType:$result);
-  let assemblyFormat = [{
-    $pool `[` $table `]` `lengths` `(` $lengths `)` attr-dict
-    `:` type($pool) `,` type($table) `->` qualified(type($result))
-  }];
-  let hasVerifier = 1;
-}
-
-def Attn_RaggedKVOp : Attn_Op<"ragged_kv", [Pure]> {
-  let summary = "Views sequences laid end to end as keys or values";
-  let description = [{
-    Sequence `s` is `tokens[starts[s] : starts[s + 1], :, :]`, clamped to the
-    buffer, so `starts` has one entry more than there are sequences.
-
-    ```mlir
-    %k = attn.ragged_kv %tokens starts(%starts)
-        : memref<?x8x128xbf16> -> !attn.kv<heads = 8, dim = 128, bf16>
-    ```
-  }];
-  let arguments = (ins Attn_Buffer<[F16, BF16], 3>:$tokens, Attn_IntList:$starts);
-  let results = (outs Attn_KVType:$result);
-  let assemblyFormat = [{
-    $tokens `starts` `(` $starts `)` attr-dict
-    `:` type($tokens) `->` qualified(type($result))
-  }];
-  let hasVerifier = 1;
-}
 
 //===----------------------------------------------------------------------===//
 // Attention

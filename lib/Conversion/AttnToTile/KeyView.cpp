@@ -1,0 +1,180 @@
+//===- KeyView.cpp - Where a sequence's keys and values are ---------------===//
+
+#include "KeyView.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+//===----------------------------------------------------------------------===//
+// The host's side
+//===----------------------------------------------------------------------===//
+
+static void requireLeadingExtents(KernelBuilder &kernel, Value buffer,
+                                  Value model, int64_t dimensions) {
+  for (int64_t dimension = 0; dimension < dimensions; ++dimension)
+    kernel.requireExtent(buffer, dimension, kernel.host.dim(model, dimension),
+                         "as in '" + describeBuffer(model) + "'");
+}
+
+static void requireSequenceBuffers(KernelBuilder &kernel, ViewOpInterface view,
+                                   Scalar sequences) {
+  auto requireOneEach = [&](Value buffer) {
+    kernel.requireExtent(buffer, 0, sequences, "the number of sequences");
+  };
+  if (auto paged = dyn_cast<PagedKVOp>(*view)) {
+    if (paged.getOffsets())
+      kernel.requireExtent(paged.getOffsets(), 0, sequences + 1,
+                           "one more than the sequences");
+    else
+      requireOneEach(paged.getTable());
+  } else if (auto batched = dyn_cast<BatchedKVOp>(*view)) {
+    requireOneEach(batched.getRows());
+    requireOneEach(batched.getLeft());
+    if (batched.getRows())
+      return;
+    Scalar rows = kernel.host.dim(view.getMemory(), 0);
+    kernel.require(rows >= sequences,
+                   "dimension 0 of '" + describeBuffer(view.getMemory()) +
+                       "' must be at least {0} (the number of sequences), but "
+                       "is {1}",
+                   {sequences, rows});
+  }
+}
+
+static void requireScales(KernelBuilder &kernel, ViewOpInterface view,
+                          Scalar sequences) {
+  if (auto scales = view.getTokenScales())
+    requireLeadingExtents(kernel, scales, view.getMemory(),
+                          scales.getType().getRank());
+  auto scales = view.getScales();
+  int64_t rank = scales ? scales.getType().getRank() : 0;
+  if (rank == 2)
+    kernel.requireExtent(scales, 0, sequences, "the number of sequences");
+  if (rank > 0)
+    kernel.requireExtent(scales, rank - 1,
+                         kernel.host.index(view.getViewType().getHeads()),
+                         "the number of KV heads");
+}
+
+void KeyView::requireShapes(KernelBuilder &kernel, AttentionOpInterface op) {
+  ViewOpInterface keys = getView(op.getKeys());
+  ViewOpInterface values = getView(op.getValues());
+  Scalar sequences = keys.countSequences(kernel.host);
+  requireSequenceBuffers(kernel, keys, sequences);
+  requireScales(kernel, keys, sequences);
+  if (values == keys)
+    return;
+  requireScales(kernel, values, sequences);
+  // Page ids are checked against each pool, but other places only against keys.
+  if (!isa<PagedKVOp>(keys))
+    requireLeadingExtents(kernel, values.getMemory(), keys.getMemory(),
+                          keys.getMemory().getType().getRank() - 2);
+}
+
+//===----------------------------------------------------------------------===//
+// Sequences
+//===----------------------------------------------------------------------===//
+
+KeySequence KeyView::locate(Scalar sequence) {
+  return TypeSwitch<Operation *, KeySequence>(view)
+      .Case<PagedKVOp, RaggedKVOp, BatchedKVOp>(
+          [&](auto op) { return locate(op, sequence); });
+}
+
+/// The span `starts[sequence] : starts[sequence + 1]` of `buffer`.
+static KeySequence locateSpan(KernelBuilder &kernel, Value buffer, Value starts,
+                              Scalar sequence) {
+  TileBuilder &b = kernel.device;
+  Scalar limit = kernel.pass(kernel.host.dim(buffer, 0));
+  Scalar begin = b.fetch(starts, sequence), end = b.fetch(starts, sequence + 1);
+  begin = begin.clamp(0, limit);
+  return {sequence, end.clamp(begin, limit) - begin, begin, {}};
+}
+
+KeySequence KeyView::locate(PagedKVOp paged, Scalar sequence) {
+  if (!paged.getOffsets()) {
+    Scalar capacity = getCapacity();
+    return {sequence,
+            b.fetch(paged.getLengths(), sequence).clamp(0, capacity),
+            {},
+            {}};
+  }
+  int64_t page = paged.getType().getPage();
+  KeySequence found =
+      locateSpan(kernel, paged.getTable(), paged.getOffsets(), sequence);
+  Scalar room = found.length.min(kMaxLength / page + 1) * page;
+  Scalar length =
+      paged.getLengths()
+          ? b.fetch(paged.getLengths(), sequence)
+          : room - page + b.fetch(paged.getLastPage(), sequence).clamp(0, page);
+  found.length = length.clamp(0, room.min(kMaxLength));
+  return found;
+}
+
+KeySequence KeyView::locate(RaggedKVOp ragged, Scalar sequence) {
+  KeySequence found =
+      locateSpan(kernel, ragged.getTokens(), ragged.getStarts(), sequence);
+  found.length = found.length.min(kMaxLength);
+  return found;
+}
+
+KeySequence KeyView::locate(BatchedKVOp batched, Scalar sequence) {
+  Scalar capacity = getCapacity(), row = sequence;
+  Scalar end = b.fetch(batched.getLengths(), sequence).clamp(0, capacity);
+  if (batched.getRows()) {
+    row = b.fetch(batched.getRows(), sequence);
+    Scalar rows = kernel.pass(kernel.host.dim(batched.getMemory(), 0));
+    end = row.below(rows).select(end, 0);
+  }
+  Scalar start = batched.getLeft()
+                     ? b.fetch(batched.getLeft(), sequence).clamp(0, end)
+                     : b.i32(0);
+  return {sequence, end - start, start, row};
+}
+
+//===----------------------------------------------------------------------===//
+// Keys
+//===----------------------------------------------------------------------===//
+
+Scalar KeyView::fetchPage(const KeySequence &sequence, Scalar page) {
+  auto paged = cast<PagedKVOp>(*view);
+  if (paged.getOffsets())
+    return b.fetch(paged.getTable(), sequence.start + page);
+  return b.fetch(paged.getTable(), {sequence.number, page});
+}
+
+SmallVector<Value> KeyView::getIndices(const KeySequence &sequence,
+                                       Scalar key) {
+  if (int64_t page = view.getViewType().getPage())
+    return {fetchPage(sequence, key / page), key % page};
+  if (isa<BatchedKVOp>(view))
+    return {sequence.row, sequence.start + key};
+  return {sequence.start + key};
+}
+
+Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
+                       int64_t count, Scalar begin) {
+  Value zero = b.i32(0);
+  Access access;
+  access.memref = view.getMemory();
+  access.rowBegin = matchPattern(begin, m_Zero()) ? zero : begin - first;
+  access.rowEnd = sequence.length - first;
+  if (int64_t page = view.getViewType().getPage()) {
+    int64_t perBox = std::min(page, count);
+    Scalar firstPage = first / page;
+    access.gather = b.generate({count / perBox, 1}, [&](const Elements &x) {
+      return fetchPage(sequence, firstPage + x.row);
+    });
+    access.indices = {zero, page > count ? first % page : zero};
+    access.box = {1, perBox};
+  } else {
+    access.indices = getIndices(sequence, first);
+    access.box.assign(access.indices.size(), 1);
+    access.box.back() = count;
+  }
+  llvm::append_values(access.indices, head, zero);
+  llvm::append_values(access.box, 1, view.getViewType().getDim());
+  return access;
+}

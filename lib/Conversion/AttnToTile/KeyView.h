@@ -1,0 +1,59 @@
+//===- KeyView.h - Where a sequence's keys and values are -------*- C++ -*-===//
+
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_KEYVIEW_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_KEYVIEW_H
+
+#include "AttnToTile.h"
+
+namespace mlir::attn {
+
+/// The place of one sequence, which its keys and values share.
+struct KeySequence {
+  Scalar number;
+  /// At most what the buffers hold for the sequence.
+  Scalar length;
+  /// Its first token in an unpaged view, or its first entry in a CSR table.
+  Scalar start;
+  /// Its row in a batched view.
+  Scalar row;
+};
+
+/// Addresses a view from a kernel. Nothing else in a kernel knows the kind of
+/// view. Whatever the device's lengths and offsets hold, all accesses lie
+/// within the buffers.
+class KeyView {
+public:
+  /// A slice is addressed as the view that it is taken from.
+  KeyView(KernelBuilder &kernel, Value view)
+      : kernel(kernel), b(kernel.device), view(getView(view)) {}
+
+  /// Refuses calls in which the views' buffers do not fit together.
+  static void requireShapes(KernelBuilder &kernel, AttentionOpInterface op);
+
+  /// Takes any number, and builds only pure scalar ops, so it works in a map.
+  KeySequence locate(Scalar sequence);
+
+  /// The indices of a key in the memory, up to the head. Pure, like `locate`.
+  SmallVector<Value> getIndices(const KeySequence &sequence, Scalar key);
+
+  /// `count` keys from `first`, a multiple of `count`. Those before `begin` and
+  /// after the sequence read as zeros.
+  Access access(const KeySequence &sequence, Scalar head, Scalar first,
+                int64_t count, Scalar begin);
+
+private:
+  KeySequence locate(PagedKVOp paged, Scalar sequence);
+  KeySequence locate(RaggedKVOp ragged, Scalar sequence);
+  KeySequence locate(BatchedKVOp batched, Scalar sequence);
+  Scalar getCapacity() { return kernel.pass(view.getCapacity(kernel.host)); }
+  /// The id of a sequence's `page`th page.
+  Scalar fetchPage(const KeySequence &sequence, Scalar page);
+
+  KernelBuilder &kernel;
+  TileBuilder &b;
+  ViewOpInterface view;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_KEYVIEW_H

@@ -1,0 +1,143 @@
+//===- AttnViews.cpp - Buffers seen as keys or values ---------------------===//
+
+#include "Verifiers.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+ViewOpInterface attn::getView(Value view) {
+  if (auto slice = view.getDefiningOp<KVSliceOp>())
+    view = slice.getSource();
+  return view.getDefiningOp<ViewOpInterface>();
+}
+
+/// `tokens` is the shape of the memory without `dim`.
+static LogicalResult verifyScales(ViewOpInterface op,
+                                  ArrayRef<int64_t> tokens) {
+  TypedValue<MemRefType> scales = op.getScales();
+  TypedValue<MemRefType> tokenScales = op.getTokenScales();
+  if (!scales && !tokenScales)
+    return success();
+  if (op.getViewType().getElementType().getIntOrFloatBitWidth() != 8)
+    return op.emitOpError("takes scales only for 8-bit elements");
+  if (scales && tokenScales)
+    return op.emitOpError("takes scales or token_scales, not both");
+  if (tokenScales && tokenScales.getType().getRank() != std::ssize(tokens))
+    return op.emitOpError() << "token_scales must have " << tokens.size()
+                            << " dimensions, as the memory has without dim";
+
+  // A dynamic extent is checked with each call.
+  MemRefType type = (scales ? scales : tokenScales).getType();
+  SmallVector<int64_t> shape(tokens.take_back(type.getRank()));
+  if (scales && shape.size() == 2)
+    shape.front() = kAny;
+  for (auto [expected, extent] : llvm::zip(shape, type.getShape()))
+    if (extent == kAny)
+      expected = kAny;
+  return verifyBuffer(op, "the scales", scales ? scales : tokenScales, shape);
+}
+
+static LogicalResult verifyView(ViewOpInterface op, ArrayRef<int64_t> tokens) {
+  KVType view = op.getViewType();
+  bool paged = isa<PagedKVOp>(op);
+  if (paged != (view.getPage() != 0))
+    return op.emitOpError()
+           << "result must have " << (paged ? "a" : "no") << " page size";
+  Type element = op.getMemory().getType().getElementType();
+  if (element != view.getElementType())
+    return op.emitOpError()
+           << "views " << element << " as " << view.getElementType();
+  return verifyScales(op, tokens);
+}
+
+//===----------------------------------------------------------------------===//
+// PagedKVOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult PagedKVOp::verify() {
+  if (static_cast<bool>(getOffsets()) != (getTable().getType().getRank() == 1))
+    return emitOpError("takes offsets exactly if the table has one dimension");
+  if (getLengths() ? static_cast<bool>(getLastPage())
+                   : !getLastPage() || !getOffsets())
+    return emitOpError("needs either lengths, or offsets and last_page");
+  KVType view = getType();
+  return failure(
+      failed(verifyView(*this, {kAny, view.getPage(), view.getHeads()})) ||
+      failed(verifyPool(*this, "the pool", getPool(), view.getPage(),
+                        view.getHeads(), view.getDim())) ||
+      failed(verifyBuffer(*this, "the table", getTable(), {})));
+}
+
+SmallVector<Value> PagedKVOp::getSequenceBuffers() {
+  return {getTable(), getOffsets(), getLengths(), getLastPage()};
+}
+
+Scalar PagedKVOp::countSequences(ScalarBuilder &b) {
+  return b.dim(getLengths() ? getLengths() : getLastPage(), 0);
+}
+
+Scalar PagedKVOp::getCapacity(ScalarBuilder &b) {
+  Scalar pages = b.dim(getTable(), getTable().getType().getRank() - 1);
+  return (pages * getType().getPage()).min(kMaxLength);
+}
+
+//===----------------------------------------------------------------------===//
+// RaggedKVOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult RaggedKVOp::verify() {
+  KVType view = getType();
+  return failure(failed(verifyView(*this, {kAny, view.getHeads()})) ||
+                 failed(verifyRows(*this, "the tokens", getTokens(),
+                                   {kAny, view.getHeads(), view.getDim()})));
+}
+
+SmallVector<Value> RaggedKVOp::getSequenceBuffers() { return {getStarts()}; }
+
+Scalar RaggedKVOp::countSequences(ScalarBuilder &b) {
+  return (b.dim(getStarts(), 0) - 1).max(0);
+}
+
+Scalar RaggedKVOp::getCapacity(ScalarBuilder &b) {
+  return b.dim(getTokens(), 0).min(kMaxLength);
+}
+
+//===----------------------------------------------------------------------===//
+// BatchedKVOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult BatchedKVOp::verify() {
+  KVType view = getType();
+  return failure(
+      failed(verifyView(*this, {kAny, kAny, view.getHeads()})) ||
+      failed(verifyRows(*this, "the cache", getMemory(),
+                        {kAny, kAny, view.getHeads(), view.getDim()})));
+}
+
+SmallVector<Value> BatchedKVOp::getSequenceBuffers() {
+  return {getLengths(), getRows(), getLeft()};
+}
+
+Scalar BatchedKVOp::countSequences(ScalarBuilder &b) {
+  return b.dim(getLengths(), 0);
+}
+
+Scalar BatchedKVOp::getCapacity(ScalarBuilder &b) {
+  return b.dim(getMemory(), 1).min(kMaxLength);
+}
+
+//===----------------------------------------------------------------------===//
+// KVSliceOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult KVSliceOp::verify() {
+  if (!getSource().getDefiningOp<ViewOpInterface>())
+    return emitOpError("must slice the result of a view op");
+  KVType source = getSource().getType(), slice = getType();
+  if (slice.getDim() > source.getDim() ||
+      slice.getHeads() != source.getHeads() ||
+      slice.getPage() != source.getPage() ||
+      slice.getElementType() != source.getElementType())
+    return emitOpError("may only make dim smaller");
+  return success();
+}
