@@ -13,6 +13,7 @@
 #include <tvm/ffi/extra/c_env_api.h>
 
 #include <span>
+#include <string_view>
 #include <vector>
 
 static_assert(sizeof(attn_tensor) == sizeof(DLTensor));
@@ -53,6 +54,48 @@ static int reply(TVMFFIAny *result, attn_status status, size_t value = 0) {
   return 0;
 }
 
+static int64_t hash(const void *data, size_t bytes) {
+  return static_cast<int64_t>(
+      std::hash<std::string_view>()({static_cast<const char *>(data), bytes}));
+}
+
+/// Appends all that is known of `any` on the host, but of a tensor's address
+/// only its alignment. Fails for a kind of value that no call takes.
+static bool describe(const TVMFFIAny &any, std::vector<int64_t> &words) {
+  constexpr uintptr_t alignment = 16;
+  words.push_back(any.type_index);
+  switch (any.type_index) {
+  case kTVMFFINone:
+    return true;
+  case kTVMFFIInt:
+  case kTVMFFIBool:
+  case kTVMFFIFloat:
+    words.push_back(any.v_int64);
+    return true;
+  case kTVMFFIStr: {
+    const TVMFFIByteArray *text = TVMFFIBytesGetByteArrayPtr(any.v_obj);
+    words.push_back(hash(text->data, text->size));
+    return true;
+  }
+  case kTVMFFITensor: {
+    const attn_tensor &tensor = *convert(any).as.tensor;
+    uintptr_t address =
+        reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+    words.insert(words.end(),
+                 {static_cast<int64_t>(address % alignment), tensor.memory.type,
+                  tensor.memory.index, tensor.dtype.code, tensor.dtype.bits,
+                  tensor.rank});
+    for (int32_t dim = 0; dim < tensor.rank; ++dim) {
+      words.push_back(tensor.shape[dim]);
+      words.push_back(tensor.strides ? tensor.strides[dim] : -1);
+    }
+    return true;
+  }
+  default:
+    return false;
+  }
+}
+
 // NOLINTBEGIN(*-reserved-identifier, *-identifier-naming): tvm-ffi's ABI.
 
 /// (function, arguments...) -> bytes
@@ -77,6 +120,19 @@ extern "C" ATTN_API int __tvm_ffi_run(void *, const TVMFFIAny *args,
   return reply(result,
                attn_function_run(function, values.data(), values.size(),
                                  args[1].v_ptr, args[2].v_int64, stream));
+}
+
+/// (values...) -> a hash that ignores tensors' contents, or 0 if there is none
+extern "C" ATTN_API int __tvm_ffi_fingerprint(void *, const TVMFFIAny *args,
+                                              int32_t count,
+                                              TVMFFIAny *result) {
+  thread_local std::vector<int64_t> words;
+  words.clear();
+  for (const TVMFFIAny &any : std::span(args, count))
+    if (!describe(any, words))
+      return reply(result, ATTN_OK);
+  return reply(result, ATTN_OK,
+               hash(words.data(), words.size() * sizeof(int64_t)));
 }
 
 // NOLINTEND(*-reserved-identifier, *-identifier-naming)
