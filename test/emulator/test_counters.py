@@ -1,8 +1,10 @@
 """Guards speed without timing anything."""
 
+import re
+
 import pytest
 
-from attnc.testing import Program
+from attnc.testing import Backend, Program
 from attnc.testing.emulator import counting
 
 HEAD_SIZES = [64, 80, 128, 256]
@@ -49,3 +51,43 @@ def test_decode_reads_each_kv_byte_once(emulator, program, lengths):
     for name, size in (("keys", program.head_size), ("values", program.v_size)):
         assert traffic[name].bytes_read == sum(lengths) * program.kv_heads * size * 2
         assert traffic[name].bytes_reread == 0
+
+
+def executions(emulator, problem, *opcodes):
+    """How often the lines ran that hold each kind of instruction."""
+    kernels = emulator.load(problem.program).kernels
+    text = {kernel.name: kernel.ptx.split("\n") for kernel in kernels}
+    lines = count(emulator, problem).lines
+    runs = [(text[kernel][number - 1], line.executions) for (kernel, number), line in lines.items()]
+    return [sum(n for line, n in runs if re.search(rf"\s({op})", line)) for op in opcodes]
+
+
+@pytest.mark.parametrize("page_size", [None, 8, 16, 256])
+def test_hopper_prefill_runs_on_wgmma_and_tensor_copies(page_size):
+    emulator = Backend("emulator", "sm_90a")
+    program = Program("prefill", head_size=128, page_size=page_size)
+    opcodes = (r"wgmma\.mma", r"cp\.async\.bulk\.tensor", r"mma\.|cp\.async\.c[ag]")
+    products, copies, others = executions(
+        emulator, emulator.problem(program, [(128, 1024)]), *opcodes
+    )
+    assert products
+    assert copies
+    # Whole tiles need nothing else.
+    assert not others
+
+
+def test_a_window_reads_only_its_own_pages(emulator):
+    problem = emulator.problem(Program(window=True), [(1, 4000), (1, 4096)], window=(127, 0))
+    assert count(emulator, problem).traffic["keys"].bytes_read <= 2 * (128 + 16) * 2 * 64 * 2
+
+
+def test_hidden_tiles_are_not_multiplied(emulator):
+    def products(window):
+        program = Program("prefill", q_heads=1, kv_heads=1, window=True)
+        problem = emulator.problem(program, [(1024, 1024)], window=window)
+        return executions(emulator, problem, r"mma\.|wgmma\.mma")[0]
+
+    # Tiles of 128 by 128 would make these 36 and 15 of 64.
+    everything = products((-1, -1))
+    assert products((-1, 0)) <= 0.6 * everything
+    assert products((127, 0)) <= 0.3 * everything

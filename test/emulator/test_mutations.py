@@ -5,7 +5,7 @@ import re
 import pytest
 
 import attnc
-from attnc.testing import Mismatch, Program
+from attnc.testing import Backend, Mismatch, Program
 from attnc.testing.emulator import counting, replacing_ptx
 
 # Written out, so that the kernels keep the instructions that are broken here.
@@ -19,6 +19,14 @@ KERNELS = {
 }
 
 
+WARP_ROLES = Program(
+    "prefill",
+    page_size=None,
+    schedule="tile = [128, 64], row_warps = 8, mma = wgmma, depth = 2, load = tma, "
+    "overlap = true, ping_pong = true, persistent = true",
+)
+
+
 class Subject:
     """A kernel that has run correctly, and the problem on which it did."""
 
@@ -29,15 +37,17 @@ class Subject:
         self.emulator = emulator
         with counting() as self.counters:
             emulator.check(self.problem)
-        (self.kernel,) = emulator.load(program).kernels
+        self.kernel = max(emulator.load(program).kernels, key=lambda kernel: kernel.smem_bytes)
         self.lines = self.kernel.ptx.split("\n")
 
     def executed(self, opcode):
         """The numbers of the lines that ran such an instruction, the busiest first."""
         found = [
             (-line.executions, number)
-            for (_, number), line in self.counters.lines.items()
-            if line.executions and re.match(opcode, line.opcode)
+            for (kernel, number), line in self.counters.lines.items()
+            if kernel == self.kernel.name
+            and line.executions
+            and re.search(rf"\s{opcode}", self.lines[number - 1])
         ]
         assert found, f"the kernel ran no {opcode}"
         return [number for _, number in sorted(found)]
@@ -91,3 +101,35 @@ def test_an_over_read(subject):
     copies = subject.executed(r"cp\.async\.c[ag]")
     with report("out of bounds: reads 16 bytes at offset .* of '(q|keys|values)'"):
         subject.check_with(copies, r"\], 16(, [%\w]+)?", "], 16, 16")
+
+
+@pytest.fixture(scope="module")
+def hopper():
+    return Subject(Backend("emulator", "sm_90a"), WARP_ROLES)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "kind"),
+    [
+        (r"mbarrier\.try_wait", "(missing wait|race|uninitialised)"),
+        (r"wgmma\.wait_group", "(missing wait|race)"),
+        (r"mbarrier\.arrive\.shared", "deadlock"),
+        (r"cp\.async\.bulk\.tensor", "deadlock"),
+        (r"bar\.arrive", "deadlock"),
+    ],
+)
+def test_a_removed_step_between_warp_roles(hopper, opcode, kind):
+    with pytest.raises(attnc.DeviceError, match=kind):
+        hopper.check_with(hopper.executed(opcode)[:1], ".*", "")
+
+
+def test_removed_proxy_fences(hopper):
+    with report("missing fence"):
+        hopper.check_with(hopper.executed(r"fence\.proxy\.async"), ".*", "")
+
+
+def test_a_descriptor_with_the_wrong_swizzle(hopper):
+    """The mode is in the top two bits, and this makes 128 bytes 32."""
+    flip = r"xor.b64 right, right, 0x8000000000000000; wgmma"
+    with pytest.raises(Mismatch):
+        hopper.check_with(hopper.executed(r"wgmma\.mma")[:1], "wgmma", flip)

@@ -14,7 +14,14 @@ from attnc.testing import Backend, CompileError, Partitions, Program
 from attnc.testing.regions import MASKS, SCORES
 
 DRAWS = int(os.environ.get("ATTN_DRAWS", "60"))
-OPTIONAL_PASSES = ("attn-fold-scales", "attn-pipeline", "attn-split-masked-loop")
+OPTIONAL_PASSES = (
+    "attn-fold-scales",
+    "attn-pipeline",
+    "attn-split-masked-loop",
+    "attn-rotate-loop",
+    "attn-make-persistent",
+    "attn-take-turns",
+)
 SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90a": 232448}
 
 
@@ -22,8 +29,33 @@ def sometimes(draw, value, chance=0.25):
     return value if draw.random() < chance else None
 
 
+def draw_warpgroups(draw, program):
+    """A legal schedule with wgmma that surely fits the chip."""
+    while True:
+        warps, keys = draw.choice([4, 8, 8, 12]), draw.choice([16, 32, 48, 64, 80, 128])
+        depth, query_depth = draw.choice([1, 2, 2, 3]), draw.choice([1, 2])
+        page = program.page_size or keys
+        # Rows are padded to whole panels of 64 columns.
+        k_bytes, v_bytes = (-(-size // 64) * 128 for size in (program.head_size, program.v_size))
+        needed = depth * keys * (k_bytes + v_bytes) + 16 * warps * query_depth * k_bytes
+        if needed <= 0.9 * SHARED_MEMORY["sm_90a"] and (keys % page == 0 or page % keys == 0):
+            break
+    rescale = draw.choice(["always", "lazy", "speculative"])
+    fields = {"tile": [16 * warps, keys], "row_warps": warps, "mma": "wgmma", "depth": depth}
+    fields |= {"rescale": rescale, "section": draw.choice([0, 1]), "splits": draw.choice([1, 1, 3])}
+    if page >= 8 and draw.random() < 0.75:
+        fields |= {"load": "tma", "query_depth": query_depth}
+        switches = ["overlap", "persistent", *["ping_pong"] * (warps > 4)]
+        fields |= {name: "true" for name in switches if draw.random() < 0.6}
+        if "overlap" in fields and rescale == "speculative":
+            fields["early"] = 8 * draw.randint(0, keys // 8)
+    return ", ".join(f"{name} = {value}" for name, value in fields.items())
+
+
 def draw_schedule(draw, program, target):
     """A legal one that surely fits the chip, so that some budget must do."""
+    if target == "sm_90a" and draw.random() < 0.6:
+        return draw_warpgroups(draw, program)
     while True:
         mma = draw.choice(["sync", "swapped"])
         warps = draw.choice([1, 2, 4, 4, 8, 16])
@@ -37,7 +69,8 @@ def draw_schedule(draw, program, target):
             return (
                 f"tile = [{rows}, {keys}], row_warps = {row_warps}, kv_warps = {kv_warps}, "
                 f"mma = {mma}, query = {draw.choice(['shared', 'registers'])}, depth = {depth}, "
-                f"rescale = {draw.choice(['always', 'lazy'])}, "
+                f"rescale = {draw.choice(['always', 'lazy', 'speculative'])}, "
+                f"load = {draw.choice(['async', 'streaming'])}, "
                 f"splits = {draw.choice(['auto', 1, 1, 2, 5])}"
             )
 

@@ -51,7 +51,8 @@ def pytest_generate_tests(metafunc):
 def pytest_collection_modifyitems(config, items):
     def applies(item):
         marker = item.get_closest_marker("devices")
-        return not marker or item.callspec.params["backend"].kind in marker.args
+        backend = marker and item.callspec.params["backend"]
+        return not marker or backend.kind in marker.args or backend.target in marker.args
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)

@@ -49,5 +49,11 @@ def compile_bundle(text: str, target: str, flags: Sequence[str] = ()) -> Path:
             first = result.stderr.rfind("\n", 0, max(0, result.stderr.find("error:"))) + 1
             outcome = f"{' '.join(command)} gave {result.returncode}"
             raise CompileError(result.stderr[first:] + outcome)
+        bundle.with_suffix(".log").write_text(result.stderr)
         unfinished.replace(bundle)
     return bundle
+
+
+def diagnostics(bundle: Path) -> str:
+    """The remarks and warnings from compiling a result of `compile_bundle`."""
+    return bundle.with_suffix(".log").read_text()

@@ -84,7 +84,7 @@ def interleave(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
 def misalign(tensor: Tensor) -> Tensor:
     """A copy that starts one element past an aligned address, and has odd strides."""
     strides, span = [0] * tensor.dim(), 1
-    for dimension in sorted(reversed(range(tensor.dim())), key=tensor.stride):
+    for dimension in sorted(range(tensor.dim()), key=lambda d: (tensor.stride(d), -d)):
         strides[dimension] = span
         span = span * max(1, tensor.shape[dimension]) | 1
     memory = tensor.new_empty(span + 1)
