@@ -18,20 +18,21 @@ from attnc.testing.backend import native_target
 from bench.contenders import PEERS
 from bench.report import Results, find_faults, format_line, format_markdown
 from bench.runner import Runner
-from bench.workloads import HERE, YARDSTICKS, load_targets, load_workloads
+from bench.workloads import SUITES, YARDSTICKS, choose_workloads, load_suite, load_targets
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    add("pattern", nargs="?", default="", type=re.compile, help="a regex on workloads' names")
+    add("pattern", nargs="?", default="", type=re.compile, help="a regex on names, or a group")
+    add("--suite", action="append", choices=SUITES, help="repeatable; default: table")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--target", help="default: the device's own")
     add("--peers", help=f"'none', or some of {','.join(PEERS)}; default: all that import")
     add("--schedule", action="append", default=[], help="a column more: 'tile = [128, 64], ...'")
     add("--smem-budget", type=int, metavar="BYTES")
     add("--no-floor", action="store_true", help="do not measure the read floor")
-    add("--pause", type=float, default=0.2, metavar="SECONDS", help="rest before each timing")
+    add("--pause", type=float, default=0.2, metavar="SECONDS", help="rest before a hot timing")
     add("--workloads", type=Path, metavar="JSON", help="other workloads than the usual")
     add("--json", type=Path, metavar="FILE", help="write the results, after each row")
     add("--markdown", type=Path, metavar="FILE", help="write the table")
@@ -79,9 +80,7 @@ def main(argv: list[str] | None = None) -> int:
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no GPU; try --device=cpu")
 
-    usual = load_workloads(HERE / ("workloads.json" if on_gpu else "workloads-cpu.json"))
-    workloads = load_workloads(options.workloads) if options.workloads else usual
-    workloads = [workload for workload in workloads if options.pattern.search(workload.name)]
+    workloads = choose_workloads(options.pattern, options.suite, options.workloads, on_gpu)
     if not workloads:
         parser.error(f"no workload matches '{options.pattern.pattern}'")
     targets = load_targets() if on_gpu else {}
@@ -101,7 +100,7 @@ def main(argv: list[str] | None = None) -> int:
     runner.compile(workloads)
     if "cudnn" in runner.peers:
         needed = {targets[w.name].yardstick for w in workloads if w.name in targets}
-        for workload in usual:
+        for workload in load_suite("table"):
             if workload.name in needed & YARDSTICKS.keys():
                 runner.calibrate(workload)
 

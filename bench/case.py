@@ -8,6 +8,7 @@ from torch import Tensor
 from attnc.testing import Mismatch, Problem
 from attnc.testing.reference import attend
 from attnc.testing.tolerance import check_rows
+from bench import scores
 from bench.timing import count_copies
 from bench.workloads import Workload
 
@@ -24,9 +25,15 @@ class Case:
             device=device,
             peak=workload.score_std,
             window=workload.window,
+            head_map=[h * workload.kv_heads // workload.q_heads for h in range(workload.q_heads)],
             poison=False,
         )
         arguments = self.problem.arguments
+        if workload.real_scores:
+            self._shape_scores()
+        if workload.max_keys and workload.page_size:
+            spare = workload.max_keys // workload.page_size - arguments["table"].shape[1]
+            arguments["table"] = torch.nn.functional.pad(arguments["table"], (0, spare))
         self.rotated = {
             name: self.replicate(arguments[name]) for name in ("q", *self.problem.program.caches)
         }
@@ -43,8 +50,19 @@ class Case:
             rows = self.problem.q_starts[sequence] + queries
             self._answers.append((sequence, rows, attend(self.problem, sequence, queries)))
 
+    def _shape_scores(self) -> None:
+        problem, heads = self.problem, scores.load_heads()
+        q, keys = problem.arguments["q"], problem.arguments["keys"]
+        for sequence, (queries, length) in enumerate(problem.sequences):
+            positions, rows = problem.positions(0, length), problem.rows(sequence)
+            slots = problem.slots(sequence, positions)
+            keys[slots] = scores.shape_keys(keys[slots], positions)
+            q[rows] = scores.shape_queries(q[rows], positions[-queries:], heads, problem.scale)
+
     def replicate(self, tensor: Tensor) -> tuple[Tensor, ...]:
         """Copies of a dense tensor, with its strides."""
+        if self.copies == 1:
+            return (tensor,)
         shape, strides = (self.copies, *tensor.shape), (tensor.numel(), *tensor.stride())
         return tensor.new_empty_strided(shape, strides).copy_(tensor).unbind()
 

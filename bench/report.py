@@ -1,5 +1,6 @@
 """The results as JSON holds them, and as people read them."""
 
+import math
 from typing import TypedDict
 
 
@@ -12,11 +13,24 @@ class Cell(TypedDict, total=False):
     wrong: str
     failed: str
     spill_bytes: int
+    workspace_bytes: int
     kernels: list[dict[str, str | int]]
+
+
+class Baseline(TypedDict):
+    """attnc in the same run, on the row that another is compared with."""
+
+    name: str
+    us: float
+    flops: int
+    workspace_bytes: int
 
 
 class Row(TypedDict, total=False):
     name: str
+    group: str
+    seqs: list[list[int]]
+    baseline: Baseline
     bytes: int
     flops: int
     floor_us: float
@@ -50,16 +64,42 @@ def _cell(cell: Cell) -> str:
     return _time(cell.get("us")) + (f" ({', '.join(notes)})" if notes else "")
 
 
+def _right_times(row: Row) -> dict[str, float]:
+    cells = row.get("cells", {})
+    return {
+        name: cell["us"] for name, cell in cells.items() if "us" in cell and "wrong" not in cell
+    }
+
+
+def own_time(row: Row) -> float | None:
+    return _right_times(row).get("attnc")
+
+
+def best_peer(results: Results, row: Row) -> tuple[float, str] | None:
+    times = _right_times(row)
+    return min(((times[name], name) for name in results["peers"] if name in times), default=None)
+
+
+def _comparison(row: Row) -> dict[str, str]:
+    baseline, own, cell = row["baseline"], own_time(row), row["cells"]["attnc"]
+    workspaces = (cell.get("workspace_bytes", 0), baseline["workspace_bytes"])
+    return {
+        "attnc": _cell(cell),
+        "compared with": baseline["name"],
+        "its time": _time(baseline["us"]),
+        "time ratio": f"{own / baseline['us']:.2f}" if own else "-",
+        "work ratio": f"{row['flops'] / baseline['flops']:.2f}",
+        "workspaces, KiB": " and ".join(f"{size / 1024:.0f}" for size in workspaces),
+        "required": _time(row.get("required_us")),
+    }
+
+
 def _columns(results: Results, row: Row) -> dict[str, str]:
     cells = row.get("cells", {})
     names = ["attnc", *results["schedules"], *results["peers"]]
     columns = {name: _cell(cells.get(name, {})) for name in names}
-
-    times = {name: c["us"] for name, c in cells.items() if "us" in c and "wrong" not in c}
-    best = min((times[name] for name in results["peers"] if name in times), default=None)
-    columns["attnc / best peer"] = (
-        f"{times['attnc'] / best:.2f}" if best and "attnc" in times else "-"
-    )
+    own, peer = own_time(row), best_peer(results, row)
+    columns["attnc / best peer"] = f"{own / peer[0]:.2f}" if own and peer else "-"
     if results["target"] != "cpu":
         columns["read floor"] = _time(row.get("floor_us"))
         columns["required"] = _time(row.get("required_us"))
@@ -67,32 +107,49 @@ def _columns(results: Results, row: Row) -> dict[str, str]:
 
 
 def format_line(results: Results, row: Row) -> str:
-    shown = (f"{name}={text}" for name, text in _columns(results, row).items() if text != "-")
-    lines = [f"{row['name']:30}" + "  ".join(shown)]
+    columns = _columns(results, row) | (_comparison(row) if "baseline" in row else {})
+    shown = [f"{name}={text}" for name, text in columns.items() if text != "-"]
+    if (own_time(row) or 0) > row.get("required_us", math.inf):
+        shown.append("MISSED")
+    lines = [f"{row['name']:32}" + "  ".join(shown)]
     for name, cell in row.get("cells", {}).items():
         if cause := cell.get("failed") or cell.get("wrong"):
             lines.append(f"    {name}: {cause.splitlines()[0][-200:]}")
     return "\n".join(lines)
 
 
+def _table(rows: dict[str, dict[str, str]]) -> str:
+    """Leaves out the columns that no row fills."""
+    names = [
+        name for name in next(iter(rows.values())) if any(r[name] != "-" for r in rows.values())
+    ]
+    lines = [["Workload", *names], ["---", *["---:"] * len(names)]]
+    lines += [[workload, *(row[name] for name in names)] for workload, row in rows.items()]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def format_comparisons(rows: list[Row]) -> str:
+    return _table({row["name"]: _comparison(row) for row in rows})
+
+
 def format_markdown(results: Results) -> str:
-    names = list(_columns(results, {}))
-    table = [["Workload", *names], ["---", *["---:"] * len(names)]]
-    table += [[row["name"], *_columns(results, row).values()] for row in results["rows"]]
+    plain = {
+        row["name"]: _columns(results, row) for row in results["rows"] if "baseline" not in row
+    }
+    compared = [row for row in results["rows"] if "baseline" in row]
     notes = [f"- {column}: `{schedule}`" for column, schedule in results["schedules"].items()]
     notes += [
         f"- Required times are scaled by {scale:.3f} where cuDNN on {name} is the yardstick."
         for name, scale in results["scales"].items()
     ]
-    return "\n".join(
-        [
-            f"Microseconds a call in bf16, on {results['device']} with target "
-            f"{results['target']} ({results['software']}).",
-            "",
-            *(f"| {' | '.join(cells)} |" for cells in table),
-            *(["", *notes] if notes else []),
-        ]
-    )
+    parts = [
+        f"Microseconds a call in bf16, on {results['device']} with target "
+        f"{results['target']} ({results['software']}).",
+        _table(plain) if plain else "",
+        format_comparisons(compared) if compared else "",
+        "\n".join(notes),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def find_faults(results: Results) -> list[str]:

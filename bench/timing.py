@@ -18,6 +18,8 @@ Call = Callable[[int], Tensor]
 """Runs on the given copy of the inputs, and returns the output."""
 
 _ROTATED_BYTES = 300e6
+# No cache holds a noticeable part of this much.
+_UNROTATED_BYTES = 2e9
 _WARM_UP_ROUNDS = 3
 _TIMED_ROUNDS = 9
 
@@ -25,6 +27,8 @@ _TIMED_ROUNDS = 9
 def count_copies(traffic: int, device: torch.device) -> int:
     if device.type == "cpu":
         return 3  # Calls there are long, and its workloads large beside its caches.
+    if traffic > _UNROTATED_BYTES:
+        return 1
     return min(max(math.ceil(_ROTATED_BYTES / traffic), 3), 256)
 
 

@@ -1,18 +1,28 @@
 """The rows of the benchmark, and the times that they must meet."""
 
 import json
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from attnc.testing import Program
-from attnc.testing.program import Scales
 
 HERE = Path(__file__).parent
 
 # cuDNN's microseconds on the card for which targets.json was written.
 YARDSTICKS = {"llama8b-b64-4k": 343.0, "llama8b-4x4k": 903.0}
 
+SUITES = ("table", "variants", "sweep")
+
 _MAX_DECODE_TOKENS = 16
+
+# Query heads, KV heads and head size of Qwen2.5-7B and of Gemma-2-9B, which the table lacks.
+_SWEPT_HEADS = {"qwen7b": (28, 4, 128), "gemma9b": (16, 8, 256)}
+_SWEPT_BATCHES = (1, 3, 8, 20, 64, 150, 512)
+_SWEPT_CONTEXTS = (128, 1024, 4096, 32768, 131072)
+# A peer needs its own copy of the cache, and making that takes another.
+_MAX_SWEPT_BYTES = 17 << 30
 
 
 @dataclass(frozen=True)
@@ -28,15 +38,17 @@ class Workload:
     """Runs of like sequences: [count, query tokens, keys]."""
     v_head_size: int | None = None
     window_left: int = -1
-    kv_dtype: str | None = None
-    scales: Scales | None = None
-    kv_slice: bool = False
     score_std: float = 1
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the peers are set up for this row."""
-        return not self.kv_dtype and not self.kv_slice
+    real_scores: bool = False
+    """Scores follow `scores.json`."""
+    max_keys: int | None = None
+    """What the page table could hold, if more than the longest sequence."""
+    features: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the `Program`. Peers sit out a row that has any."""
+    baseline: "Workload | None" = None
+    """The row that this one is compared with."""
+    max_ratio: float | None = None
+    max_extra_us: float | None = None
 
     @property
     def sequences(self) -> list[tuple[int, int]]:
@@ -47,9 +59,9 @@ class Workload:
         return (self.window_left, 0 if self.window_left >= 0 else -1)
 
     def program(self, schedule: str | None = None) -> Program:
-        counts = {queries for queries, _ in self.sequences}
+        counts = {queries for _, queries, _ in self.seqs}
         is_decode = len(counts) == 1 and max(counts) <= _MAX_DECODE_TOKENS
-        return Program(
+        program = Program(
             "decode" if is_decode else "prefill",
             tokens=max(counts) if is_decode else 1,
             q_heads=self.q_heads,
@@ -57,21 +69,17 @@ class Workload:
             head_size=self.head_size,
             v_head_size=self.v_head_size,
             dtype="bf16",
-            kv_dtype=self.kv_dtype,
-            scales=self.scales,
-            kv_slice=self.kv_slice,
             page_size=self.page_size,
             causal=self.causal and max(counts) > 1,
             window=self.window_left >= 0,
             lse=False,
             schedule=schedule,
         )
-
-    def _visible(self) -> list[tuple[int, int]]:
-        """Each sequence's queries, and the keys that any of them sees."""
-        if self.window_left < 0:
-            return self.sequences
-        return [(q, min(k, q + self.window_left)) for q, k in self.sequences]
+        features: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in self.features.items()
+        }
+        return replace(program, **features)
 
     @property
     def _width(self) -> int:
@@ -80,14 +88,24 @@ class Workload:
     @property
     def traffic(self) -> int:
         """The bytes that a call must read or write."""
-        columns = self.head_size if self.kv_slice else self._width
-        key = self.kv_heads * columns * (1 if self.kv_dtype else 2)
-        return sum(q * self.q_heads * self._width * 2 + k * key for q, k in self._visible())
+        program = self.program()
+        columns = sum(size for size, _ in program.caches.values())
+        scales = 4 * len(program.caches) if program.scales == "token" else 0
+        key = self.kv_heads * (columns * (1 if program.kv_dtype else 2) + scales)
+        query = self.q_heads * self._width * 2
+        return sum(n * (q * query + min(k, q + self._reach(k)) * key) for n, q, k in self.seqs)
 
     @property
     def flops(self) -> int:
-        pairs = sum(q * k - self.causal * q * (q - 1) // 2 for q, k in self._visible())
-        return 2 * pairs * self.q_heads * self._width
+        def pairs(queries: int, keys: int) -> int:
+            positions = range(keys - queries, keys)
+            ends = (at + 1 if self.causal or self.window_left >= 0 else keys for at in positions)
+            return sum(min(end, self._reach(keys) + 1) for end in ends)
+
+        return 2 * sum(n * pairs(q, k) for n, q, k in self.seqs) * self.q_heads * self._width
+
+    def _reach(self, keys: int) -> int:
+        return keys if self.window_left < 0 else self.window_left
 
 
 @dataclass(frozen=True)
@@ -99,7 +117,39 @@ class Target:
 
 
 def load_workloads(path: Path) -> list[Workload]:
-    return [Workload(**row) for row in json.loads(path.read_text())]
+    """A row with a `baseline` names a row of the table, and gives only what differs from it."""
+    rows = json.loads(path.read_text())
+    has_baselines = any("baseline" in row for row in rows)
+    table = {w.name: w for w in load_suite("table")} if has_baselines else {}
+    return [
+        replace(baseline, **row | {"baseline": baseline})
+        if (baseline := "baseline" in row and table[row["baseline"]])
+        else Workload(**row)
+        for row in rows
+    ]
+
+
+def load_suite(suite: str) -> list[Workload]:
+    if suite != "sweep":
+        return load_workloads(HERE / ("workloads.json" if suite == "table" else "variants.json"))
+    points = (
+        Workload(f"{model}-b{batch}-{keys}", f"sweep-{model}", *heads, 16, True, [[batch, 1, keys]])
+        for model, heads in _SWEPT_HEADS.items()
+        for batch in _SWEPT_BATCHES
+        for keys in _SWEPT_CONTEXTS
+    )
+    return [point for point in points if point.traffic <= _MAX_SWEPT_BYTES]
+
+
+def choose_workloads(
+    pattern: re.Pattern[str], suites: list[str] | None, path: Path | None, on_gpu: bool
+) -> list[Workload]:
+    """Those of a file, or else of some suites, whose name or group matches."""
+    if path or not (on_gpu or suites):
+        workloads = load_workloads(path or HERE / "workloads-cpu.json")
+    else:
+        workloads = [w for suite in suites or ["table"] for w in load_suite(suite)]
+    return [w for w in workloads if pattern.search(w.name) or pattern.fullmatch(w.group)]
 
 
 def load_targets() -> dict[str, Target]:

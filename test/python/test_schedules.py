@@ -3,11 +3,11 @@
 from cases import programs
 
 import attnc
-from attnc.testing import compile_bundle
+from attnc.testing import Program, compile_bundle
 from attnc.testing.compiler import diagnostics
-from bench.workloads import HERE, load_workloads
+from bench.workloads import load_suite
 
-WORKLOADS = [w for w in load_workloads(HERE / "workloads.json") if w.is_plain]
+WORKLOADS = [w for w in load_suite("table") if not w.features]
 
 
 @programs(*dict.fromkeys(workload.program() for workload in WORKLOADS))
@@ -21,7 +21,7 @@ def test_default_schedule_neither_spills_nor_serializes(program):
 
 
 def test_a_spill_is_reported():
-    program = WORKLOADS[0].program("tile = [48, 16]")
+    program = Program("prefill", head_size=256, schedule="tile = [32, 16]")
     bundle = compile_bundle(program.text(), "sm_80")
     assert any(kernel.spill_bytes for kernel in attnc.load(bundle).kernels)
     assert "warning" in diagnostics(bundle)

@@ -1,0 +1,80 @@
+"""Puts results into a Markdown page, and draws their charts beside it.
+
+What stands between `<!-- bench:SECTION -->` and `<!-- /bench -->` is replaced. The sections are
+decode, prefill, variants and sweep; the chart of each is images/SECTION.svg.
+"""
+
+import argparse
+import json
+import re
+import sys
+from pathlib import Path
+
+from bench import charts
+from bench.report import Results, Row, format_comparisons, format_markdown
+
+_MARKED = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
+_PREFILL_GROUPS = ("prefill", "paged-prefill", "mixed")
+
+
+def merge(runs: list[Results]) -> Results:
+    """A row of a later run replaces that of an earlier one."""
+    machines = {f"{run['device']} ({run['target']})" for run in runs}
+    if len(machines) > 1:
+        raise ValueError(f"the results are from {' and '.join(sorted(machines))}")
+    merged = runs[-1].copy()
+    merged["software"] = max((run["software"] for run in runs), key=len)
+    merged["peers"] = list(dict.fromkeys(peer for run in runs for peer in run["peers"]))
+    merged["scales"] = {name: scale for run in runs for name, scale in run["scales"].items()}
+    merged["rows"] = list({row["name"]: row for run in runs for row in run["rows"]}.values())
+    return merged
+
+
+def _section(row: Row) -> str:
+    if "baseline" in row:
+        return "variants"
+    if row["group"].startswith("sweep"):
+        return "sweep"
+    return "prefill" if row["group"] in _PREFILL_GROUPS else "decode"
+
+
+def render(results: Results, section: str) -> tuple[str, str | None]:
+    """A section's Markdown, and its chart."""
+    rows = [row for row in results["rows"] if _section(row) == section]
+    if not rows:
+        raise ValueError(f"the results have no row for the section '{section}'")
+    if section == "variants":
+        return format_comparisons(rows), None
+    table = format_markdown(results | {"rows": rows})
+    if section == "sweep":
+        table = f"<details><summary>All times</summary>\n\n{table}\n\n</details>"
+    chart = (charts.grids if section == "sweep" else charts.bars)(results, rows)
+    image = f"![{section}: speed relative to the fastest peer](images/{section}.svg)\n\n"
+    return (image if chart else "") + table, chart
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.publish", description=__doc__)
+    parser.add_argument("results", nargs="+", type=Path, help="what `--json` wrote")
+    parser.add_argument("--page", type=Path, default=Path("docs/performance.md"))
+    options = parser.parse_args(argv)
+    try:
+        results = merge([json.loads(path.read_text()) for path in options.results])
+        page = options.page.read_text()
+        sections = {found[2]: render(results, found[2]) for found in _MARKED.finditer(page)}
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if not sections:
+        parser.error(f"{options.page} has no <!-- bench:SECTION --> ... <!-- /bench -->")
+
+    images = options.page.parent / "images"
+    for section, (_, chart) in sections.items():
+        if chart:
+            images.mkdir(exist_ok=True)
+            (images / f"{section}.svg").write_text(chart)
+    options.page.write_text(_MARKED.sub(lambda m: f"{m[1]}{sections[m[2]][0]}\n{m[3]}", page))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
