@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from attnc import _plan
+from attnc import _ops, _plan
 from attnc._errors import ArgumentError
 from attnc._trace import MaskMod, ScoreMod, Traced, trace_mask_mod, trace_score_mod
 
@@ -135,6 +135,9 @@ def attention(
         block_mask, block_rows, block_columns, softcap, alibi_slopes, bias, tree_bias, sinks,
         invariant, partial_out, partial_max, partial_sum, partition_size, score_body, mask_body,
     )  # fmt: skip
+    # The dispatcher alone would cost more than all the rest, so plain calls go round it.
+    if torch.compiler.is_compiling() or (type(q) is not Tensor and isinstance(q, Tensor)):
+        return _ops.run(call, score_tensors, mask_tensors)
     return _plan.run(call, score_tensors, mask_tensors)
 
 

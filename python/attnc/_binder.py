@@ -44,6 +44,8 @@ class Binder:
             expected = "[tokens, heads, size] or [sequences, tokens, heads, size]"
             refuse("q", expected, f"shape {list(self.q.shape)}")
         self.heads, self.head_size = self.q.shape[-2:]
+        self.is_full = False
+        """Whether each sequence fills its row of a batched cache."""
         self.layout, self.sequences = self.bind_layout()
 
     def bind(self) -> Variant:
@@ -131,6 +133,7 @@ class Binder:
         if self.given("rows"):
             sequences = len(operands.dense("rows", INTEGERS, [None]))
         if not self.has("lengths"):
+            self.is_full = True
             operands.convert(
                 "lengths",
                 lambda _: torch.full((sequences,), capacity, dtype=torch.int32, device=device),
@@ -264,9 +267,10 @@ class Binder:
 
     def bind_masks(self) -> None:
         operands, sequences, queries = self.operands, self.sequences, self.queries
+        keys = self.slots[1] if self.is_full and not self.has("left_padding") else None
         for name, dtypes in (("mask", _BOOL), ("bias", REALS)):
             if self.given(name):
-                self.bind_buffer(name, dtypes, [sequences, self.heads, queries, None])
+                self.bind_buffer(name, dtypes, [sequences, self.heads, queries, keys])
         for name, dtypes in (("tree_mask", _BOOL), ("tree_bias", REALS)):
             if self.given(name):
                 self.bind_buffer(name, dtypes, [sequences, queries, queries])
@@ -333,17 +337,24 @@ class Binder:
     def bind_mod(self, kind: str) -> Region | None:
         if not self.has(f"{kind}_mod"):
             return None
-        buffers = []
+        operands, device, arguments = self.operands, self.q.device, []
+        body = operands.values[f"{kind}_mod"]
         for name in [name for name in self.operands.values if name.startswith(f"{kind}_captured")]:
             tensor = self.operands.values[name]
-            if tensor.device != self.q.device:
+            if tensor.device != device and tensor.is_cpu and tensor.ndim == 0:
+                operands.convert(name, lambda t: t.new_full((), t.item(), device=device))
+            elif tensor.device != device:
                 raise ArgumentError(
                     f"argument '{kind}_mod': expected it to capture tensors on {self.q.device}, "
                     f"like 'q', but got one on {tensor.device}"
                 )
-            buffers.append((name, strided(ELEMENTS[tensor.dtype], tensor.ndim)))
-            self.operands.as_bytes(name)
-        return Region(self.operands.values[f"{kind}_mod"], tuple(buffers))
+            arguments.append((name, strided(ELEMENTS[tensor.dtype], tensor.ndim)))
+            operands.as_bytes(name)
+            for dim, extent in enumerate(tensor.shape):
+                if (size := f"{name}_size{dim}") in body:
+                    arguments.append((size, "i32"))
+                    operands.constants[size] = extent
+        return Region(body, tuple(arguments))
 
 
 def _even_starts(sequences: int, queries: int, device: torch.device) -> Tensor:

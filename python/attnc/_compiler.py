@@ -26,12 +26,14 @@ def find_ptxas() -> str:
     """The assembler's path, or 'none'."""
     if chosen := os.environ.get("ATTN_PTXAS"):
         return chosen
-    toolkits = (os.environ.get(name, "/usr/local/cuda") for name in ("CUDA_HOME", "CUDA_PATH"))
-    wheels = ("nvidia/cu13/bin", "nvidia/cuda_nvcc/bin")
+    toolkits = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
+    # The last comes with torch.
+    wheels = ("nvidia/cu13/bin", "triton/backends/nvidia/bin")
     folders = [
-        *os.get_exec_path(),
         *(f"{toolkit}/bin" for toolkit in toolkits),
-        *(f"{packages}/{wheel}" for packages in sys.path if packages for wheel in wheels),
+        *os.get_exec_path(),
+        "/usr/local/cuda/bin",
+        *(f"{packages}/{wheel}" for wheel in wheels for packages in sys.path if packages),
     ]
     return shutil.which("ptxas", path=os.pathsep.join(folders)) or "none"
 

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,8 +87,11 @@ _EXCEPTIONS = {1: ArgumentError, 2: BundleError, 4: NoKernelError, 5: DeviceErro
 
 
 def build_directory() -> Path:
-    """Where CMake put `bin` and `lib`."""
-    return Path(os.environ.get("ATTN_BUILD_DIR") or Path(__file__).resolve().parents[2] / "build")
+    """Where CMake put `bin` and `lib`: inside an installed package, or in a checkout's build."""
+    if chosen := os.environ.get("ATTN_BUILD_DIR"):
+        return Path(chosen)
+    package = Path(__file__).resolve().parent
+    return package if (package / "lib").is_dir() else package.parents[1] / "build"
 
 
 def _find_library(name: str) -> str:
@@ -115,12 +118,23 @@ class Binding(NamedTuple):
 
     workspace_bytes: Callable[..., int]
     run: Callable[..., int]
+    fingerprint: Callable[..., int]
 
 
 @functools.cache
 def binding() -> Binding:
     module = tvm_ffi.load_module(_find_library("libattn_python.so"))
-    return Binding(module["workspace_bytes"], module["run"])
+    if not module.implements_function("fingerprint"):  # TEMPORARY
+        return Binding(module["workspace_bytes"], module["run"], lambda *_: 0)
+    return Binding(*(module[name] for name in Binding._fields))
+
+
+def fingerprint(values: Sequence[object]) -> int:
+    """Hashes all but the contents of tensors. Gives 0 if a value is of an unknown kind."""
+    try:
+        return binding().fingerprint(*values)
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError):
+        return 0
 
 
 def text(value: bytes) -> str:

@@ -54,9 +54,10 @@ class Operands:
     types, shapes, strides and alignment, so it must hold on to none of them.
     """
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self.values = values
-        self.device = self.check("q").device
+    def __init__(self, values: dict[str, Any], model: str = "q") -> None:
+        """Every tensor must be on the device of the one named `model`."""
+        self.values, self.model = values, model
+        self.device = self.check(model).device
         self.conversions: list[tuple[str, Conversion]] = []
         self.constants: dict[str, int | float] = {}
         self.staged: list[str] = []
@@ -78,8 +79,10 @@ class Operands:
             raise TypeError(f"argument '{name}': expected a tensor, but got {kind}")
         if tensor.layout != torch.strided:
             refuse(name, "a strided tensor", tensor.layout)
-        if tensor.device != self.values["q"].device:
-            refuse(name, f"a tensor on {self.device}, like 'q'", f"one on {tensor.device}")
+        if tensor.device != self.values[self.model].device:
+            refuse(
+                name, f"a tensor on {self.device}, like '{self.model}'", f"one on {tensor.device}"
+            )
         if dtypes and tensor.dtype not in dtypes:
             refuse(name, f"elements of type {' or '.join(map(str, dtypes))}", tensor.dtype)
         if shape is not None and (

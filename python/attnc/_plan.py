@@ -1,4 +1,8 @@
-"""Turns the arguments of `attention` into a launch."""
+"""Turns the arguments of `attention` into a launch.
+
+Checking them takes far longer than a launch does, so it is done once for all calls that differ
+only in their tensors' contents. The binding tells those apart by a fingerprint.
+"""
 
 import operator
 from collections.abc import Sequence
@@ -7,17 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc import kernels
+from attnc import _native, kernels
 from attnc._binder import Binder
 from attnc._call import Call
+from attnc._checked import check_contents
 from attnc._operands import Operands
 from attnc._program import write_program
 
 _OUT = Call._fields.index("out")
+_MOST_PLANS = 4096
 
 
 class Plan:
-    """All that is the same for calls that differ only in their tensors' contents."""
+    """All that is the same for calls with one fingerprint."""
 
     def __init__(
         self, call: Sequence[Any], score: Sequence[Tensor], mask: Sequence[Tensor]
@@ -33,6 +39,7 @@ class Plan:
         variant = binder.bind()
         self.function = kernels.provide(variant.name, lambda: write_program(variant), self.device)
         self.code = self.function.load(self.device).address
+        self.checked = kernels.settings().checked
 
         self.out_shape = (*binder.q.shape[:-1], variant.v_head_size)
         self.out_dtype = variant.out_dtype
@@ -41,23 +48,46 @@ class Plan:
         self.constants = tuple(operands.constants.values())
         self.conversions = [(places[name], convert) for name, convert in operands.conversions]
         self.staged = [places[name] for name in operands.staged]
-        self.pick = operator.itemgetter(*(places[a.name] for a in self.function.arguments))
+        wanted = [argument.name for argument in self.function.arguments]
+        self.pick = operator.itemgetter(*(places[name] for name in wanted))
+        bound = operands.values | operands.constants
+        self.workspace_bytes = self.function.workspace_bytes(*(bound[name] for name in wanted))
+        self.launch = _native.binding().run
 
     def run(self, given: tuple[Any, ...]) -> Tensor:
+        if self.checked:
+            check_contents(Call._make(given[: len(Call._fields)]))
         values = [*given, *self.constants]
         out: Tensor | None = values[_OUT]
         if out is None:
-            out = values[_OUT] = torch.empty(
-                self.out_shape, dtype=self.out_dtype, device=self.device
-            )
+            out = torch.empty(*self.out_shape, dtype=self.out_dtype, device=self.device)
+            values[_OUT] = out
         for place, convert in self.conversions:
             values[place] = convert(values[place])
-        self.function(*self.pick(values))
+
+        arguments, size, address = self.pick(values), self.workspace_bytes, 0
+        if size:
+            # Freeing it on return is safe: the allocator reuses it only on this stream.
+            workspace = torch.empty(size, dtype=torch.uint8, device=self.device)
+            address = workspace.data_ptr()
+        if status := self.launch(self.code, address, size, *arguments):
+            self.function.check(status, arguments)
         for place in self.staged:
             given[place].copy_(values[place].view_as(given[place]))
         return out
 
 
+_plans: dict[int, Plan] = kernels.memo()
+
+
 def run(call: tuple[Any, ...], score: Sequence[Tensor], mask: Sequence[Tensor]) -> Tensor:
     """`call` has the fields of `Call`; `score` and `mask` are what its mods captured."""
-    return Plan(call, score, mask).run((*call, *score, *mask))
+    given = (*call, *score, *mask) if score or mask else call
+    key = _native.fingerprint(given)
+    if (plan := _plans.get(key)) is None:
+        plan = Plan(call, score, mask)
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        if key:
+            _plans[key] = plan
+    return plan.run(given)

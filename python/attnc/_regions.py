@@ -58,8 +58,8 @@ class Regions:
 
     def inline(self, region: Region, kind: str, score: str = "%s") -> Scalar:
         """The last op of a traced region gives its result."""
-        for name, memref in region.buffers:
-            self.use(name, memref)
+        for argument in region.arguments:
+            self.use(*argument)
         self.body.lines += re.sub(r"%s\b", score, region.body).splitlines()
         return Scalar(self.body, self.body.lines[-1].split()[0], kind)
 

@@ -43,9 +43,9 @@ class _Value(Scalar):
         trace = next(item.body for item in flat if isinstance(item, _Value))
         if function.__name__ == "__getitem__":
             return _Row(trace, args[0], ())[args[1]]
-        name = function.__name__
-        first = trace.lift(args[0])
-        return getattr(first, name)(*args[1:], **kwargs) if name != "where" else trace.where(*args)
+        if function is torch.where:
+            return trace.where(*args, *kwargs.values())
+        return getattr(trace.lift(args[0]), function.__name__)(*args[1:], **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
@@ -103,7 +103,16 @@ class _Trace(Body):
         if not any(tensor is known for known in self.tensors):
             self.tensors.append(tensor)
         number = [tensor is known for known in self.tensors].index(True)
-        return self.load(f"{self.prefix}_captured{number}", tensor.dtype, indices)
+        name = f"{self.prefix}_captured{number}"
+        places = [self.wrap(index, f"{name}_size{dim}") for dim, index in enumerate(indices)]
+        return self.load(name, tensor.dtype, places)
+
+    def wrap(self, index: object, size: str) -> Scalar:
+        """A negative index counts from the end."""
+        place = self.lift(index)
+        if place.name in ("%seq", "%head", "%kpos") or (isinstance(index, int) and index >= 0):
+            return place
+        return self.where(place < 0, place + self.argument(size, "i32"), place)
 
     def finish(self, result: Scalar) -> Traced:
         # The last op must give the result; this one folds away.

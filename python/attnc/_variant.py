@@ -40,7 +40,7 @@ class Region:
     """A traced `score_mod` or `mask_mod`."""
 
     body: str
-    buffers: tuple[tuple[str, str], ...]
+    arguments: tuple[tuple[str, str], ...]
     """The name and type of each argument that it reads."""
 
 

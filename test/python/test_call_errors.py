@@ -1,0 +1,97 @@
+"""What `attnc.attention` refuses, from its arguments and in checked mode."""
+
+import re
+
+import pytest
+import torch
+from calls import keywords, small_call
+
+import attnc
+from attnc.testing import Problem, Program
+
+
+def half(*shape):
+    return torch.zeros(shape, dtype=torch.float16)
+
+
+def ints(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+REFUSALS = [
+    ({"q": half(2, 64)}, "'q': expected [tokens, heads, size] or"),
+    ({"q": half(3, 4, 64)}, "'q': expected 2 sequences, like the keys, or else 'q_starts', but"),
+    ({"q": half(2, 3, 64)}, "'q': expected a multiple of the 2 heads of 'k', but got 3 heads"),
+    ({"q": half(2, 4, 64).double()}, "torch.float8_e5m2, but got torch.float64"),
+    ({"q": half(2, 4, 64).requires_grad_()}, "attnc computes no gradients"),
+    ({"k": half(5, 16, 2, 32)}, "'k': expected shape [5, 16, 2, 64], but got [5, 16, 2, 32]"),
+    ({"k": half(5, 16, 2, 64).to("meta")}, "'k': expected a tensor on cpu, like 'q', but got one"),
+    ({"v": half(4, 16, 2, 64)}, "'v': expected shape [5, 16, 2, ?], but got [4, 16, 2, 64]"),
+    ({"v": half(5, 16, 2, 580)}, "'v': expected a head size that is a multiple of 8"),
+    ({"v": None}, "'v': expected a tensor, but got None"),
+    ({"v_head_size": 32}, "'v': expected None with 'v_head_size', but got a Tensor"),
+    ({"lengths": ints(1, 2, 3)}, "'lengths': expected shape [2], but got [3]"),
+    ({"lengths": [17, 40]}, "'lengths': expected a tensor, but got list"),
+    ({"k_starts": ints(0, 1, 2)}, "'k_starts': expected None with 'page_table'"),
+    ({"k_scale": 0.5}, "'k_scale': expected None as 'k' is not of an 8-bit type"),
+    ({"out": half(1, 4, 64).expand(2, 4, 64)}, "'out': expected distinct elements"),
+    ({"lse": half(2, 4)}, "'lse': expected elements of type torch.float32, but got torch.float16"),
+    ({"scale": float("nan")}, "'scale': expected a finite number, but got nan"),
+    ({"softcap": -1.0}, "'softcap': expected a positive number"),
+    ({"chunk": 0}, "'chunk': expected a number from 1"),
+    ({"window": 5}, "'window': expected two integers, but got 5"),
+    ({"window": (1.5, 0)}, "'window': expected an int, but got float"),
+    ({"causal": "yes"}, "'causal': expected a bool or a tensor, but got str"),
+    ({"alibi_slopes": torch.ones(3)}, "'alibi_slopes': expected a shape that broadcasts to [2, 4]"),
+    ({"mask_mod": lambda b, h, i, j: i - j}, "'mask_mod': expected it to return a bool"),
+    ({"mask_mod": lambda b, h, i, j: i > 0 and j > 0}, "a traced value has no truth value"),
+]
+
+
+@pytest.mark.parametrize(("changes", "message"), REFUSALS, ids=[m[:30] for _, m in REFUSALS])
+def test_error_names_the_argument(changes, message):
+    call = small_call() | {"k": half(5, 16, 2, 64), "v": half(5, 16, 2, 64)}
+    attnc.attention(**call)
+    with pytest.raises((attnc.ArgumentError, TypeError), match=re.escape(message)):
+        attnc.attention(**call | changes)
+
+
+PAGED, CSR = {}, {"view": "csr"}
+RAGGED, BATCHED = {"page_size": None}, {"page_size": None, "view": "batched_rows_left"}
+BAD_DATA = [
+    (PAGED, "page_table", (1, 2), 900, "(the pages of 'k') at [1, 2], but got 900"),
+    (PAGED, "page_table", (0, 0), -1, "(the pages of 'k') at [0, 0], but got -1"),
+    (PAGED, "lengths", 1, 900, "(what 'page_table' holds) at [1], but got 900"),
+    (PAGED, "q_starts", 2, 1, "(offsets into 'q' never decrease) at [2], but got 1"),
+    (CSR, "page_starts", 2, 900, "(offsets into 'page_table' never decrease) at [2], but got 900"),
+    (CSR, "last_page", 0, 17, "from 0 to 16 (the tokens of a page) at [0], but got 17"),
+    (RAGGED, "k_starts", 1, -1, "(offsets into 'k' never decrease) at [1], but got -1"),
+    (BATCHED, "rows", 0, 900, "(the rows of 'k') at [0], but got 900"),
+    (BATCHED, "left_padding", 1, 900, "(the length) at [1], but got 900"),
+]
+
+
+@pytest.mark.parametrize(("fields", "name", "at", "value", "message"), BAD_DATA)
+def test_checked_mode_reports_bad_data(fields, name, at, value, message):
+    call = keywords(Problem(Program("prefill", **fields), [(3, 17), (2, 40)]))
+    with attnc.kernels.configure(checked=True):
+        attnc.attention(**call)
+        call[name][at] = value
+        with pytest.raises(attnc.ArgumentError, match=f"'{name}'.*{re.escape(message)}"):
+            attnc.attention(**call)
+
+
+def test_checked_mode_holds_a_call_to_its_promise_and_its_masks():
+    call = small_call(op="prefill", sequences=[(3, 17), (2, 40)])
+    with attnc.kernels.configure(checked=True):
+        with pytest.raises(attnc.ArgumentError, match="'max_queries': expected at least 3"):
+            attnc.attention(**call | {"max_queries": 2})
+        with pytest.raises(attnc.ArgumentError, match=r"'mask'.* \[3, 40\], but got \[3, 39\]"):
+            attnc.attention(**call, mask=torch.ones(3, 39, dtype=torch.bool))
+
+
+def test_checked_mode_ignores_pages_left_of_the_window():
+    problem = Problem(Program(window=True), [(1, 70)], window=(19, 0))
+    problem.arguments["table"][0, :3] = -5
+    with attnc.kernels.configure(checked=True):
+        assert attnc.attention(**keywords(problem)).isfinite().all()
