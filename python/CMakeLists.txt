@@ -3,7 +3,9 @@
 set(ATTN_PYTHON "" CACHE FILEPATH
   "A Python with apache-tvm-ffi; by default that of .venv, else python3")
 set(python ${ATTN_PYTHON})
-if(NOT python)
+if(SKBUILD)
+  set(python ${Python_EXECUTABLE})
+elseif(NOT python)
   unset(python)
   find_program(python python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin NO_CACHE)
 endif()
@@ -13,7 +15,9 @@ execute_process(
   COMMAND ${python} -c
           "import importlib.util as u; print(u.find_spec('tvm_ffi').origin)"
   OUTPUT_VARIABLE tvm_ffi OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-if(NOT tvm_ffi)
+if(NOT tvm_ffi AND SKBUILD)
+  message(FATAL_ERROR "Building the wheel needs apache-tvm-ffi in ${python}")
+elseif(NOT tvm_ffi)
   message(STATUS "Not building the Python binding: ${python} has no tvm_ffi")
   return()
 endif()
@@ -26,4 +30,11 @@ target_compile_options(attn_python PRIVATE -fno-exceptions)
 target_link_libraries(attn_python PRIVATE attn_runtime)
 target_link_options(attn_python PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--exclude-libs,ALL)
-set_target_properties(attn_python PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(attn_python PROPERTIES CXX_VISIBILITY_PRESET hidden
+  INSTALL_RPATH $ORIGIN)
+
+if(SKBUILD)
+  install(TARGETS attn_python DESTINATION lib COMPONENT python)
+  install(PROGRAMS attn-compile.py RENAME attn-compile
+    DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+endif()
