@@ -38,10 +38,15 @@ public:
                         [&](Value v) { return varying.contains(v); }))
         continue;
       varying.insert_range(op.getResults());
-      if (std::optional<LinearForm> form = combine(op); form && isSmall(*form))
+      if (isChunkStart(op, body.getArgument(kQueryPosition)))
+        forms[op.getResult(0)].terms[op.getResult(0)] = 1;
+      else if (std::optional<LinearForm> form = combine(op);
+               form && isSmall(*form))
         forms[op.getResult(0)] = *form;
     }
   }
+
+  bool varies(Value value) const { return varying.contains(value); }
 
   /// `a + factor * b`.
   std::optional<LinearForm> getSum(Value a, Value b, int64_t factor) {
@@ -53,6 +58,19 @@ public:
   }
 
 private:
+  bool isChunkStart(Operation &op, Value position) const {
+    if (!isa<arith::MulIOp>(op))
+      return false;
+    return llvm::any_of(ArrayRef{0U, 1U}, [&](unsigned side) {
+      Operation *quotient = op.getOperand(side).getDefiningOp();
+      Value size = op.getOperand(1 - side);
+      return isa_and_present<arith::DivUIOp, arith::DivSIOp,
+                             arith::FloorDivSIOp>(quotient) &&
+             quotient->getOperand(0) == position &&
+             quotient->getOperand(1) == size && !varies(size);
+    });
+  }
+
   static bool isSmall(const LinearForm &form) {
     return llvm::isInt<32>(form.constant) &&
            llvm::all_of(form.terms, [](auto term) {
@@ -141,6 +159,15 @@ MaskBounds::MaskBounds(Region &mask) {
     limit.constant = sign < 0 ? 1 : 0;
     limit.add(*slack, -sign);
     int64_t slope = limit.take(mask.getArgument(kQueryPosition));
-    (sign < 0 ? ends : begins).push_back({slope, limit});
+    bool hasChunks = false, rises = slope > 0, falls = slope < 0;
+    for (auto [term, coefficient] : limit.terms)
+      if (linear.varies(term)) {
+        hasChunks = true;
+        (coefficient > 0 ? rises : falls) = true;
+      }
+    if (rises && falls)
+      unreadable.push_back(conjunct);
+    else
+      (sign < 0 ? ends : begins).push_back({slope, limit, hasChunks, rises});
   }
 }

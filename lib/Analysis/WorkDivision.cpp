@@ -1,6 +1,7 @@
 //===- WorkDivision.cpp - How an op's queries form tiles ------------------===//
 
 #include "attn/Analysis/WorkDivision.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -10,10 +11,10 @@ WorkDivision::WorkDivision(AttentionOpInterface op) : op(op) {
   auto tokens = static_cast<int64_t>(op.getTokens());
   headsPerTile = std::min(op.getGroup(), rows);
   tokensPerTile = rows / headsPerTile;
-  if (!op.getQueryStarts())
+  if (!op.isRagged())
     tokensPerTile = std::min(tokensPerTile, tokens);
   chunksPerGroup = llvm::divideCeilSigned(op.getGroup(), headsPerTile);
-  headTiles = op.getKeys().getType().getHeads() * chunksPerGroup;
+  headTiles = op.getHeads() / op.getGroup() * chunksPerGroup;
   tilesPerSequence = llvm::divideCeilSigned(tokens, tokensPerTile);
 }
 
@@ -23,11 +24,39 @@ Scalar WorkDivision::countSequences(ScalarBuilder &b) {
 
 Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
   Scalar sequences = countSequences(b);
-  if (!op.getQueryStarts())
+  if (!op.isRagged())
     return sequences * tilesPerSequence;
   return b.dim(op.getQuery(), 0) / tokensPerTile + sequences;
 }
 
-Scalar WorkDivision::getKeyCapacity(ScalarBuilder &b) {
-  return getView(op.getKeys()).getCapacity(b);
+/// The host computes with a call's own scalars, but with no arithmetic on them.
+static bool isKnownToHost(Value number) {
+  return isa<BlockArgument>(number) || matchPattern(number, m_Constant());
+}
+
+Scalar attn::getMostQueries(ScalarBuilder &b, AttentionOpInterface op) {
+  Scalar tokens = b.dim(op.getQuery(), 0);
+  Value longest = op.getLongest();
+  return longest && isKnownToHost(longest)
+             ? b.wrap(longest).to(b.getIndexType()).clamp(0, tokens)
+             : tokens;
+}
+
+Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {
+  Scalar capacity = getView(op.getKeys()).getCapacity(b);
+  if (op.getWindow().empty() || !isKnownToHost(op.getWindow().front()))
+    return capacity;
+  Scalar left = b.wrap(op.getWindow().front()).to(b.getIndexType());
+  Scalar queries = op.isRagged()
+                       ? getMostQueries(b, op)
+                       : b.index(static_cast<int64_t>(op.getTokens()));
+  return (left < 0).select(capacity, capacity.min(left + queries));
+}
+
+int64_t attn::getBytesPerKey(AttentionOpInterface op) {
+  KVType keys = op.getKeys().getType();
+  int64_t columns = keys.getDim();
+  if (getView(op.getValues()) != getView(op.getKeys()))
+    columns += op.getValues().getType().getDim();
+  return columns * keys.getElementType().getIntOrFloatBitWidth() / 8;
 }

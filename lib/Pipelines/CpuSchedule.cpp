@@ -10,12 +10,15 @@ static constexpr TileShape kLargestTile = {64, 64};
 
 Schedule attn::getCpuSchedule(AttentionOpInterface op) {
   Schedule schedule{.tile = kLargestTile};
-  if (!op.getQueryStarts())
+  if (!op.isRagged())
     schedule.tile.rows =
         std::min<int64_t>(op.getGroup() * op.getTokens(), kLargestTile.rows);
-  if (ScheduleAttr written = op.getScheduleAttr())
+  ScheduleAttr written = op.getScheduleAttr();
+  if (written)
     schedule.splits = written.getSplits();
-  else if (isa<DecodeOp>(op))
+  else if (!op.isRagged())
     schedule.splits = kAutoSplits;
+  // On the CPU, the two merges are the same.
+  schedule.merge = MergeKind::Wide;
   return schedule;
 }

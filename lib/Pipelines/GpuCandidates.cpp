@@ -31,10 +31,10 @@ public:
       : keyDim(op.getKeys().getType().getDim()),
         valueDim(op.getValues().getType().getDim()),
         page(op.getKeys().getType().getPage()),
-        rows(op.getQueryStarts()
+        rows(op.isRagged()
                  ? INT32_MAX
                  : op.getGroup() * static_cast<int64_t>(op.getTokens())),
-        splits(op.getQueryStarts() ? 1 : kAutoSplits) {}
+        isRagged(op.isRagged()), isRare(op.getIfIrregular()) {}
 
   /// Few rows are bound by memory: each warp streams keys of its own.
   void addStreaming() {
@@ -50,9 +50,13 @@ public:
                .mma = MmaKind::Swapped,
                .query = Residence::Registers,
                .depth = depth,
+               .load = LoadKind::Streaming,
                .rescale = Rescale::Lazy},
               std::abs(std::log2(inFlight / kSaturatingBytes)) +
-                  (warps == 4 ? 0 : 0.25));
+                  (warps == 4 ? 0 : 0.25) +
+                  // Small blocks come and go fastest when there is nothing to
+                  // do.
+                  (isRare ? 4 * warps * depth : 0));
         }
   }
 
@@ -61,28 +65,12 @@ public:
   void addWarpgroups() {
     if (rows <= 32)
       return;
-    int64_t warps = rows > 64 ? 8 : 4;
+    // With small heads the exponentials take as long as the products, and a
+    // third warpgroup hides more of them.
+    if (rows > 128 && keyDim <= 64 && valueDim <= 64 && suitsTensorCopies(page))
+      addWarpgroups(12, 96, /*rank=*/0);
     for (int64_t keys : {128, 96, 80, 64, 48})
-      for (int64_t queryDepth : {2, 1}) {
-        Schedule schedule{.tile = {16 * warps, keys},
-                          .rowWarps = warps,
-                          .mma = MmaKind::Wgmma,
-                          .depth = 2,
-                          .rescale = Rescale::Lazy};
-        if (suitsTensorCopies(page)) {
-          schedule.queryDepth = queryDepth;
-          schedule.load = LoadKind::Tma;
-          schedule.rescale = Rescale::Speculative;
-          schedule.overlap = schedule.persistent = true;
-          schedule.early =
-              std::clamp<int64_t>(
-                  2 * kTileRegisters - valueDim - keys * 3 / 2 - 16, 0, keys) /
-              8 * 8;
-          schedule.pingPong = warps > kWarpgroup;
-        }
-        if (suitsPages(keys, page) && schedule.queryDepth == queryDepth)
-          add(schedule, 1 / static_cast<double>(keys));
-      }
+      addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
   }
 
   /// Many rows are bound by the traffic through shared memory, for each score.
@@ -118,6 +106,32 @@ public:
   SmallVector<Schedule> ranked;
 
 private:
+  void addWarpgroups(int64_t warps, int64_t keys, double rank) {
+    if (!suitsPages(keys, page))
+      return;
+    Schedule schedule{.tile = {16 * warps, keys},
+                      .rowWarps = warps,
+                      .mma = MmaKind::Wgmma,
+                      .depth = 2,
+                      .rescale = Rescale::Lazy};
+    if (!suitsTensorCopies(page))
+      return add(schedule, rank);
+    schedule.load = LoadKind::Tma;
+    schedule.rescale = Rescale::Speculative;
+    schedule.overlap = schedule.persistent = true;
+    schedule.pingPong = warps > kWarpgroup;
+    // Early exponentials take what registers the tiles leave.
+    if (warps <= 8)
+      schedule.early =
+          std::clamp<int64_t>(2 * kTileRegisters - valueDim - keys * 3 / 2 - 16,
+                              0, keys) /
+          8 * 8;
+    for (int64_t queryDepth : {2, 1}) {
+      schedule.queryDepth = queryDepth;
+      add(schedule, rank);
+    }
+  }
+
   void add(Schedule schedule, double cost) {
     int64_t columns = valueDim + schedule.tile.columns;
     if (schedule.query == Residence::Registers)
@@ -128,12 +142,13 @@ private:
     if (schedule.tile.rows / schedule.rowWarps * columns / kWarpSize >
         kTileRegisters)
       return;
-    schedule.splits = splits;
-    schedule.section = splits == 1 ? kSectionMiB : 0;
+    schedule.splits = kAutoSplits;
+    schedule.section = isRagged ? kSectionMiB : 0;
     tier.emplace_back(cost, schedule);
   }
 
-  int64_t keyDim, valueDim, page, rows, splits;
+  int64_t keyDim, valueDim, page, rows;
+  bool isRagged, isRare;
   SmallVector<std::pair<double, Schedule>> tier;
 };
 } // namespace

@@ -70,10 +70,18 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   using namespace attn_tile;
   using namespace attn_gpu;
   SmallVector<Stage> stages = {
+      makeStage("attn-pack-heads", createPackHeads, kOptional),
+      makeStage(
+          "attn-separate-short",
+          [=] {
+            return createSeparateShort(
+                {Chip::lookup(options.target)->hasWgmma()});
+          },
+          kOptional),
       makeStage("attn-select-schedule",
                 [=] { return createSelectSchedule(options); }),
-      makeStage("attn-expand-masks", createExpandMasks),
       makeStage("attn-partition", createPartition),
+      makeStage("attn-expand-masks", createExpandMasks),
       makeStage("attn-tile", createAttnToTile, kCleanUp),
       makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
       makeStage("attn-rotate-loop", createRotateLoop, kOptional | kCleanUp),

@@ -138,7 +138,10 @@ private:
     PassManager pm(&getContext());
     pm.enableVerifier(false);
     SmallVector<Stage> stages = getStages({target, budget});
-    for (const Stage &stage : llvm::drop_begin(stages)) {
+    auto *own = llvm::find_if(stages, [&](const Stage &stage) {
+      return stage.name == getArgument();
+    });
+    for (const Stage &stage : llvm::make_range(own + 1, stages.end())) {
       if (stage.name == "attn-allocate-smem")
         break;
       stage.addTo(pm);

@@ -4,6 +4,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -31,6 +32,21 @@ Scalar ScalarBuilder::index(int64_t value) {
 Scalar ScalarBuilder::f32(double value) {
   return constant(*this, getF32Type(), value);
 }
+SmallVector<Scalar, 4>
+ScalarBuilder::choose(Value condition, function_ref<SmallVector<Value>()> yes,
+                      function_ref<SmallVector<Value>()> no) {
+  auto arm = [this](function_ref<SmallVector<Value>()> body) {
+    return [this, body](OpBuilder &inner, Location) {
+      InsertionGuard guard(*this);
+      setInsertionPointToEnd(inner.getInsertionBlock());
+      scf::YieldOp::create(*this, body());
+    };
+  };
+  auto branch = scf::IfOp::create(*this, condition, arm(yes), arm(no));
+  return llvm::map_to_vector(branch.getResults(),
+                             [&](Value value) { return wrap(value); });
+}
+
 Scalar ScalarBuilder::dim(Value memref, int64_t dimension) {
   return wrap(createOrFold<memref::DimOp>(memref, dimension));
 }

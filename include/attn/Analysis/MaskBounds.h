@@ -6,6 +6,7 @@
 //   qpos - kpos <= left      gives      kpos >= qpos - left
 //
 // Any value that depends on neither position nor on the head may be a term.
+// So may `qpos / c * c`, the start of the query's chunk.
 //
 //===----------------------------------------------------------------------===//
 
@@ -31,6 +32,10 @@ struct LinearForm {
 struct KeyBound {
   int64_t slope;
   LinearForm offset;
+  /// Whether a term of the offset is the start of a chunk.
+  bool hasChunks;
+  /// Whether the bound rises with the query's position, or else falls.
+  bool rises;
 };
 
 struct MaskBounds {

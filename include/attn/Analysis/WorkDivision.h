@@ -21,7 +21,7 @@ public:
   int64_t chunksPerGroup;
   /// Tiles side by side on the same tokens.
   int64_t headTiles;
-  /// Only for sequences of equal length.
+  /// Only if the op is not ragged.
   int64_t tilesPerSequence;
 
   // These build host arithmetic, on indices.
@@ -29,12 +29,19 @@ public:
   /// The host does not know ragged lengths, so it allows each sequence a
   /// started tile, and some tiles stay empty.
   Scalar countTokenTiles(ScalarBuilder &b);
-  /// An upper bound on every sequence's length.
-  Scalar getKeyCapacity(ScalarBuilder &b);
 
 private:
   AttentionOpInterface op;
 };
+
+/// What the host knows of the most queries that a sequence has.
+Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
+
+/// The same for the keys that a sequence's queries see, given the window.
+Scalar getReach(ScalarBuilder &b, AttentionOpInterface op);
+
+/// Of one head's key and value together.
+int64_t getBytesPerKey(AttentionOpInterface op);
 
 } // namespace mlir::attn
 

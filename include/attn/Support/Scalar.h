@@ -34,6 +34,10 @@ public:
   Scalar i64(int64_t value);
   Scalar index(int64_t value);
   Scalar f32(double value);
+  /// Builds `condition ? yes() : no()` as an `scf.if`.
+  SmallVector<Scalar, 4> choose(Value condition,
+                                function_ref<SmallVector<Value>()> yes,
+                                function_ref<SmallVector<Value>()> no);
   /// An extent of a memref, as an index.
   Scalar dim(Value memref, int64_t dimension);
 };

@@ -35,25 +35,51 @@ public:
         visibility(b, op, item) {}
 
   void build() {
-    // Partitions without a size, and then warps, take the tiles in turn. So no
-    // tile's number has to wait for the sequence's length.
-    Scalar first = visibility.seenByAny.begin / tile.columns, stride = b.i32(1);
-    if (auto partial = dyn_cast<PartialOp>(*op);
-        partial && !partial.getPartitionSize()) {
-      first = first + item.partition;
-      stride = item.partitions;
-    }
-    if (op.getQueryStarts())
-      b.setInsertionPoint(
-          scf::IfOp::create(b, item.tokenCount > 0).thenYield());
+    b.setInsertionPoint(scf::IfOp::create(b, item.exists).thenYield());
     int64_t slices = op.getScheduleAttr().getKvWarps();
-    storeResults(slices == 1 ? attend(first, stride)
-                             : attendInSlices(first, stride, slices));
+    storeResults(
+        addSinks(slices == 1 ? attend(getRun()) : attendInSlices(slices)));
     kernel.launch(item.count);
   }
 
 private:
-  SoftmaxState attendInSlices(Scalar first, Scalar stride, int64_t slices) {
+  /// Numbers of tiles of keys.
+  struct Tiles {
+    Scalar first, end, stride;
+  };
+
+  Tiles getVisibleTiles() {
+    return {visibility.seenByAny.begin / tile.columns,
+            visibility.seenByAny.end.ceilDiv(tile.columns), b.i32(1)};
+  }
+
+  /// Whether the partitions divide the visible tiles, rather than have a size.
+  bool dividesTiles() {
+    auto partial = dyn_cast<PartialOp>(*op);
+    return partial && !partial.getPartitionSize();
+  }
+
+  /// Adjacent tiles, among which the edge tiles can get loops of their own.
+  Tiles getRun() {
+    Tiles tiles = getVisibleTiles();
+    if (!dividesTiles())
+      return tiles;
+    Scalar each = (tiles.end - tiles.first).max(0).ceilDiv(item.partitions);
+    Scalar first = tiles.first + item.partition * each;
+    return {first, tiles.end.min(first + each), tiles.stride};
+  }
+
+  /// Warps and partitions take the tiles in turn, so that no tile's number has
+  /// to wait for the sequence's length.
+  Tiles getTurns(Value slice, int64_t slices) {
+    Tiles tiles = getVisibleTiles();
+    if (!dividesTiles())
+      return {tiles.first + slice, tiles.end, b.i32(slices)};
+    return {tiles.first + item.partition * slices + slice, tiles.end,
+            item.partitions * slices};
+  }
+
+  SoftmaxState attendInSlices(int64_t slices) {
     Type statistic = RankedTensorType::get({tile.rows, 1}, b.getF32Type());
     SmallVector<Type> types = {
         RankedTensorType::get({tile.rows, getPaddedDim(op.getValues())},
@@ -63,8 +89,8 @@ private:
     OpBuilder::InsertionGuard guard(b);
 
     b.createBlock(&fork.getBody(), {}, b.getI32Type(), b.getLoc());
-    Scalar own = first + stride * fork.getSlice();
-    attn_tile::YieldOp::create(b, attend(own, stride * slices).getValues());
+    attn_tile::YieldOp::create(
+        b, attend(getTurns(fork.getSlice(), slices)).getValues());
 
     Block *combine = b.createBlock(&fork.getCombine());
     for (Type type : llvm::concat<Type>(types, types))
@@ -76,15 +102,13 @@ private:
     return SoftmaxState::fromValues(fork.getResults());
   }
 
-  /// Attention over the visible tiles of keys `first`, `first + stride`, ...
-  SoftmaxState attend(Scalar first, Scalar stride) {
+  SoftmaxState attend(const Tiles &tiles) {
     Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
                          {tile.rows, getPaddedDim(op.getKeys())});
     SoftmaxState state = SoftmaxState::empty(
         b, {tile.rows, getPaddedDim(op.getValues())}, kTotalColumns);
-    auto loop = scf::ForOp::create(
-        b, first, visibility.seenByAny.end.ceilDiv(tile.columns), stride,
-        state.getValues());
+    auto loop = scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride,
+                                   state.getValues());
     b.setInsertionPointToStart(loop.getBody());
     state = attendToTile(query, b.wrap(loop.getInductionVar()),
                          SoftmaxState::fromValues(loop.getRegionIterArgs()));
@@ -145,15 +169,44 @@ private:
     });
   }
 
+  /// A sink is a key whose value is zero.
+  SoftmaxState addSinks(const SoftmaxState &state) {
+    if (!op.getSinks())
+      return state;
+    Value base = b.generate({tile.rows, 1}, [&](const Elements &x) {
+      Scalar sink =
+          b.fetch(op.getSinks(), item.getHead(x.row)) * std::numbers::log2e;
+      return item.partition.equals(0).select(sink.max(kNoBase), kNoBase);
+    });
+    Value total = b.map(base, [&](const Elements &x) {
+      return (x[0] > kNoBase).select(b.f32(1), 0.0);
+    });
+    return state.combine(
+        b,
+        {b.splat(attn_tile::getTileShape(state.acc), b.f32(0)), base, total});
+  }
+
+  void storeStatistic(Value statistic, Value buffer) {
+    b.store(statistic, item.accessRows(buffer, /*hasColumns=*/false));
+  }
+
+  void store(const SoftmaxState &state, Value out, Value lse) {
+    b.store(state.getOutput(b), item.accessRows(out, /*hasColumns=*/true));
+    if (lse)
+      storeStatistic(state.getLse(b), lse);
+  }
+
   void storeResults(const SoftmaxState &state) {
-    b.store(state.getOutput(b),
-            item.accessRows(op.getOut(), /*hasColumns=*/true));
-    auto storeStatistic = [&](Value statistic, Value buffer) {
-      b.store(statistic, item.accessRows(buffer, /*hasColumns=*/false));
-    };
-    if (op.getLse())
-      storeStatistic(state.getLse(b), op.getLse());
-    if (auto partial = dyn_cast<PartialOp>(*op); partial && partial.getMax()) {
+    auto partial = dyn_cast<PartialOp>(*op);
+    if (partial && partial.getWholeOut()) {
+      auto branch = scf::IfOp::create(b, item.partitions.equals(1),
+                                      /*withElseRegion=*/true);
+      b.setInsertionPoint(branch.thenYield());
+      store(state, partial.getWholeOut(), partial.getWholeLse());
+      b.setInsertionPoint(branch.elseYield());
+    }
+    store(state, op.getOut(), op.getLse());
+    if (partial && partial.getMax()) {
       storeStatistic(state.getMax(b), partial.getMax());
       storeStatistic(state.total, partial.getSum());
     }

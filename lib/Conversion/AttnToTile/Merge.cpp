@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "SoftmaxState.h"
+#include "Split.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <cmath>
@@ -25,17 +26,13 @@ public:
         b(kernel.device) {}
 
   void build() {
-    Scalar tokens = kernel.host.dim(op.getParts(), 0);
-    Scalar hostPartitions = kernel.host.dim(op.getParts(), 2);
-    requireShapes(tokens, hostPartitions);
-    partitions = kernel.pass(hostPartitions);
-
     MemRefType parts = op.getParts().getType();
     int64_t heads = parts.getDimSize(1),
             chunks = parts.getDimSize(3) / tile.columns;
     column = kernel.getItem() % chunks * tile.columns;
     head = kernel.getItem() / chunks % heads;
-    token = kernel.getItem() / (chunks * heads);
+    Scalar row = kernel.getItem() / (chunks * heads);
+    Scalar rows = op.getSplit() ? enterSplitRow(row) : enterRow(row);
 
     auto loop = scf::ForOp::create(b, b.i32(0), partitions, b.i32(tile.rows),
                                    SoftmaxState::empty(b, tile, 1).getValues());
@@ -46,10 +43,50 @@ public:
                                 .getValues());
     b.setInsertionPointAfter(loop);
     storeResults(SoftmaxState::fromValues(loop.getResults()).combineRows(b));
-    kernel.launch(tokens * (heads * chunks));
+    kernel.launch(rows * (heads * chunks));
   }
 
 private:
+  /// These two find the partial results of a query row, and go on under the
+  /// condition that it has any. They return the number of rows.
+  Scalar enterRow(Scalar row) {
+    Scalar tokens = kernel.host.dim(op.getParts(), 0),
+           slots = kernel.host.dim(op.getParts(), 2);
+    requireShapes(tokens, slots);
+    token = outToken = row;
+    firstSlot = b.i32(0);
+    partitions = kernel.pass(slots);
+    if (Value starts = op.getStarts()) {
+      Scalar begin = b.fetch(starts, b.i32(0));
+      Scalar end = b.fetch(starts, kernel.pass(kernel.host.dim(starts, 0) - 1));
+      Scalar isOwned = token >= begin;
+      b.setInsertionPoint(
+          scf::IfOp::create(b, isOwned & (token < end)).thenYield());
+    }
+    return tokens;
+  }
+
+  Scalar enterSplitRow(Scalar row) {
+    auto dealt = op.getSplit().getDefiningOp<SplitOp>();
+    Split split(kernel, dealt);
+    Split::Place place = split.locateMerge(row / dealt.getTokens());
+    Queries queries = split.getQueries(place.sequence);
+    token = row % dealt.getTokens();
+    outToken = queries.first + token;
+    firstSlot = place.firstSlot;
+    partitions = place.partitions;
+    Scalar exists = partitions > 1;
+    exists = exists & (token < queries.count);
+
+    // All of the above, and all spare items, run while the partitions still do.
+    OpBuilder joining =
+        scf::IfOp::create(b, exists | kernel.getItem().equals(0))
+            .getThenBodyBuilder();
+    attn_tile::JoinOp::create(joining, op.getLoc());
+    b.setInsertionPoint(scf::IfOp::create(b, exists).thenYield());
+    return split.countMerges() * dealt.getTokens();
+  }
+
   void requireShapes(Value tokens, Value hostPartitions) {
     std::string reason = "as in '" + describeBuffer(op.getParts()) + "'";
     for (Value buffer :
@@ -60,10 +97,11 @@ private:
   }
 
   SoftmaxState loadPartitions(Scalar first) {
-    Value zero = b.i32(0), present = partitions - first;
+    Value zero = b.i32(0), present = partitions - first,
+          slot = firstSlot + first;
     auto loadStatistic = [&](Value buffer) {
       return b.load(
-          {buffer, {token, head, first}, {}, {1, 1, tile.rows}, zero, present},
+          {buffer, {token, head, slot}, {}, {1, 1, tile.rows}, zero, present},
           {tile.rows, 1});
     };
     Value logarithm =
@@ -71,7 +109,7 @@ private:
     Value sum = op.getSum() ? loadStatistic(op.getSum())
                             : b.splat({tile.rows, 1}, b.f32(1));
     Value values = b.load({op.getParts(),
-                           {token, head, first, column},
+                           {token, head, slot, column},
                            {},
                            {1, 1, tile.rows, tile.columns},
                            zero,
@@ -94,34 +132,29 @@ private:
   }
 
   void storeResults(const SoftmaxState &state) {
-    Scalar owned = b.i1(true);
-    if (Value starts = op.getStarts()) {
-      Scalar last = kernel.pass(kernel.host.dim(starts, 0) - 1);
-      owned = token >= b.fetch(starts, b.i32(0));
-      owned = owned & (token < b.fetch(starts, last));
-    }
-    Value zero = b.i32(0);
+    Value zero = b.i32(0), one = b.i32(1);
     b.store(state.getOutput(b), {op.getOut(),
-                                 {token, head, column},
+                                 {outToken, head, column},
                                  {},
                                  {1, 1, tile.columns},
                                  zero,
-                                 owned.select(b.i32(1), 0)});
+                                 one});
     if (op.getLse())
-      b.store(state.getLse(b),
-              {op.getLse(),
-               {token, head},
-               {},
-               {1, 1},
-               zero,
-               (owned & column.equals(0)).select(b.i32(1), 0)});
+      b.store(state.getLse(b), {op.getLse(),
+                                {outToken, head},
+                                {},
+                                {1, 1},
+                                zero,
+                                column.equals(0).select(one, 0)});
   }
 
   MergeOp op;
   TileShape tile;
   KernelBuilder kernel;
   TileBuilder &b;
-  Scalar partitions, token, head, column;
+  Scalar outToken, head, column;
+  /// Where the row's partial results are.
+  Scalar token, firstSlot, partitions;
 };
 } // namespace
 
@@ -129,7 +162,7 @@ void attn::tileMerge(MergeOp op, const Chip &chip) {
   // Merging is all latency on a GPU: many small items, each with all its loads
   // in flight at once.
   int64_t dim = op.getParts().getType().getDimSize(3);
-  MergeTiler(op, chip.isCpu() ? TileShape{8, dim}
-                              : TileShape{32, std::gcd(dim, 32)})
-      .build();
+  TileShape tile = op.getWide() ? TileShape{8, std::gcd(dim, 128)}
+                                : TileShape{32, std::gcd(dim, 32)};
+  MergeTiler(op, chip.isCpu() ? TileShape{8, dim} : tile).build();
 }

@@ -30,7 +30,7 @@ IRMapping attn::inlineScalarRegion(TileBuilder &b, Region &region,
 
 static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
                                       const WorkItem &item) {
-  Scalar keys = item.keyCount;
+  Scalar keys = item.keys.length;
   auto partial = dyn_cast<PartialOp>(*op);
   std::optional<uint64_t> size =
       partial ? partial.getPartitionSize() : std::nullopt;
@@ -48,18 +48,15 @@ Visibility::Visibility(TileBuilder &b, AttentionOpInterface op,
                        const WorkItem &item)
     : b(b), mask(op.getMask()), item(item), bounds(mask),
       owned(getOwnedKeys(b, op, item)) {
-  if (!mask.empty()) {
-    // No term depends on the head or on a position.
-    Value unused = b.i32(0);
-    terms =
-        inlineScalarRegion(b, mask, {item.sequence, unused, unused, unused});
-  }
+  if (!mask.empty())
+    terms = evaluateTerms(b.i32(0));
   Scalar lastPosition = item.firstPosition + (item.tokenCount - 1);
   seenByAny = getRange(item.firstPosition, lastPosition);
   // NOLINTNEXTLINE(readability-suspicious-call-argument)
   seenByAll = getRange(lastPosition, item.firstPosition);
   firstLiveKey =
-      getRange(item.keyCount - item.queryCount, item.keyCount - 1).begin;
+      getRange(item.keys.length - item.queries.count, item.keys.length - 1)
+          .begin;
   for (Value conjunct : bounds.unreadable) {
     emitRemark(conjunct.getLoc())
         << "this condition is no linear bound on the key position, so it skips "
@@ -68,20 +65,26 @@ Visibility::Visibility(TileBuilder &b, AttentionOpInterface op,
   }
 }
 
+IRMapping Visibility::evaluateTerms(Value position) {
+  // No term depends on the head or on the key's position.
+  Value unused = b.i32(0);
+  return inlineScalarRegion(b, mask, {item.sequence, unused, position, unused});
+}
+
 Scalar Visibility::evaluate(const KeyBound &bound, Scalar position) {
+  IRMapping values = bound.hasChunks ? evaluateTerms(position) : terms;
   Scalar sum = b.i64(bound.offset.constant);
   for (auto [term, coefficient] : bound.offset.terms)
-    sum = b.wrap(terms.lookupOrDefault(term)).toI64() * coefficient + sum;
+    sum = b.wrap(values.lookupOrDefault(term)).toI64() * coefficient + sum;
   return (position.toI64() * bound.slope + sum).clamp(0, kMaxLength).toI32();
 }
 
 Visibility::Range Visibility::getRange(Scalar first, Scalar last) {
   Range range = owned;
   for (const KeyBound &bound : bounds.begins)
-    range.begin =
-        range.begin.max(evaluate(bound, bound.slope > 0 ? first : last));
+    range.begin = range.begin.max(evaluate(bound, bound.rises ? first : last));
   for (const KeyBound &bound : bounds.ends)
-    range.end = range.end.min(evaluate(bound, bound.slope > 0 ? last : first));
+    range.end = range.end.min(evaluate(bound, bound.rises ? last : first));
   return range;
 }
 

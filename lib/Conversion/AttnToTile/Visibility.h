@@ -39,6 +39,7 @@ private:
   /// Applies the mask's bounds where they are weakest between two query
   /// positions. With the two exchanged, that is where they are strongest.
   Range getRange(Scalar first, Scalar last);
+  IRMapping evaluateTerms(Value position);
   Scalar evaluate(const KeyBound &bound, Scalar position);
 
   TileBuilder &b;

@@ -7,69 +7,124 @@ using namespace mlir;
 using namespace mlir::attn;
 
 WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
-    : kernel(kernel), b(kernel.device), op(op), work(op) {
+    : kernel(kernel), b(kernel.device), op(op),
+      partial(dyn_cast<PartialOp>(*op)), work(op) {
   requireShapes();
-  ScalarBuilder &host = kernel.host;
-  Scalar tokenTiles = work.countTokenTiles(host);
-  Scalar hostPartitions =
-      isa<PartialOp>(op) ? host.dim(op.getOut(), 2) : host.index(1);
-  count = tokenTiles * hostPartitions * work.headTiles;
-  partitions = kernel.pass(hostPartitions);
-
   // Neighbouring items differ in the head, so they read neighbouring memory.
   headTile = kernel.getItem() % work.headTiles;
   Scalar rest = kernel.getItem() / work.headTiles;
-  partition = rest % partitions;
-  Scalar skipped =
-      op.getQueryStarts()
-          ? locateInRaggedSequences(rest / partitions, kernel.pass(tokenTiles))
-          : locateInEqualSequences(rest / partitions);
-  tokenCount = (queryCount - skipped).min(work.tokensPerTile);
-  firstPosition = keyCount - queryCount + skipped;
+  if (op.isRagged())
+    locateAmongPrompts(rest);
+  else
+    locateAmongDecodes(rest);
+  count = count * work.headTiles;
+  tokenCount = (queries.count - skipped).min(work.tokensPerTile);
+  firstPosition = keys.length - queries.count + skipped;
 
-  kvHead = headTile / work.chunksPerGroup;
+  Scalar group = headTile / work.chunksPerGroup;
   Scalar headInGroup = headTile % work.chunksPerGroup * work.headsPerTile;
-  firstHead = kvHead * op.getGroup() + headInGroup;
+  firstHead = group * op.getGroup() + headInGroup;
   rowCount =
       tokenCount * (b.i32(op.getGroup()) - headInGroup).min(work.headsPerTile);
+  kvHead = op.getKvHeads()
+               ? b.fetch(op.getKvHeads(), group)
+                     .clamp(0, op.getKeys().getType().getHeads() - 1)
+               : group;
+  if (op.getIfIrregular())
+    exists = exists & isMappingIrregular();
 }
 
-Scalar WorkItem::locateInEqualSequences(Scalar tokenTile) {
-  sequence = tokenTile / work.tilesPerSequence;
-  locateKeys();
-  queryCount = b.i32(static_cast<int64_t>(op.getTokens()));
-  Scalar skipped = tokenTile % work.tilesPerSequence * work.tokensPerTile;
-  firstToken = sequence * queryCount + skipped;
-  return skipped;
+Scalar WorkItem::takeEvenPartition(Scalar number, Scalar units) {
+  Scalar each =
+      partial ? kernel.host.dim(op.getOut(), 2) : kernel.host.index(1);
+  count = units * each;
+  partitions = kernel.pass(each);
+  slot = partition = number % partitions;
+  return number / partitions;
 }
 
-Scalar WorkItem::locateInRaggedSequences(Scalar tokenTile, Scalar tokenTiles) {
+void WorkItem::locateAmongDecodes(Scalar number) {
+  skipped = number % work.tilesPerSequence * work.tokensPerTile;
+  number = number / work.tilesPerSequence;
+  if (SplitOp dealt = getSplit()) {
+    Split split(kernel, dealt);
+    Split::Place place = split.locateShare(number);
+    count = split.countShares();
+    std::tie(sequence, partition, partitions) =
+        std::tie(place.sequence, place.partition, place.partitions);
+    slot = place.firstSlot + partition;
+    exists = partitions > 0;
+  } else {
+    sequence = takeEvenPartition(number, work.countSequences(kernel.host));
+    exists = b.i1(true);
+  }
+  count = count * work.tilesPerSequence;
+  // A branch on the queries would hold back the first read of the page table.
+  locateSequence();
+  if (op.getQueryStarts())
+    keys.length = (queries.count > 0).select(keys.length, 0);
+}
+
+void WorkItem::locateAmongPrompts(Scalar number) {
+  Scalar tokenTiles = work.countTokenTiles(kernel.host);
   // Later tiles tend to see more keys, so they go first.
-  tokenTile = tokenTiles - 1 - tokenTile;
-  Scalar tokens = kernel.pass(kernel.host.dim(op.getQuery(), 0));
-  sequence = findSequence(tokenTile, tokens);
-  locateKeys();
-  Span queries = readSpan(op.getQueryStarts(), tokens);
-  queryCount = queries.end - queries.begin;
+  Scalar tokenTile = takeEvenPartition(number, tokenTiles);
+  tokenTile = kernel.pass(tokenTiles) - 1 - tokenTile;
+  sequence = findSequence(tokenTile);
+  locateSequence();
 
-  Scalar firstTile = queries.begin / work.tokensPerTile;
+  Scalar firstTile = queries.first / work.tokensPerTile;
   Scalar tile = tokenTile - sequence - firstTile;
   if (op.getScheduleAttr().getSection() != 0)
-    tile =
-        orderBySections(tile, queries.end / work.tokensPerTile - firstTile + 1);
-  Scalar skipped = tile.below(queryCount.ceilDiv(work.tokensPerTile))
-                       .select(tile * work.tokensPerTile, queryCount);
-  firstToken = queries.begin + skipped;
-  return skipped;
+    tile = orderBySections(
+        tile,
+        (queries.first + queries.count) / work.tokensPerTile - firstTile + 1);
+  exists = tile.below(queries.count.ceilDiv(work.tokensPerTile));
+  skipped = tile * work.tokensPerTile;
+}
+
+void WorkItem::locateSequence() {
+  keys = KeyView(kernel, op.getKeys()).locate(sequence);
+  if (!op.getQueryStarts()) {
+    queries = {sequence * op.getTokens(),
+               b.i32(static_cast<int64_t>(op.getTokens()))};
+    return;
+  }
+  queries = Queries::read(b, op.getQueryStarts(), getQueryRows(), sequence);
+  if (!op.getShare())
+    return;
+  Scalar isShort =
+      queries.areShort(op.getTokens(), keys.length,
+                       kernel.pass(kernel.host.wrap(op.getFewKeys())));
+  queries.count = op.isRagged() ? isShort.select(b.i32(0), queries.count)
+                                : isShort.select(queries.count, 0);
+}
+
+Scalar WorkItem::isMappingIrregular() {
+  int64_t group =
+      std::max<int64_t>(op.getHeads() / op.getKeys().getType().getHeads(), 1);
+  Scalar mismatches = b.i32(0);
+  for (int64_t first = 0; first < op.getHeads();
+       first += attn_tile::ScanOp::kMaxCount) {
+    auto differs = [&](Scalar index) {
+      Scalar head = index + first;
+      return b.fetch(op.getKvHeads(), head)
+          .equals(head / group)
+          .select(b.i32(0), 1);
+    };
+    mismatches = mismatches + b.scan(b.i32(op.getHeads() - first),
+                                     /*limit=*/Value(), differs)
+                                  .getSum();
+  }
+  return mismatches > 0;
 }
 
 /// A section is as many heads as have their keys and values in the cache at
 /// once. All tiles of one section come before those of the next.
 Scalar WorkItem::orderBySections(Scalar tile, Scalar tiles) {
-  int64_t bytesPerKey =
-      2 * (op.getKeys().getType().getDim() + op.getValues().getType().getDim());
-  int64_t keys = (op.getScheduleAttr().getSection() << 20) / bytesPerKey;
-  Scalar heads = (b.i32(keys) / keyCount.max(1)).clamp(1, work.headTiles);
+  int64_t fitting =
+      (op.getScheduleAttr().getSection() << 20) / getBytesPerKey(op);
+  Scalar heads = (b.i32(fitting) / keys.length.max(1)).clamp(1, work.headTiles);
 
   Scalar rank = (tiles - 1 - tile) * work.headTiles + headTile;
   Scalar firstOfSection = rank / (tiles * heads) * heads;
@@ -94,8 +149,15 @@ void WorkItem::requireShapes() {
 
   KeyView::requireShapes(kernel, op);
 
+  for (Value list : {op.getSinks(), op.getKvHeads()})
+    kernel.requireExtent(list, 0, host.index(op.getHeads()),
+                         "the number of query heads");
+
   SmallVector<Value> results = {op.getOut(), op.getLse()};
-  if (auto partial = dyn_cast<PartialOp>(*op)) {
+  if (partial && partial.getWholeOut()) {
+    // attn-partition has sized the partial results.
+    results = {partial.getWholeOut(), partial.getWholeLse()};
+  } else if (partial) {
     llvm::append_values(results, partial.getMax(), partial.getSum());
     Scalar parts = host.dim(op.getOut(), 2);
     std::string name = "'" + describeBuffer(op.getOut()) + "'";
@@ -109,15 +171,10 @@ void WorkItem::requireShapes() {
                          "as in '" + describeBuffer(op.getQuery()) + "'");
 }
 
-WorkItem::Span WorkItem::readSpan(Value starts, Scalar limit) {
-  Scalar begin = b.fetch(starts, sequence), end = b.fetch(starts, sequence + 1);
-  begin = begin.clamp(0, limit);
-  return {begin, end.clamp(begin, limit)};
-}
-
 /// Sequence `s` owns the tiles from `starts[s] / tokensPerTile + s`, which is
 /// enough for any length and needs no prefix sum. This is a binary search.
-Scalar WorkItem::findSequence(Scalar tokenTile, Scalar tokens) {
+Scalar WorkItem::findSequence(Scalar tokenTile) {
+  Scalar tokens = getQueryRows();
   SmallVector<Value> range = {b.i32(0),
                               kernel.pass(work.countSequences(kernel.host))};
   auto search = scf::WhileOp::create(b, ValueRange(range).getTypes(), range,
@@ -138,19 +195,16 @@ Scalar WorkItem::findSequence(Scalar tokenTile, Scalar tokens) {
   return b.wrap(search.getResult(0));
 }
 
-void WorkItem::locateKeys() {
-  keys = KeyView(kernel, op.getKeys()).locate(sequence);
-  keyCount = keys.length;
-}
-
 Access WorkItem::accessRows(Value buffer, bool hasColumns) {
   auto type = cast<MemRefType>(buffer.getType());
   Value zero = b.i32(0);
-  Access access{buffer, {firstToken, firstHead},
+  bool isPartial = type.getRank() - hasColumns == 3;
+  Scalar token = isPartial && getSplit() ? skipped : queries.first + skipped;
+  Access access{buffer, {token, firstHead},
                 {},     {work.tokensPerTile, work.headsPerTile},
                 zero,   rowCount};
-  if (type.getRank() - hasColumns == 3) {
-    access.indices.push_back(partition);
+  if (isPartial) {
+    access.indices.push_back(slot);
     access.box.push_back(1);
   }
   if (hasColumns) {

@@ -4,6 +4,7 @@
 #define ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
 
 #include "KeyView.h"
+#include "Split.h"
 #include "attn/Analysis/WorkDivision.h"
 
 namespace mlir::attn {
@@ -19,12 +20,14 @@ public:
   /// The number of items, on the host.
   Scalar count;
 
+  /// If not, the item is a spare one, and the rest means nothing.
+  Scalar exists;
   Scalar sequence, kvHead;
+  /// Of the whole sequence.
+  Queries queries;
   KeySequence keys;
   Scalar partition, partitions;
-  /// Of the whole sequence.
-  Scalar queryCount, keyCount;
-  /// How many of the tile's tokens exist; 0 in a spare item.
+  /// How many of the tile's tokens exist.
   Scalar tokenCount;
   Scalar firstPosition;
 
@@ -42,26 +45,37 @@ public:
   Access accessKeys(Value view, Scalar first, int64_t count, Scalar begin);
 
 private:
-  /// Tokens from `begin` up to `end`.
-  struct Span {
-    Scalar begin, end;
-  };
-
   void requireShapes();
-  Span readSpan(Value starts, Scalar limit);
-  Scalar findSequence(Scalar tokenTile, Scalar tokens);
-  void locateKeys();
-  /// Each gives the sequence's tokens that come before the item's.
-  Scalar locateInEqualSequences(Scalar tokenTile);
-  Scalar locateInRaggedSequences(Scalar tokenTile, Scalar tokenTiles);
+  SplitOp getSplit() {
+    return partial && partial.getSplit()
+               ? partial.getSplit().getDefiningOp<SplitOp>()
+               : nullptr;
+  }
+  Scalar getQueryRows() {
+    return kernel.pass(kernel.host.dim(op.getQuery(), 0));
+  }
+
+  /// Each takes the item's number without its head.
+  void locateAmongDecodes(Scalar number);
+  void locateAmongPrompts(Scalar number);
+  /// Gives all `units` the same partitions, and returns the item's unit.
+  Scalar takeEvenPartition(Scalar number, Scalar units);
+  Scalar findSequence(Scalar tokenTile);
+  void locateSequence();
   /// Renumbers the `tiles` of a sequence, and their heads.
   Scalar orderBySections(Scalar tile, Scalar tiles);
+  Scalar isMappingIrregular();
 
   KernelBuilder &kernel;
   TileBuilder &b;
   AttentionOpInterface op;
+  PartialOp partial;
   WorkDivision work;
-  Scalar headTile, firstToken, firstHead, rowCount;
+  Scalar headTile, firstHead, rowCount;
+  /// The sequence's tokens that come before the item's.
+  Scalar skipped;
+  /// The partition's index in the partial results.
+  Scalar slot;
 };
 
 } // namespace mlir::attn

@@ -132,6 +132,7 @@ static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
     return failure();
   KernelFrame frame(kernel, chip);
   expandMasks(kernel);
+  kernel.walk(expandScan);
   dissolveParallelOps(kernel, frame);
   if (failed(distributeTiles(kernel, frame)))
     return failure();

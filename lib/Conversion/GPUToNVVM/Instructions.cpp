@@ -139,6 +139,11 @@ Scalar ptx::shuffleAcross(ScalarBuilder &b, Value value, int64_t distance) {
   return shuffle(b, value, b.i32(distance), NVVM::ShflKind::bfly);
 }
 
+Scalar ptx::sumLanes(ScalarBuilder &b, Value integer) {
+  return b.wrap(NVVM::ReduxOp::create(b, integer.getType(), integer,
+                                      NVVM::ReduxKind::ADD, b.i32(-1)));
+}
+
 Scalar ptx::voteAny(ScalarBuilder &b, Value condition) {
   return b.wrap(NVVM::VoteSyncOp::create(b, b.getI1Type(), b.i32(-1), condition,
                                          NVVM::VoteSyncKind::any));

@@ -23,6 +23,7 @@ Scalar shuffleFrom(ScalarBuilder &b, Value value, Value lane);
 /// The value of the lane whose number differs by the bits of `distance`.
 Scalar shuffleAcross(ScalarBuilder &b, Value value, int64_t distance);
 Scalar voteAny(ScalarBuilder &b, Value condition);
+Scalar sumLanes(ScalarBuilder &b, Value integer);
 
 Value packPair(ScalarBuilder &b, Value low, Value high, Type element);
 Values unpackPair(ScalarBuilder &b, Value pair, Type element);

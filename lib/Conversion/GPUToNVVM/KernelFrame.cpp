@@ -13,6 +13,27 @@ static constexpr unsigned kSharedSpace = 3;
 /// The period of the widest swizzle.
 static constexpr uint64_t kSharedAlignment = 1024;
 
+/// On a chip with dependent launches, a block may start before the kernel
+/// before it has ended.
+static void lowerJoins(ScalarBuilder &b, attn_tile::KernelOp kernel,
+                       const Chip &chip) {
+  SmallVector<Operation *> joins;
+  kernel.walk([&](attn_tile::JoinOp join) { joins.push_back(join); });
+  if (joins.empty())
+    joins.push_back(attn_tile::JoinOp::create(b));
+  for (Operation *join : joins) {
+    ScalarBuilder at(join);
+    // In this order, a kernel starts only once the one before the last has
+    // ended.
+    if (chip.hasDependentLaunch()) {
+      NVVM::GriddepcontrolOp::create(at, NVVM::GridDepActionKind::wait);
+      NVVM::GriddepcontrolOp::create(
+          at, NVVM::GridDepActionKind::launch_dependents);
+    }
+    join->erase();
+  }
+}
+
 KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
     : kernel(kernel), chip(chip), schedule(kernel.getSchedule()),
       parameters(kernel.getArgumentTypes()) {
@@ -21,12 +42,7 @@ KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),
                                 b.getLoc());
   warp = ptx::shuffleFrom(b, ptx::getThread(b) / kWarpSize, b.i32(0));
-  if (chip.hasDependentLaunch()) {
-    // This block may have started before the previous kernel ended.
-    NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
-    NVVM::GriddepcontrolOp::create(b,
-                                   NVVM::GridDepActionKind::launch_dependents);
-  }
+  lowerJoins(b, kernel, chip);
   readParameters();
 }
 

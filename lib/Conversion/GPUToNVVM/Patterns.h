@@ -76,6 +76,8 @@ void addWgmmaLowerings(Lowerings &lowerings);
 void addRoleLowerings(Lowerings &lowerings);
 void addBulkCopyLowering(Lowerings &lowerings);
 
+void expandScan(attn_tile::ScanOp scan);
+
 /// Replaces `roles` by branches on the warp's number.
 void dissolveRoles(attn_gpu::RolesOp roles, const KernelFrame &frame);
 

@@ -4,6 +4,7 @@
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
+#include "attn/Support/Scalar.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
@@ -30,6 +31,22 @@ namespace mlir::attn {
 
 using namespace mlir;
 using namespace mlir::attn;
+
+static void expandScan(attn_tile::ScanOp scan) {
+  ScalarBuilder b(scan);
+  Value zero = b.i32(0), count = b.wrap(scan.getCount()).min(scan.kMaxCount);
+  auto loop = scf::ForOp::create(b, zero, count, b.i32(1),
+                                 ValueRange{zero, zero, zero});
+  b.setInsertionPointToStart(loop.getBody());
+  Scalar index = b.wrap(loop.getInductionVar());
+  Scalar total = b.wrap(scan.buildWeight(b, index)) + loop.getRegionIterArg(2);
+  Scalar fits = scan.getLimit() ? total <= scan.getLimit() : b.i1(true);
+  scf::YieldOp::create(
+      b, ValueRange{fits.select(index + 1, loop.getRegionIterArg(0)),
+                    fits.select(total, loop.getRegionIterArg(1)), total});
+  scan.replaceAllUsesWith(loop.getResults().drop_back());
+  scan.erase();
+}
 
 /// Spells out what LLVM would leave to the C library, or has no op for.
 static LogicalResult expandMath(ModuleOp module) {
@@ -68,6 +85,9 @@ struct TileToCPU : attn::impl::TileToCPUBase<TileToCPU> {
 private:
   LogicalResult convert(attn_tile::KernelOp kernel) {
     attn_tile::expandMasks(kernel);
+    kernel.walk(expandScan);
+    // Launches do not overlap on the CPU.
+    kernel.walk([](attn_tile::JoinOp join) { join.erase(); });
     ImplicitLocOpBuilder b(kernel.getLoc(), kernel);
     StringAttr name = kernel.getSymNameAttr();
     auto module = ModuleOp::create(b, name.getValue());

@@ -55,27 +55,27 @@ void AttnDialect::registerAttributes() {
 //===----------------------------------------------------------------------===//
 
 ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
-  return get(context, fields.tile, fields.rowWarps, fields.kvWarps, fields.mma,
-             fields.query, fields.depth, fields.queryDepth, fields.load,
-             fields.rescale, fields.overlap, fields.early, fields.pingPong,
-             fields.persistent, fields.section, fields.splits);
+  return get(context, fields.tile, fields.rowWarps, fields.kvWarps,
+             fields.colWarps, fields.mma, fields.query, fields.depth,
+             fields.queryDepth, fields.load, fields.rescale, fields.overlap,
+             fields.early, fields.pingPong, fields.persistent, fields.section,
+             fields.splits, fields.merge);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),       getRowWarps(), getKvWarps(),    getMma(),
-          getQuery(),      getDepth(),    getQueryDepth(), getLoad(),
-          getRescale(),    getOverlap(),  getEarly(),      getPingPong(),
-          getPersistent(), getSection(),  getSplits()};
+  return {getTile(),     getRowWarps(),   getKvWarps(), getColWarps(),
+          getMma(),      getQuery(),      getDepth(),   getQueryDepth(),
+          getLoad(),     getRescale(),    getOverlap(), getEarly(),
+          getPingPong(), getPersistent(), getSection(), getSplits(),
+          getMerge()};
 }
 
-LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
-                                   TileShape tile, int64_t rowWarps,
-                                   int64_t kvWarps, MmaKind mma,
-                                   Residence query, int64_t depth,
-                                   int64_t queryDepth, LoadKind load,
-                                   Rescale rescale, bool overlap, int64_t early,
-                                   bool pingPong, bool persistent,
-                                   int64_t section, int64_t splits) {
+LogicalResult ScheduleAttr::verify(
+    function_ref<InFlightDiagnostic()> emitError, TileShape tile,
+    int64_t rowWarps, int64_t kvWarps, int64_t colWarps, MmaKind mma,
+    Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
+    Rescale rescale, bool overlap, int64_t early, bool pingPong,
+    bool persistent, int64_t section, int64_t splits, MergeKind merge) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -86,13 +86,19 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   if (outside("tile rows", tile.rows, 1, 512) ||
       outside("tile columns", tile.columns, 1, 256) ||
       outside("row_warps", rowWarps, 1, 16) ||
-      outside("kv_warps", kvWarps, 1, 16) || outside("depth", depth, 1, 8) ||
+      outside("kv_warps", kvWarps, 1, 16) ||
+      outside("col_warps", colWarps, 1, 16 / rowWarps) ||
+      outside("depth", depth, 1, 8) ||
       outside("query_depth", queryDepth, 1, 4) ||
       outside("section", section, 0, 1024) ||
       outside("splits", splits, 0, 4096))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
     return emitError() << "row_warps and kv_warps cannot both exceed 1";
+  if (colWarps > 1 && kvWarps > 1)
+    return emitError() << "col_warps and kv_warps cannot both exceed 1";
+  if (mma == MmaKind::Wgmma && rowWarps * colWarps > 12)
+    return emitError() << "mma = wgmma takes at most 12 warps";
   if (mma == MmaKind::Swapped && rowWarps > 1)
     return emitError() << "mma = swapped needs row_warps = 1";
   if (mma == MmaKind::Wgmma &&
@@ -108,8 +114,8 @@ LogicalResult ScheduleAttr::verify(function_ref<InFlightDiagnostic()> emitError,
     return emitError()
            << "early needs overlap and rescale = speculative, and is a "
               "multiple of 8 up to the tile's columns";
-  if (pingPong && rowWarps == kWarpgroup)
-    return emitError() << "ping_pong needs 8 or 12 row_warps";
+  if (pingPong && rowWarps * colWarps == kWarpgroup)
+    return emitError() << "ping_pong needs 8 or 12 warps";
   return success();
 }
 

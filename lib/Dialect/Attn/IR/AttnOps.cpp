@@ -79,7 +79,8 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
     return failure();
   KVType keys = op.getKeys().getType();
   int64_t heads = op.getHeads();
-  if (heads < 1 || heads > kMaxHeads || heads % keys.getHeads() != 0)
+  if (heads < 1 || heads > kMaxHeads ||
+      (!op.getKvHeads() && heads % keys.getHeads() != 0))
     return op.emitOpError() << "the query's head count must be a static "
                             << "multiple of the " << keys.getHeads()
                             << " KV heads, at most " << kMaxHeads;
@@ -94,6 +95,15 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
     return op.emitOpError() << "the output must be " << element;
   if (!op.getWindow().empty() && op.getWindow().size() != 2)
     return op.emitOpError("a window has a left and a right bound");
+
+  if (op.getIfIrregular() && !op.getKvHeads())
+    return op.emitOpError("is if_irregular, but has no kv_heads");
+  if (op.getShare().has_value() != bool(op.getFewKeys()))
+    return op.emitOpError("takes a share and its few keys together");
+  if (!op.getQueryStarts() && (op.getShare() || op.getLongest()))
+    return op.emitOpError("needs starts for 'longest' or 'only'");
+  if (op.getQueryStarts() && op.getTokens() != 1 && !op.getShare())
+    return op.emitOpError("takes tokens or starts, not both");
 
   SmallVector<int64_t> outShape(op.getOut().getType().getRank(), kAny);
   outShape[1] = heads;
@@ -181,11 +191,38 @@ LogicalResult PrefillOp::verifyRegions() {
   return verifyAttentionRegions(*this);
 }
 
-LogicalResult PartialOp::verify() {
-  if (getStarts() && getTokens() != 1)
-    return emitOpError("takes tokens or starts, not both");
+LogicalResult SplitOp::verify() {
+  if (!getView(getKeys()) || bool(getStarts()) != bool(getFewKeys()))
+    return emitOpError(
+        "needs keys from a view op, and starts and few together");
+  return success();
+}
+
+static LogicalResult verifySplit(Operation *op, Value split) {
+  if (split && !split.getDefiningOp<SplitOp>())
+    return op->emitOpError("takes its split straight from an attn.split");
+  return success();
+}
+
+static LogicalResult verifyWholeResults(PartialOp op) {
+  if ((op.getSplit() || op.getWholeLse()) && !op.getWholeOut())
+    return op.emitOpError("needs 'whole' for 'split' or 'whole_lse'");
+  if (op.getSplit() &&
+      (op.getPartitionSize() || AttentionOpInterface(op).isRagged()))
+    return op.emitOpError(
+        "takes a split only for few tokens, and without a partition size");
+  ArrayRef<int64_t> parts = op.getOut().getType().getShape();
   return failure(
-      failed(verifyAttention(*this)) ||
+      failed(verifySplit(op, op.getSplit())) ||
+      (op.getWholeOut() && failed(verifyRows(op, "whole", op.getWholeOut(),
+                                             {kAny, parts[1], parts[3]}))) ||
+      failed(
+          verifyBuffer(op, "whole_lse", op.getWholeLse(), {kAny, parts[1]})));
+}
+
+LogicalResult PartialOp::verify() {
+  return failure(
+      failed(verifyAttention(*this)) || failed(verifyWholeResults(*this)) ||
       failed(verifyStatistics(*this, getOut().getType().getDimSize(1), getLse(),
                               getMax(), getSum())));
 }
@@ -201,6 +238,7 @@ LogicalResult MergeOp::verify() {
            << "needs a static head count up to " << kMaxHeads
            << ", and a static dim that is a multiple of 8 up to 256";
   return failure(
+      failed(verifySplit(*this, getSplit())) ||
       failed(verifyRows(*this, "the parts", getParts(), {})) ||
       failed(verifyRows(*this, "the output", getOut(), {kAny, heads, dim})) ||
       failed(verifyBuffer(*this, "lse", getLse(), {kAny, heads})) ||

@@ -5,7 +5,6 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-#include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn {
 #define GEN_PASS_DEF_PARTITION
@@ -15,65 +14,174 @@ namespace mlir::attn {
 using namespace mlir;
 using namespace mlir::attn;
 
-/// As many partitions as fill the device once, while each warp has a tile.
-static Scalar countPartitions(ScalarBuilder &b, AttentionOpInterface op) {
-  WorkDivision work(op);
-  ScheduleAttr schedule = op.getScheduleAttr();
-  Scalar items = (work.countTokenTiles(b) * work.headTiles).max(1);
-  Scalar useful = work.getKeyCapacity(b).ceilDiv(schedule.getTile().columns *
-                                                 schedule.getKvWarps());
-  return (b.wrap(ProcessorsOp::create(b, b.getIndexType())) / items)
-      .min(useful)
-      .max(1);
-}
+/// A block reads this much in about 10 microseconds, so work items that are no
+/// larger need no balancing.
+static constexpr int64_t kEvenBytes = 1 << 20;
 
-static void buildSplitForm(ScalarBuilder &b, AttentionOpInterface op,
-                           Value partitions) {
-  Value tokens = b.dim(op.getQuery(), 0);
-  auto allocate = [&](ArrayRef<int64_t> shape) -> Value {
-    return memref::AllocOp::create(b, MemRefType::get(shape, b.getF32Type()),
-                                   ValueRange{tokens, partitions});
-  };
-  constexpr int64_t kDynamic = ShapedType::kDynamic;
-  Value parts = allocate(
-      {kDynamic, op.getHeads(), kDynamic, op.getValues().getType().getDim()});
-  Value lse = allocate({kDynamic, op.getHeads(), kDynamic});
+/// An invariant op has a partition for each so many keys, up to the most.
+static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
 
-  auto partial = PartialOp::create(
-      b, op.getQuery(), op.getTokens(), op.getQueryStarts(), op.getKeys(),
-      op.getValues(), op.getScale(), op.getCausal(), op.getWindow(),
-      /*partition_size=*/IntegerAttr(), parts, lse, /*max=*/Value(),
-      /*sum=*/Value(), op.getScheduleAttr());
-  IRMapping mapping;
-  op.getScore().cloneInto(&partial.getScore(), mapping);
-  op.getMask().cloneInto(&partial.getMask(), mapping);
-  MergeOp::create(b, parts, op.getQueryStarts(), lse, /*max=*/Value(),
-                  /*sum=*/Value(), op.getOut(), op.getLse());
-}
+/// A partition of a prompt repays its partial results after this many tiles.
+static constexpr int64_t kTilesForPrompts = 4;
 
-static void partition(AttentionOpInterface op) {
-  ScheduleAttr schedule = op.getScheduleAttr();
-  if (isa<PartialOp>(op) || !schedule || schedule.getSplits() == 1)
-    return;
-  ScalarBuilder b(op);
-  if (schedule.getSplits() != kAutoSplits) {
-    buildSplitForm(b, op, b.index(schedule.getSplits()));
+/// The work items of a narrow merge that a processor runs at once.
+static constexpr int64_t kNarrowItems = 8;
+
+namespace {
+class Partitioner {
+public:
+  explicit Partitioner(AttentionOpInterface op)
+      : op(op), schedule(op.getScheduleAttr()), work(op), b(op),
+        granule(schedule.getTile().columns * schedule.getKvWarps()),
+        sequences(work.countSequences(b)), reach(getReach(b, op)),
+        processors(b.wrap(ProcessorsOp::create(b, b.getIndexType()))) {}
+
+  void run() {
+    if (op.isRagged())
+      splitPrompts();
+    else
+      splitDecodes();
     op.erase();
-    return;
   }
-  Scalar partitions = countPartitions(b, op);
-  auto branch = scf::IfOp::create(b, partitions > 1, /*withElseRegion=*/true);
-  b.setInsertionPoint(branch.thenYield());
-  buildSplitForm(b, op, partitions);
 
-  Schedule unsplit = schedule.getFields();
-  unsplit.splits = 1;
-  op.setScheduleAttr(ScheduleAttr::get(op.getContext(), unsplit));
-  op->moveBefore(branch.elseYield());
+private:
+  bool isAutomatic() { return schedule.getSplits() == kAutoSplits; }
+
+  /// Prompts are split evenly, and only if there are few tiles of them.
+  void splitPrompts() {
+    Scalar partitions = b.index(schedule.getSplits());
+    if (isAutomatic()) {
+      Scalar tiles = work.countTokenTiles(b).min(
+          sequences * getMostQueries(b, op).ceilDiv(work.tokensPerTile));
+      partitions = (processors / (tiles * work.headTiles).max(1))
+                       .min(reach / (granule * kTilesForPrompts))
+                       .max(1);
+    }
+    Scalar tokens = (partitions > 1).select(b.dim(op.getQuery(), 0), 0);
+    PartialOp partial = buildPartial(tokens, partitions, /*split=*/Value());
+    buildMerge(partial, tokens > 0, schedule.getMerge() != MergeKind::Narrow);
+  }
+
+  /// How many (sequence, partition) pairs fill the device once; or twice, if
+  /// equal sequences would otherwise leave much of it idle.
+  Scalar countWantedShares() {
+    int64_t items = work.headTiles * work.tilesPerSequence;
+    Scalar once = processors / items, count = sequences.max(1);
+    Scalar filled = (once / count).max(1) * count * items;
+    return (filled * 8 < processors * 7)
+        .select(processors * 2 / items, once)
+        .max(1);
+  }
+
+  /// The operands of `attn.split`.
+  struct Dealing {
+    Scalar even, slots;
+  };
+
+  Dealing dealByLoad() {
+    Scalar wanted = countWantedShares();
+    Scalar even =
+        (wanted / sequences.max(1)).min(reach.ceilDiv(granule)).max(1);
+    Scalar isEven =
+        (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
+    // With a slot for each sequence, one is cut into pieces of the mean length.
+    Scalar slots = sequences.min(SplitOp::kGroup).clamp(wanted, wanted * 4);
+    return {isEven.select(even, 0), slots.min(SplitOp::kMaxSlots)};
+  }
+
+  Dealing dealByLength() {
+    Scalar most = reach.ceilDiv(kInvariantKeys).min(kInvariantPartitions);
+    return {(most <= 1).select(b.index(1), 0),
+            sequences.min(SplitOp::kGroup) * most};
+  }
+
+  void splitDecodes() {
+    bool byLength = isAutomatic() && op.getInvariant();
+    auto [even, slots] =
+        byLength        ? dealByLength()
+        : isAutomatic() ? dealByLoad()
+                        : Dealing{b.index(schedule.getSplits()), b.index(0)};
+    Value split = SplitOp::create(
+        b, b.getType<SplitType>(), op.getKeys(), b.dim(op.getQuery(), 0),
+        op.getQueryStarts(), op.getFewKeys(), even, slots, reach,
+        op.getTokens(), byLength ? kInvariantKeys : granule,
+        byLength ? b.getI64IntegerAttr(kInvariantPartitions) : nullptr);
+    Scalar allSlots =
+        (even > 0).select((even > 1).select(sequences * even, 0),
+                          sequences.ceilDiv(SplitOp::kGroup) * slots);
+    auto tokens = static_cast<int64_t>(op.getTokens());
+    PartialOp partial = buildPartial(b.index(tokens), allSlots, split);
+
+    // The two merges add in different orders.
+    if (schedule.getMerge() != MergeKind::Auto || op.getInvariant())
+      return buildMerge(partial, allSlots > 0,
+                        schedule.getMerge() != MergeKind::Narrow);
+    int64_t perSequence =
+        tokens * op.getHeads() *
+        llvm::divideCeilSigned(op.getValues().getType().getDim(), 32);
+    Scalar items = sequences * perSequence, few = processors * kNarrowItems;
+    buildMerge(partial, (allSlots > 0) & (items <= few), /*wide=*/false);
+    buildMerge(partial, (allSlots > 0) & (items > few), /*wide=*/true);
+  }
+
+  PartialOp buildPartial(Value tokens, Value slots, Value split) {
+    auto allocate = [&](ArrayRef<int64_t> shape) -> Value {
+      return memref::AllocOp::create(b, MemRefType::get(shape, b.getF32Type()),
+                                     ValueRange{tokens, slots});
+    };
+    constexpr int64_t kDynamic = ShapedType::kDynamic;
+    Value parts = allocate(
+        {kDynamic, op.getHeads(), kDynamic, op.getValues().getType().getDim()});
+    Value lse = allocate({kDynamic, op.getHeads(), kDynamic});
+    auto partial = PartialOp::create(
+        b, op.getQuery(), op.getQueryStarts(), op.getTokens(), op.getLongest(),
+        op->getAttrOfType<ShareAttr>("share"), op.getFewKeys(), op.getKeys(),
+        op.getValues(), op.getScale(), op.getCausal(), op.getWindow(),
+        op.getInvariant(), op.getSinks(), op.getKvHeads(),
+        /*ifIrregular=*/false,
+        /*partition_size=*/IntegerAttr(), split, parts, lse, /*max=*/Value(),
+        /*sum=*/Value(), op.getOut(), op.getLse(), schedule);
+    partial.getScore().takeBody(op.getScore());
+    partial.getMask().takeBody(op.getMask());
+    return partial;
+  }
+
+  void buildMerge(PartialOp partial, Value condition, bool wide) {
+    OpBuilder inside = scf::IfOp::create(b, condition).getThenBodyBuilder();
+    Value split = partial.getSplit();
+    MergeOp::create(inside, op.getLoc(), partial.getOut(),
+                    split ? Value() : op.getQueryStarts(), partial.getLse(),
+                    /*max=*/Value(), /*sum=*/Value(), split, wide, op.getOut(),
+                    op.getLse());
+  }
+
+  AttentionOpInterface op;
+  ScheduleAttr schedule;
+  WorkDivision work;
+  ScalarBuilder b;
+  /// The keys that give each warp of a block one tile.
+  int64_t granule;
+  Scalar sequences, reach, processors;
+};
+} // namespace
+
+static bool shouldSplit(AttentionOpInterface op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  // A merge would not know whether an `if_irregular` op has run.
+  if (isa<PartialOp>(op) || !schedule || schedule.getSplits() == 1 ||
+      op.getIfIrregular())
+    return false;
+  return !(op.isRagged() && op.getInvariant() &&
+           schedule.getSplits() == kAutoSplits);
 }
 
 namespace {
 struct Partition : attn::impl::PartitionBase<Partition> {
-  void runOnOperation() override { getOperation().walk(partition); }
+  void runOnOperation() override {
+    getOperation().walk([](AttentionOpInterface op) {
+      if (shouldSplit(op))
+        Partitioner(op).run();
+    });
+  }
 };
 } // namespace

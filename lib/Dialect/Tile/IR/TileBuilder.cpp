@@ -31,6 +31,15 @@ void TileBuilder::store(Value tile, const Access &access) {
                   access.rowBegin, access.rowEnd);
 }
 
+ScanOp TileBuilder::scan(Value count, Value limit,
+                         function_ref<Value(Scalar)> weight) {
+  auto op = ScanOp::create(*this, count, limit);
+  InsertionGuard guard(*this);
+  Block *body = createBlock(&op.getRegion(), {}, getI32Type(), getLoc());
+  YieldOp::create(*this, weight(wrap(body->getArgument(0))));
+  return op;
+}
+
 Value TileBuilder::splat(TileShape shape, Value element) {
   return SplatOp::create(*this, getTileType(shape, element.getType()), element);
 }

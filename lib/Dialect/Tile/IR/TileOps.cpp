@@ -2,6 +2,7 @@
 
 #include "attn/Dialect/Tile/IR/Tile.h"
 #include "mlir/IR/Builders.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 #include "mlir/IR/PatternMatch.h"
 #include "mlir/Interfaces/FunctionImplementation.h"
@@ -129,6 +130,19 @@ static LogicalResult verifySignature(Operation *op, Region &region,
 
 LogicalResult ForWorkOp::verifyRegions() {
   return verifySignature(*this, getRegion(), getCount().getType(), {});
+}
+
+LogicalResult ScanOp::verifyRegions() {
+  Type i32 = getCount().getType();
+  return verifySignature(*this, getRegion(), i32, i32);
+}
+
+Value ScanOp::buildWeight(OpBuilder &builder, Value index) {
+  IRMapping mapping;
+  mapping.map(getBody()->getArgument(0), index);
+  for (Operation &op : getBody()->without_terminator())
+    builder.clone(op, mapping);
+  return mapping.lookupOrDefault(getBody()->getTerminator()->getOperand(0));
 }
 
 LogicalResult ForkOp::verifyRegions() {

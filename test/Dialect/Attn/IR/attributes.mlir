@@ -101,7 +101,7 @@ module attributes {attn.target = #attn.target<"sm_86", smem_budget = 49152>} {}
 
 // -----
 
-// expected-error @below {{ping_pong needs 8 or 12 row_warps}}
+// expected-error @below {{ping_pong needs 8 or 12 warps}}
 #bad = #attn.schedule<tile = [64, 64], row_warps = 4, mma = wgmma, load = tma, ping_pong = true>
 
 // -----

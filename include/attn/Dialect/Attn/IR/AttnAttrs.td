@@ -34,6 +34,19 @@ def Attn_LoadKind : Attn_Enum<"LoadKind", "way into shared memory", [
   I32EnumCase<"Tma", 2, "tma">
 ]>;
 
+def Attn_MergeKind : Attn_Enum<"MergeKind", "way of merging partitions", [
+  I32EnumCase<"Auto", 0, "auto">,
+  I32EnumCase<"Narrow", 1, "narrow">,
+  I32EnumCase<"Wide", 2, "wide">
+]>;
+
+def Attn_Share : I32EnumAttr<"Share", "sequences of a mixed batch", [
+  I32EnumAttrCase<"Short", 0, "short">,
+  I32EnumAttrCase<"Long", 1, "long">
+]> {
+  let cppNamespace = "::mlir::attn";
+}
+
 class Attn_EnumField<EnumInfo info, string default> : EnumParameter<info> {
   let defaultValue = info.cppType # "::" # default;
 }
@@ -57,6 +70,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `tile` | Query rows and keys of one step; a row is a (token, head) pair | `attn-tile` |
     | `row_warps` | Warps that divide the rows | `attn-assign-layouts` |
     | `kv_warps` | Warps that divide the keys, each with its own rings | `attn-tile` |
+    | `col_warps` | Copies of the row warps, which compute the same scores and divide the output's columns | `attn-assign-layouts` |
     | `mma` | `sync`: 16 rows an instruction. `swapped`: operands exchanged, so 8. `wgmma`: 64, asynchronous, on sm_90a | `attn-assign-layouts`, `attn-stage-loads` |
     | `query` | Whether the left operand waits in `shared` memory or in `registers` | `attn-stage-loads` |
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
@@ -68,7 +82,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `ping_pong` | Warpgroups take turns on the tensor cores | `attn-take-turns` |
     | `persistent` | One block a processor, which claims item after item | `attn-make-persistent` |
     | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
-    | `splits` | Partitions of the keys; `auto` fills the device | `attn-partition` |
+    | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
+    | `merge` | `narrow`: a warp takes 32 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
     `overlap`, `ping_pong` and `persistent` need `tma`.
@@ -83,6 +98,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Attn_TileField:$tile,
     DefaultValuedParameter<"int64_t", "1">:$row_warps,
     DefaultValuedParameter<"int64_t", "1">:$kv_warps,
+    DefaultValuedParameter<"int64_t", "1">:$col_warps,
     Attn_EnumField<Attn_MmaKind, "Sync">:$mma,
     Attn_EnumField<Attn_Residence, "Shared">:$query,
     DefaultValuedParameter<"int64_t", "1">:$depth,
@@ -94,7 +110,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     DefaultValuedParameter<"bool", "false">:$ping_pong,
     DefaultValuedParameter<"bool", "false">:$persistent,
     DefaultValuedParameter<"int64_t", "0">:$section,
-    Attn_SplitsField:$splits
+    Attn_SplitsField:$splits,
+    Attn_EnumField<Attn_MergeKind, "Auto">:$merge
   );
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
@@ -102,7 +119,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
   let extraClassDeclaration = [{
     Schedule getFields() const;
     /// The warps that compute.
-    int64_t getWarps() const { return getRowWarps() * getKvWarps(); }
+    int64_t getWarps() const { return getRowWarps() * getKvWarps() * getColWarps(); }
     /// Tensor copies come from one more warpgroup.
     int64_t getThreads() const {
       return kWarpSize * (getWarps() + (getLoad() == LoadKind::Tma ? kWarpgroup : 0));

@@ -76,4 +76,9 @@ def Attn_IntList
       BuildableType<"::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
                     "$_builder.getI32Type())">;
 
+def Attn_SplitType : TypeDef<Attn_Dialect, "Split"> {
+  let mnemonic = "split";
+  let summary = "How many partitions each sequence has, and where (internal)";
+}
+
 #endif // ATTN_DIALECT_ATTN_IR_ATTNBASE_TD

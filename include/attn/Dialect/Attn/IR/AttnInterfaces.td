@@ -34,6 +34,12 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"", "Value", "getScale">,
     InterfaceMethod<"", "bool", "getCausal">,
     InterfaceMethod<"No values, or left and right.", "OperandRange", "getWindow">,
+    InterfaceMethod<"", "bool", "getInvariant">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getSinks">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getKvHeads">,
+    InterfaceMethod<"", "bool", "getIfIrregular">,
+    InterfaceMethod<"", "void", "setIfIrregular", (ins "bool":$value)>,
+    InterfaceMethod<"", "MutableOperandRange", "getKvHeadsMutable">,
     InterfaceMethod<"", "Region &", "getScore">,
     InterfaceMethod<"", "Region &", "getMask">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getOut">,
@@ -42,8 +48,11 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"", "void", "setScheduleAttr", (ins "ScheduleAttr":$schedule)>,
     InterfaceMethod<"Each sequence's first query row; null if all have `getTokens`.",
       "Value", "getQueryStarts">,
-    InterfaceMethod<"Query tokens a sequence, if there are no starts.",
+    InterfaceMethod<"Query tokens a sequence; with starts, the most of a short one.",
       "uint64_t", "getTokens">,
+    InterfaceMethod<"", "TypedValue<IntegerType>", "getLongest">,
+    InterfaceMethod<"", "std::optional<Share>", "getShare">,
+    InterfaceMethod<"", "TypedValue<IndexType>", "getFewKeys">,
     InterfaceMethod<"Removes `causal` and `window`.", "void", "dropShortForms",
       (ins), [{
         $_op.setCausal(false);
@@ -52,8 +61,12 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   ];
   let extraClassDeclaration = [{
     int64_t getHeads() { return getQuery().getType().getDimSize(1); }
-    /// Query heads for each KV head.
-    int64_t getGroup() { return getHeads() / getKeys().getType().getHeads(); }
+    /// Neighbouring query heads that are known to read the same KV head.
+    int64_t getGroup() {
+      return getKvHeads() ? 1 : getHeads() / getKeys().getType().getHeads();
+    }
+    /// Whether a sequence may have more than `getTokens` queries.
+    bool isRagged() { return getQueryStarts() && getShare() != Share::Short; }
   }];
 }
 

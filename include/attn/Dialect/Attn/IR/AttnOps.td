@@ -17,6 +17,13 @@ class Attn_Count<int most>
 // Attention
 //===----------------------------------------------------------------------===//
 
+def Attn_FloatList
+    : Type<CPred<"$_self == ::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
+                 "::mlir::Float32Type::get($_self.getContext()))">,
+           "memref<?xf32>", "::mlir::MemRefType">,
+      BuildableType<"::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
+                    "$_builder.getF32Type())">;
+
 // `rowArguments` and `rowFormat` say which query rows a sequence owns;
 // `outArguments` and `outFormat` describe the results.
 class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
@@ -26,12 +33,18 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
     (ins Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemRead]>:$query),
     rowArguments,
     (ins Attn_KVType:$keys, Attn_KVType:$values, F32:$scale,
-         UnitAttr:$causal, Variadic<I32>:$window),
+         UnitAttr:$causal, Variadic<I32>:$window, UnitAttr:$invariant,
+         Arg<Optional<Attn_FloatList>, "[heads]", [MemRead]>:$sinks,
+         Arg<Optional<Attn_IntList>, "[heads]", [MemRead]>:$kvHeads,
+         UnitAttr:$ifIrregular),
     outArguments,
     (ins OptionalAttr<Attn_ScheduleAttr>:$schedule));
   let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask);
-  let assemblyFormat = "(`causal` $causal^)? $query " # rowFormat # [{
+  let assemblyFormat = "(`invariant` $invariant^)? (`causal` $causal^)? $query "
+      # rowFormat # [{
     `,` $keys `,` $values `scale` `(` $scale `)` (`window` `(` $window^ `)`)?
+    (`sinks` `(` $sinks^ `)`)? (`kv_heads` `(` $kvHeads^ `)`)?
+    (`if_irregular` $ifIrregular^)?
   }] # outFormat # [{
     attr-dict `:` type($query) `,` qualified(type($keys)) `,`
     qualified(type($values)) `->` type($out) `` custom<Regions>($score, $mask)
@@ -44,6 +57,13 @@ defvar Attn_Results = (ins
   Arg<Attn_Buffer<[F16, BF16, F32], 3>, "[tokens, heads, dim]", [MemWrite]>:$out,
   Arg<Optional<Attn_Buffer<[F32], 2>>, "[tokens, heads]", [MemWrite]>:$lse);
 defvar Attn_ResultsFormat = "`into` $out (`lse` `(` $lse^ `:` type($lse) `)`)?";
+
+defvar Attn_RaggedRows = (ins
+  DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens, Optional<I32>:$longest,
+  OptionalAttr<Attn_Share>:$share, Optional<Index>:$fewKeys);
+defvar Attn_RaggedRowsFormat = [{
+  (`longest` `(` $longest^ `)`)? (`only` $share^ `(` $fewKeys `)`)?
+}];
 
 def Attn_DecodeOp : Attn_AttentionOp<"decode",
     (ins DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens),
@@ -65,6 +85,13 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     | `window(%left, %right)` | `qpos - left <= kpos <= qpos + right`; a negative bound is no bound |
     | `mask(%seq, %head, %qpos, %kpos)` | The region yields true |
 
+    | Clause | Meaning |
+    |---|---|
+    | `sinks(%s)` | Head `h` has one more term `exp(s[h])` in the sum, which has no value |
+    | `kv_heads(%m)` | Head `h` reads KV head `m[h]`, clamped; any head count will do |
+    | `invariant` | A sequence gives the same bits alone and in any batch, on one kind of device |
+    | `if_irregular` | Internal: the op does nothing if `kv_heads` is the usual mapping |
+
     The `score` and `mask` regions hold scalar `arith` and `math` ops, and
     `memref.load`s of buffers that the function does not write. A load out of
     bounds gives 0. Integer arithmetic on positions must not wrap.
@@ -80,17 +107,30 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
   }];
   let extraClassDeclaration = [{
     Value getQueryStarts() { return {}; }
+    TypedValue<IntegerType> getLongest() { return {}; }
+    std::optional<Share> getShare() { return std::nullopt; }
+    TypedValue<IndexType> getFewKeys() { return {}; }
   }];
 }
 
 def Attn_PrefillOp : Attn_AttentionOp<"prefill",
-    (ins Arg<Attn_IntList, "[sequences + 1]", [MemRead]>:$starts),
-    "`starts` `(` $starts `)`", Attn_Results, Attn_ResultsFormat> {
+    !con((ins Arg<Attn_IntList, "[sequences + 1]", [MemRead]>:$starts), Attn_RaggedRows),
+    !strconcat("(`tokens` `(` $tokens^ `)`)? `starts` `(` $starts `)`",
+               Attn_RaggedRowsFormat),
+    Attn_Results, Attn_ResultsFormat> {
   let summary = "Attention for any number of query tokens of each sequence";
   let description = [{
     Computes what `attn.decode` does, but sequence `s` owns query rows
     `starts[s]` to `starts[s + 1] - 1`. Rows that no sequence owns are not
-    written.
+    written. Prompts and decodes may come in any order.
+
+    `longest(%n)` promises that no sequence has more than `n` queries, and saves
+    a batch of decodes the launch for prompts. If the promise is broken, the rows
+    of longer sequences may stay unwritten.
+
+    Internal: a sequence is *short* if it has at most `tokens` queries and more
+    than `%few` keys, and `only short(%few)` or `only long(%few)` leaves the
+    others alone.
 
     ```mlir
     attn.prefill causal %q starts(%starts), %k, %v scale(%scale) into %out
@@ -103,7 +143,7 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
   }];
   let extraClassDeclaration = [{
     Value getQueryStarts() { return getStarts(); }
-    uint64_t getTokens() { return 1; }
+    
   }];
 }
 
@@ -116,15 +156,60 @@ defvar Attn_MaxSumFormat = [{
   (`max` `(` $max^ `:` type($max) `)`)? (`sum` `(` $sum^ `:` type($sum) `)`)?
 }];
 
+def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
+  let summary = "Gives each sequence its partitions (internal)";
+  let description = [{
+    Partial results lie in slots: a sequence's partitions are neighbours along
+    the buffer's third dimension, and the first counts its own `tokens`.
+
+    If `even` is positive, each sequence has that many partitions. Otherwise each
+    128 sequences have `slots` slots, which the device deals in proportion to
+    their lengths, up to `reach`, with at least a `granule` of keys for each.
+    With `most`, a sequence has one for each granule up to that many, whatever
+    the others have. A sequence with a single partition takes no slot.
+
+    `starts` and `few` choose the short sequences among `rows` query rows, as
+    in `attn.prefill`.
+
+    ```mlir
+    %split = attn.split %k rows(%rows) even(%c0) slots(%slots) reach(%reach)
+        {granule = 64, tokens = 1} : !kv
+    ```
+  }];
+  let arguments = (ins Attn_KVType:$keys, Index:$rows, Optional<Attn_IntList>:$starts,
+                       Optional<Index>:$fewKeys, Index:$even, Index:$slots,
+                       Index:$reach, Attn_Count<4096>:$tokens,
+                       Attn_Count<65536>:$granule, OptionalAttr<Attn_Count<16>>:$most);
+  let results = (outs Attn_SplitType:$result);
+  let assemblyFormat = [{
+    $keys `rows` `(` $rows `)` (`starts` `(` $starts^ `)` `few` `(` $fewKeys `)`)?
+    `even` `(` $even `)` `slots` `(` $slots `)` `reach` `(` $reach `)` attr-dict
+    `:` qualified(type($keys))
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// The sequences that share their slots.
+    static constexpr int64_t kGroup = 128;
+    static constexpr int64_t kMaxSlots = 2048;
+  }];
+}
+
 def Attn_PartialOp : Attn_AttentionOp<"partial",
-    (ins DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens,
-         Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts),
-    "(`tokens` `(` $tokens^ `)`)? (`starts` `(` $starts^ `)`)?",
+    !con((ins Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts),
+         Attn_RaggedRows),
+    !strconcat("(`tokens` `(` $tokens^ `)`)? (`starts` `(` $starts^ `)`)?",
+               Attn_RaggedRowsFormat),
     (ins OptionalAttr<Attn_Count<0x3fffffff>>:$partition_size,
+         Optional<Attn_SplitType>:$split,
          Attn_Parts<MemWrite>:$out, Attn_Statistic<MemWrite>:$lse,
-         Attn_Statistic<MemWrite>:$max, Attn_Statistic<MemWrite>:$sum),
-    !strconcat("(`partition_size` `(` $partition_size^ `)`)?",
-               Attn_ResultsFormat, Attn_MaxSumFormat)> {
+         Attn_Statistic<MemWrite>:$max, Attn_Statistic<MemWrite>:$sum,
+         Arg<Optional<Attn_Buffer<[F16, BF16, F32], 3>>, "", [MemWrite]>:$wholeOut,
+         Arg<Optional<Attn_Buffer<[F32], 2>>, "", [MemWrite]>:$wholeLse),
+    !strconcat("(`partition_size` `(` $partition_size^ `)`)? (`split` `(` $split^ `)`)?",
+               Attn_ResultsFormat, Attn_MaxSumFormat, [{
+      (`whole` `(` $wholeOut^ `:` type($wholeOut) `)`)?
+      (`whole_lse` `(` $wholeLse^ `:` type($wholeLse) `)`)?
+    }])> {
   let summary = "Attention over each partition of the keys";
   let description = [{
     Computes `attn.decode`, or with `starts` `attn.prefill`, once for each
@@ -136,7 +221,11 @@ def Attn_PartialOp : Attn_AttentionOp<"partial",
 
         max = max(x[j])        sum = sum(exp(x[j] - max))
 
-    An empty partition gives zeros, with an `lse` or `max` of `-inf`.
+    An empty partition gives zeros, with an `lse` or `max` of `-inf`. Sinks
+    belong to partition 0.
+
+    Internal: with `whole`, a sequence that has one partition is written there
+    instead, as final. `split` takes the partitions from an `attn.split`.
 
     ```mlir
     attn.partial %q, %k, %v scale(%scale) partition_size(512) into %parts
@@ -158,7 +247,10 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
 
     A partition whose `l` is infinite, of either sign, is empty, and its values
     are ignored. With `starts`, only rows from its first entry up to its last
-    are written.
+    are written. `wide` suits many rows of few partitions.
+
+    Internal: with `split` it must directly follow its `attn.partial`, and writes
+    the sequences that have several partitions.
 
     ```mlir
     attn.merge %parts lse(%part_lse : !stats) into %out : !parts -> !tokens
@@ -168,10 +260,11 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
     (ins Attn_Parts<MemRead>:$parts,
          Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts,
          Attn_Statistic<MemRead>:$partLse, Attn_Statistic<MemRead>:$max,
-         Attn_Statistic<MemRead>:$sum),
+         Attn_Statistic<MemRead>:$sum, Optional<Attn_SplitType>:$split,
+         UnitAttr:$wide),
     Attn_Results);
   let assemblyFormat = !strconcat([{
-    $parts (`starts` `(` $starts^ `)`)?
+    (`wide` $wide^)? $parts (`starts` `(` $starts^ `)`)? (`split` `(` $split^ `)`)?
     (`lse` `(` $partLse^ `:` type($partLse) `)`)?
   }], Attn_MaxSumFormat, Attn_ResultsFormat, [{
     attr-dict `:` type($parts) `->` type($out)

@@ -34,6 +34,7 @@ struct Schedule {
   TileShape tile;
   int64_t rowWarps = 1;
   int64_t kvWarps = 1;
+  int64_t colWarps = 1;
   MmaKind mma = MmaKind::Sync;
   Residence query = Residence::Shared;
   int64_t depth = 1;
@@ -46,6 +47,7 @@ struct Schedule {
   bool persistent = false;
   int64_t section = 0;
   int64_t splits = 1;
+  MergeKind merge = MergeKind::Auto;
 };
 
 } // namespace mlir::attn

@@ -5,6 +5,32 @@
 
 include "mlir/Pass/PassBase.td"
 
+def PackHeads : Pass<"attn-pack-heads", "ModuleOp"> {
+  let summary = "Run an op with `kv_heads` as if the mapping were the usual one";
+  let description = [{
+    The heads of a group can then share their keys. The op itself follows with
+    `if_irregular`, and redoes the work if the device finds another mapping.
+  }];
+}
+
+def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
+  let summary = "Give the short sequences of a mixed batch an op of their own";
+  let description = [{
+    Applies to an `attn.prefill` on a cache that has no schedule yet. Each of the
+    two ops then gets the schedule that suits it, and is launched only if the
+    call's shapes leave it something to do.
+
+    With `overlap`, decodes of moderate length stay with the prompts if those
+    fill the device. Some processors then wait for memory while others multiply.
+  }];
+  let options = [
+    Option<"overlap", "overlap", "bool", "false",
+           "The kernel for prompts can stream keys as fast as that for decodes">
+  ];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
 def ExpandMasks : Pass<"attn-expand-masks", "ModuleOp"> {
   let summary = "Turn `causal` and `window` into mask regions";
   let description = [{
@@ -18,9 +44,10 @@ def Partition : Pass<"attn-partition", "ModuleOp"> {
   let summary = "Split the keys, as the schedule's `splits` says";
   let description = [{
     Replaces `attn.decode` or `attn.prefill` by `attn.partial` into workspace,
-    and `attn.merge`. With `splits = auto` the host takes as many partitions as
-    give each processor one work item, from the shapes of the call alone, and
-    runs the unsplit op if that is one.
+    and `attn.merge`. With `splits = auto` there are about as many work
+    items as processors. Where lengths may differ by enough to matter, an
+    `attn.split` lets the device deal the partitions. Sequences that get one are
+    written at once, and the merge is launched only if some may have more.
   }];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];

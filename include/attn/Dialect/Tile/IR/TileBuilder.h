@@ -43,6 +43,9 @@ public:
   /// Converts `tile` to the buffer's element type first.
   void store(Value tile, const Access &access);
 
+  /// `limit` may be null.
+  ScanOp scan(Value count, Value limit, function_ref<Value(Scalar)> weight);
+
   Value splat(TileShape shape, Value element);
   /// The result has the broadcast shape of the inputs.
   Value map(ValueRange inputs, ElementFn body);

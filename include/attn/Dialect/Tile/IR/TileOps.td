@@ -134,6 +134,45 @@ def Tile_ForkOp : Tile_Op<"fork", [RecursiveMemoryEffects]> {
   }];
 }
 
+def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock]> {
+  let summary = "Adds up weights, as far as they stay within a limit";
+  let description = [{
+    The region gives the weight of `i`, which is not negative, for each `i` below
+    `count` and below 128. `taken` is how many of them, from the first, sum to at
+    most `limit`, and `sum` is that sum. Without a limit all are taken.
+
+    On a GPU the lanes of a warp evaluate the weights side by side.
+
+    ```mlir
+    %taken, %sum = attn_tile.scan %count within %limit {
+    ^bb0(%i: i32):
+      %length = attn_tile.fetch %lengths[%i] : memref<?xi32>
+      attn_tile.yield %length : i32
+    }
+    ```
+  }];
+  let arguments = (ins I32:$count, Optional<I32>:$limit);
+  let results = (outs I32:$taken, I32:$sum);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$count (`within` $limit^)? attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t kMaxCount = 128;
+    /// Builds a copy of the region for `index`, and returns its weight.
+    Value buildWeight(OpBuilder &builder, Value index);
+  }];
+}
+
+def Tile_JoinOp : Tile_Op<"join"> {
+  let summary = "Waits until the launch before this one has ended";
+  let description = [{
+    A kernel without this op waits before it does anything. One with it may start
+    as soon as the launch before has started, and until it joins must touch
+    nothing that that launch writes. At least one work item must join.
+  }];
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ReturnLike]> {
   let summary = "Ends a region";
   let arguments = (ins Variadic<AnyType>:$values);
