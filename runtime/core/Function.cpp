@@ -8,6 +8,7 @@
 #include <array>
 #include <cstring>
 #include <set>
+#include <utility>
 
 using namespace attn::runtime;
 
@@ -174,10 +175,7 @@ static Status encodeTensorMap(const attn::bundle::TensorMapT &map,
 }
 
 Status Function::launch(const Call &call, const bundle::LaunchT &launch,
-                        void *stream) const {
-  auto blocks = static_cast<uint32_t>(call.values[launch.blocks]);
-  if (blocks == 0)
-    return {};
+                        void *stream, bool follows) const {
   alignas(64) std::byte block[bundle::maxParameterBytes];
   std::memset(block, 0, launch.parameter_bytes);
   for (const auto &parameter : launch.parameters) {
@@ -187,10 +185,11 @@ Status Function::launch(const Call &call, const bundle::LaunchT &launch,
   for (const auto &map : launch.tensor_maps)
     ATTN_TRY(encodeTensorMap(*map, call.values, *device->driver, block));
   return kernels[launch.kernel]->launch(
-      {.blocks = blocks,
+      {.blocks = static_cast<uint32_t>(call.values[launch.blocks]),
        .parameters = {block, launch.parameter_bytes},
        .extents = call.arguments.extents,
-       .stream = stream});
+       .stream = stream,
+       .follows = follows});
 }
 
 Status Function::run(std::span<const attn_value> values, void *workspace,
@@ -209,7 +208,10 @@ Status Function::run(std::span<const attn_value> values, void *workspace,
   call.arguments.extents.push_back(
       {"workspace", aligned, call.getUsedWorkspace(), /*writable=*/true});
 
+  bool follows = false;
   for (const auto &step : call.variant->launches)
-    ATTN_TRY(attribute(launch(call, *step, stream)));
+    if (call.values[step->blocks] != 0)
+      ATTN_TRY(
+          attribute(launch(call, *step, stream, std::exchange(follows, true))));
   return {};
 }

@@ -29,8 +29,8 @@ private:
   Status chooseVariants(std::string_view wantedTarget);
   Status prepare(Call &call, std::span<const attn_value> values,
                  const attn_memory *memory, uintptr_t workspace) const;
-  Status launch(const Call &call, const bundle::LaunchT &launch,
-                void *stream) const;
+  Status launch(const Call &call, const bundle::LaunchT &launch, void *stream,
+                bool follows) const;
   /// Prefixes a failure with the function's name.
   Status attribute(Status status) const;
 

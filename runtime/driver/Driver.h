@@ -60,6 +60,8 @@ struct Launch {
   /// All the memory that the kernel may touch.
   std::span<const Extent> extents;
   void *stream = nullptr;
+  /// Whether another launch of the same call comes before it.
+  bool follows = false;
 };
 
 class Kernel {

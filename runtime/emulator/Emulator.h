@@ -80,6 +80,8 @@ struct Launch {
   /// The launch may begin while its predecessor still runs, so it must not
   /// touch global memory before `griddepcontrol.wait`.
   bool dependent = false;
+  /// The launch before is of the same call, so read-only buffers are ready.
+  bool follows = false;
   /// Decides the order of blocks and warps, and when bulk copies complete.
   uint64_t seed = 0;
   /// A block that executes more instructions is taken never to end.

@@ -65,6 +65,7 @@ public:
                   .parameters = launch.parameters,
                   .buffers = buffers,
                   .dependent = code.dependentLaunch,
+                  .follows = launch.follows,
                   .seed = seed,
                   .counters = hooks.counters ? &*hooks.counters : nullptr});
     });

@@ -35,7 +35,12 @@ const Buffer &GlobalMemory::find(const Warp &warp, unsigned lane,
                                  uint64_t address, unsigned bytes,
                                  unsigned alignment, bool writes) const {
   LaneMask who = LaneMask::only(lane);
-  if (launch.dependent && !warp.waitedForGrid.has(lane))
+  auto mayBeWritten = [&](const Buffer &buffer) {
+    return (buffer.writable || !launch.follows) &&
+           contains(buffer, address, bytes);
+  };
+  if (launch.dependent && !warp.waitedForGrid.has(lane) &&
+      std::ranges::any_of(launch.buffers, mayBeWritten))
     warp.report(who, "missing wait: a dependent launch touches global memory "
                      "before griddepcontrol.wait");
 
