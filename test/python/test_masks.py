@@ -45,3 +45,12 @@ def test_everything_at_once(backend, program):
     program = replace(program, causal=True, window=True, score="relative_bias", mask="lookup")
     problem = backend.problem(program, sequences(program, brief=True), window=(140, 9), scale=-0.2)
     backend.check(problem)
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [[(70, 70), (1, 1), (133, 133)], [(9, 200), (140, 3), (1, 77)]],
+    ids=["encoder", "cross"],
+)
+def test_attention_without_a_mask(backend, batch):
+    backend.check(backend.problem(Program("prefill", page_size=None, q_heads=2), batch))

@@ -49,7 +49,8 @@ class Problem:
         if program.window:
             self.arguments |= {"left": window[0], "right": window[1]}
         for region in program.regions:
-            self.arguments |= {name: t.to(self.device) for name, (_, t) in region.buffers.items()}
+            for name, (_, make) in region.buffers.items():
+                self.arguments[name] = make(self.sequences).to(self.device)
         self._draw_queries(peak)
         self._draw_caches()
         if program.sinks:

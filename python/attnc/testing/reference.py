@@ -87,7 +87,7 @@ def _attend_heads(
         if has_sinks:
             sinks = problem.arguments["sinks"][heads, None, None].double()
             scores = torch.cat([scores, sinks.expand(-1, len(queries), 1)], dim=-1)
-        weights = rounded(scores.softmax(-1)[..., : len(kpos)].masked_fill(hidden, 0))
+        weights = rounded(scores.softmax(-1).masked_fill(scores == -math.inf, 0)[..., : len(kpos)])
         out = torch.einsum("hgqk,khd->qhgd", torch.unflatten(weights, 0, (v.shape[1], group)), v)
         return rounded(out.flatten(1, 2)), scores
 

@@ -1,11 +1,16 @@
 """Score and mask regions, each written twice: in MLIR, and in torch for the reference."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+
+Batch = Sequence[tuple[int, int]]
+"""Each sequence's numbers of queries and keys."""
 
 
 class Place(NamedTuple):
@@ -24,17 +29,70 @@ class Region:
     """MLIR that defines %result."""
     evaluate: Callable[..., Tensor]
     """Takes a Place, and the buffers by name."""
-    buffers: Mapping[str, tuple[str, Tensor]] = field(default_factory=dict)
+    buffers: Mapping[str, tuple[str, Callable[[Batch], Tensor]]] = field(default_factory=dict)
     """The type and contents of each function argument that it reads."""
 
 
-def _load(buffer: Tensor, index: Tensor) -> Tensor:
+def _load(buffer: Tensor, *indices: Tensor) -> Tensor:
     """A load out of bounds gives 0."""
-    inside = (index >= 0) & (index < len(buffer))
-    return buffer[index.clamp(0, len(buffer) - 1)] * inside
+    inside, clamped = torch.tensor(True, device=buffer.device), []
+    for index, extent in zip(indices, buffer.shape, strict=True):
+        inside = inside & (index >= 0) & (index < extent)
+        clamped.append(index.clamp(0, extent - 1))
+    return buffer[tuple(clamped)].where(inside, 0)
 
 
-_RANDOM = torch.Generator().manual_seed(0)
+def _seeded() -> torch.Generator:
+    return torch.Generator().manual_seed(0)
+
+
+def _integers(values: Sequence[int]) -> Tensor:
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def _draw_bias(batch: Batch) -> Tensor:
+    """It hides some keys, and all from each sequence's second query."""
+    queries, keys = (max([1, *counts]) for counts in zip((1, 1), *batch, strict=True))
+    bias = 2 * torch.randn(len(batch), queries, keys, generator=_seeded())
+    bias[:, 1:2] = -math.inf
+    return bias.masked_fill(bias < -2, -math.inf).bfloat16()
+
+
+def _draw_tree(_: Batch) -> Tensor:
+    """Whether each of 48 draft tokens descends from each other."""
+    ancestors, random = torch.eye(48, dtype=torch.int8), _seeded()
+    for node in range(1, len(ancestors)):
+        ancestors[node] |= ancestors[int(torch.randint(node, (), generator=random))]
+    return ancestors
+
+
+def _draw_bits(batch: Batch) -> Tensor:
+    count = sum(queries * keys for queries, keys in batch) // 8 + 1
+    return torch.randint(-128, 128, (count,), generator=_seeded(), dtype=torch.int8)
+
+
+def _bit_origins(batch: Batch) -> Tensor:
+    """Sequence s has the bit of (qpos, kpos) at origins[s, 0] + qpos * origins[s, 1] + kpos."""
+    origins, start = [], 0
+    for queries, keys in batch:
+        origins += [start - (keys - queries) * keys, keys]
+        start += queries * keys
+    return _integers(origins).view(-1, 2)
+
+
+def _has_bit(at: Place, bits: Tensor, origins: Tensor) -> Tensor:
+    bit = origins[at.seq, 0] + at.qpos * origins[at.seq, 1] + at.kpos
+    return _load(bits, bit >> 3).long() >> (bit & 7) & 1 != 0
+
+
+def _in_chunk(at: Place) -> Tensor:
+    # To `divui`, a negative position is 2^32 more.
+    start = at.qpos - at.qpos % 2**32 % 48
+    return (at.kpos >= start) & (at.kpos < start + 48)
+
+
+# The position of each sequence's first query.
+_PREFIXES = {"prefixes": ("memref<?xi32>", lambda batch: _integers([k - q for q, k in batch]))}
 
 SCORES = {
     "softcap": Region(
@@ -53,7 +111,7 @@ SCORES = {
     %penalty = arith.mulf %slope, %distance : f32
     %result = arith.subf %s, %penalty : f32""",
         lambda at, slopes: at.score - _load(slopes, at.head).double() * (at.kpos - at.qpos).abs(),
-        {"slopes": ("memref<?xf32>", 0.6 ** (1.0 + torch.arange(128) % 8))},
+        {"slopes": ("memref<?xf32>", lambda _: 0.6 ** (1.0 + torch.arange(128) % 8))},
     ),
     # Distances run off both ends of the buffer.
     "relative_bias": Region(
@@ -63,7 +121,21 @@ SCORES = {
     %bias = memref.load %biases[%index] : memref<?xf32>
     %result = arith.addf %s, %bias : f32""",
         lambda at, biases: at.score + _load(biases, at.qpos - at.kpos + at.seq),
-        {"biases": ("memref<?xf32>", 2 * torch.randn(40, generator=_RANDOM))},
+        {"biases": ("memref<?xf32>", lambda _: 2 * torch.randn(40, generator=_seeded()))},
+    ),
+    "bias": Region(
+        """%sequence = arith.index_cast %seq : i32 to index
+    %prefix = memref.load %prefixes[%sequence] : memref<?xi32>
+    %query = arith.subi %qpos, %prefix : i32
+    %row = arith.index_cast %query : i32 to index
+    %column = arith.index_cast %kpos : i32 to index
+    %narrow = memref.load %bias_table[%sequence, %row, %column] : memref<?x?x?xbf16>
+    %bias = arith.extf %narrow : bf16 to f32
+    %result = arith.addf %s, %bias : f32""",
+        lambda at, prefixes, bias_table: (
+            at.score + _load(bias_table[at.seq], at.qpos - prefixes[at.seq], at.kpos)
+        ),
+        {**_PREFIXES, "bias_table": ("memref<?x?x?xbf16>", _draw_bias)},
     ),
 }
 
@@ -88,10 +160,10 @@ MASKS = {
     ),
     # A disjunction of affine terms bounds nothing.
     "sinks": Region(
-        """%sinks = arith.constant 4 : i32
+        """%kept = arith.constant 4 : i32
     %reach = arith.constant 20 : i32
     %distance = arith.subi %qpos, %kpos : i32
-    %sink = arith.cmpi slt, %kpos, %sinks : i32
+    %sink = arith.cmpi slt, %kpos, %kept : i32
     %near = arith.cmpi sle, %distance, %reach : i32
     %result = arith.ori %sink, %near : i1""",
         lambda at: (at.kpos < 4) | (at.qpos - at.kpos <= 20),
@@ -104,6 +176,85 @@ MASKS = {
     %flag = memref.load %flags[%index] : memref<?xi8>
     %result = arith.cmpi ne, %flag, %zero : i8""",
         lambda at, flags: _load(flags, at.kpos + at.seq + at.head) != 0,
-        {"flags": ("memref<?xi8>", torch.randint(2, (200,), generator=_RANDOM, dtype=torch.int8))},
+        {"flags": ("memref<?xi8>", lambda _: torch.randint(2, (200,), generator=_seeded()).char())},
+    ),
+    # Unlike "chunked", this form bounds the tiles.
+    "aligned_chunks": Region(
+        """%size = arith.constant 48 : i32
+    %chunk = arith.divui %qpos, %size : i32
+    %start = arith.muli %chunk, %size : i32
+    %end = arith.addi %start, %size : i32
+    %after = arith.cmpi sge, %kpos, %start : i32
+    %before = arith.cmpi slt, %kpos, %end : i32
+    %result = arith.andi %after, %before : i1""",
+        _in_chunk,
+    ),
+    "some_causal": Region(
+        """%zero = arith.constant 0 : i32
+    %far = arith.constant 536870912 : i32
+    %sequence = arith.index_cast %seq : i32 to index
+    %flag = memref.load %is_causal[%sequence] : memref<?xi1>
+    %reach = arith.select %flag, %zero, %far : i32
+    %last = arith.addi %qpos, %reach : i32
+    %result = arith.cmpi sle, %kpos, %last : i32""",
+        lambda at, is_causal: (at.kpos <= at.qpos) | ~is_causal[at.seq],
+        {"is_causal": ("memref<?xi1>", lambda batch: torch.arange(len(batch)) % 3 != 0)},
+    ),
+    # Draft tokens see the prefix and their ancestors.
+    "tree": Region(
+        """%zero = arith.constant 0 : i8
+    %sequence = arith.index_cast %seq : i32 to index
+    %prefix = memref.load %prefixes[%sequence] : memref<?xi32>
+    %node = arith.subi %qpos, %prefix : i32
+    %other = arith.subi %kpos, %prefix : i32
+    %row = arith.index_cast %node : i32 to index
+    %column = arith.index_cast %other : i32 to index
+    %flag = memref.load %ancestors[%row, %column] : memref<?x?xi8>
+    %is_ancestor = arith.cmpi ne, %flag, %zero : i8
+    %is_prefix = arith.cmpi slt, %kpos, %prefix : i32
+    %result = arith.ori %is_prefix, %is_ancestor : i1""",
+        lambda at, prefixes, ancestors: (
+            (at.kpos < prefixes[at.seq])
+            | (_load(ancestors, at.qpos - prefixes[at.seq], at.kpos - prefixes[at.seq]) != 0)
+        ),
+        {**_PREFIXES, "ancestors": ("memref<?x?xi8>", _draw_tree)},
+    ),
+    # FlashInfer's packed form: a bit for each query and key, the lowest first.
+    "bits": Region(
+        """%c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %three = arith.constant 3 : i32
+    %seven = arith.constant 7 : i32
+    %sequence = arith.index_cast %seq : i32 to index
+    %origin = memref.load %origins[%sequence, %c0] : memref<?x2xi32>
+    %pitch = memref.load %origins[%sequence, %c1] : memref<?x2xi32>
+    %row = arith.muli %qpos, %pitch : i32
+    %start = arith.addi %origin, %row : i32
+    %bit = arith.addi %start, %kpos : i32
+    %whole = arith.shrsi %bit, %three : i32
+    %index = arith.index_cast %whole : i32 to index
+    %byte = memref.load %bits[%index] : memref<?xi8>
+    %wide = arith.extui %byte : i8 to i32
+    %within = arith.andi %bit, %seven : i32
+    %shifted = arith.shrui %wide, %within : i32
+    %result = arith.trunci %shifted : i32 to i1""",
+        _has_bit,
+        {"bits": ("memref<?xi8>", _draw_bits), "origins": ("memref<?x2xi32>", _bit_origins)},
+    ),
+    # vLLM's: the two nearest blocks of 16, and every third, in a phase that slides with the head.
+    "block_sparse": Region(
+        """%zero = arith.constant 0 : i32
+    %local = arith.constant 2 : i32
+    %stride = arith.constant 3 : i32
+    %size = arith.constant 16 : i32
+    %qblock = arith.floordivsi %qpos, %size : i32
+    %kblock = arith.divsi %kpos, %size : i32
+    %slid = arith.addi %kblock, %head : i32
+    %phase = arith.remsi %slid, %stride : i32
+    %is_stripe = arith.cmpi eq, %phase, %zero : i32
+    %distance = arith.subi %qblock, %kblock : i32
+    %is_near = arith.cmpi slt, %distance, %local : i32
+    %result = arith.ori %is_stripe, %is_near : i1""",
+        lambda at: ((at.kpos // 16 + at.head) % 3 == 0) | (at.qpos // 16 - at.kpos // 16 < 2),
     ),
 }
