@@ -85,38 +85,38 @@ static Value shiftE4M3(BytePair pair, Type element) {
   return ptx::fmaPairs(b, probe, b.i32(0), number, element);
 }
 
-/// For numbers that bf16 holds exactly.
-static Value toBF16(ScalarBuilder &b, Value halves) {
-  Values wide = ptx::unpackPair(b, halves, b.getF16Type());
-  for (Value &value : wide)
-    value = arith::BitcastOp::create(b, b.getI32Type(), value);
-  return ptx::permuteBytes(b, wide[0], wide[1], {2, 3, 6, 7});
+/// From four f16 that bf16 holds exactly.
+static Values toBF16(ScalarBuilder &b, ValueRange halves, Pairing pairing) {
+  Values wide;
+  for (Value pair : halves)
+    for (Value value : ptx::unpackPair(b, pair, b.getF16Type()))
+      wide.push_back(arith::BitcastOp::create(b, b.getI32Type(), value));
+  if (pairing == Pairing::Alternate)
+    std::swap(wide[1], wide[2]);
+  return {ptx::permuteBytes(b, wide[0], wide[1], {2, 3, 6, 7}),
+          ptx::permuteBytes(b, wide[2], wide[3], {2, 3, 6, 7})};
 }
 
 Values attn::widenBytes(ThreadBuilder &b, Value bytes, Type format,
                         Type element, Pairing pairing) {
-  Values pairs;
-  bool isE4M3 = isa<Float8E4M3FNType>(format);
+  bool isE5M2 = isa<Float8E5M2Type>(format);
+  bool hasInstruction =
+      isa<Float8E4M3FNType>(format) && b.frame.getChip().hasFp8Conversion();
+  if (element.isBF16() && (isE5M2 || hasInstruction))
+    return toBF16(b, widenBytes(b, bytes, format, b.getF16Type()), pairing);
   bool adjacent = pairing == Pairing::Neighbours;
-  if (isE4M3 && b.frame.getChip().hasFp8Conversion()) {
-    pairs = ptx::widenE4M3(
+  if (hasInstruction)
+    return ptx::widenE4M3(
         b, adjacent ? bytes : ptx::permuteBytes(b, bytes, bytes, {0, 2, 1, 3}));
-  } else {
-    for (int index : {0, 1}) {
-      BytePair pair = adjacent ? BytePair{b, bytes, 2 * index, 2 * index + 1}
-                               : BytePair{b, bytes, index, index + 2};
-      pairs.push_back(format.isInteger() ? widenIntegers(pair, element)
-                      : isE4M3           ? shiftE4M3(pair, element)
-                                         : pair.atTop());
-    }
-    // e5m2 is the upper half of an f16; the others have their type by now.
-    if (!isa<Float8E5M2Type>(format))
-      return pairs;
-  }
-  if (element.isBF16())
-    for (Value &pair : pairs)
-      pair = toBF16(b, pair);
-  return pairs;
+  return llvm::map_to_vector(llvm::seq(2), [&](int index) -> Value {
+    BytePair pair = adjacent ? BytePair{b, bytes, 2 * index, 2 * index + 1}
+                             : BytePair{b, bytes, index, index + 2};
+    // e5m2 is the upper half of an f16.
+    if (isE5M2)
+      return pair.atTop();
+    return format.isInteger() ? widenIntegers(pair, element)
+                              : shiftE4M3(pair, element);
+  });
 }
 
 Value attn::narrowToBytes(ThreadBuilder &b, ValueRange values, Type format) {

@@ -77,4 +77,6 @@ Distribution::Distribution(Type type) {
     columns = {.extent = width};
     break;
   }
+  if (layout.getDoubled())
+    columns.vector *= 2;
 }

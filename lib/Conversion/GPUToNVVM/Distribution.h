@@ -47,6 +47,12 @@ struct Axis {
 
   /// The positions that all threads together cover without repeating.
   int64_t getPeriod() const { return vector * lanes * blocks * warps; }
+  /// Whether the two differ at most in their extent.
+  bool isArrangedLike(const Axis &other) const {
+    return vector == other.vector && lanes == other.lanes &&
+           laneStride == other.laneStride && blocks == other.blocks &&
+           warps == other.warps;
+  }
   /// How many positions a thread holds. Some may lie beyond the extent.
   int64_t getCount() const;
   Position getPosition(ScalarBuilder &b, int64_t index) const;

@@ -148,13 +148,21 @@ static Values narrowTransposed(ThreadBuilder &b, ConvertOp op,
           b, ptx::packPair(b, input[from.getRegister(row, column)],
                            input[from.getRegister(row + 1, column)],
                            op.getType().getElementType())));
+  // If doubled, one block had the even columns and the next the odd ones.
+  for (size_t even = 0; from.columns.vector > 1 && even < results.size();
+       even += 2) {
+    Value first = results[even], second = results[even + 1];
+    results[even] = ptx::permuteBytes(b, first, second, {0, 1, 4, 5});
+    results[even + 1] = ptx::permuteBytes(b, first, second, {2, 3, 6, 7});
+  }
   return results;
 }
 
 /// Widens to 16 bits, and from there to 32; narrows from 32 bits.
 static Values lowerConvert(ThreadBuilder &b, ConvertOp op,
                            Converted<ConvertOp> operands) {
-  if (op.getInput().getType().getEncoding() != op.getType().getEncoding())
+  if (attn_gpu::getLayout(op.getInput().getType()).getKind() !=
+      attn_gpu::getLayout(op.getType()).getKind())
     return narrowTransposed(b, op, operands.getInput());
   Type from = op.getInput().getType().getElementType();
   Type to = op.getType().getElementType();

@@ -57,6 +57,11 @@ static LogicalResult checkSupport(Operation *op) {
     return op->emitOpError("would move columns between threads in this layout");
   if (auto copy = dyn_cast<attn_gpu::BulkCopyOp>(op); copy && !copy.getMap())
     return op->emitOpError("has no map; run attn-describe-tensors first");
+  if (auto map = dyn_cast<MapOp>(op))
+    for (Type input : map.getInputs().getTypes())
+      if (!Distribution(input).rows.isArrangedLike(
+              Distribution(map.getType()).rows))
+        return op->emitOpError("inputs and result must hold their rows alike");
   if (auto reduce = dyn_cast<ReduceOp>(op)) {
     Distribution from(reduce.getInput().getType()), to(reduce.getType());
     if (!canReduce(from.rows, to.rows) || !canReduce(from.columns, to.columns))
@@ -117,6 +122,7 @@ static LogicalResult distributeTiles(KernelOp kernel,
   addGlobalMemoryLowerings(lowerings);
   addSharedMemoryLowerings(lowerings);
   addMmaLowerings(lowerings);
+  addFmaLowerings(lowerings);
   addWgmmaLowerings(lowerings);
   addRoleLowerings(lowerings);
   addBulkCopyLowering(lowerings);

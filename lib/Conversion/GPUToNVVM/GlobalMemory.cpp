@@ -4,6 +4,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::attn;
 
@@ -186,18 +188,32 @@ static void keepRolled(scf::ForOp loop) {
                                        {}, {}, {}, {}, {}, {}, {}, {}));
 }
 
-/// Neighbouring threads take the chunks of one row of a panel, and each thread
-/// the same chunk of every panel.
+/// The elements that one instruction copies: 16 bytes, if rows are made of
+/// such.
+static int64_t getChunkColumns(attn_gpu::CopyOp op) {
+  int64_t whole = 16 / op.getBuffer().getType().getElementBytes();
+  int64_t pitch = op.getMemref().getType().getShape().back();
+  return std::gcd(
+      std::gcd(whole,
+               cast<attn_tile::AccessOpInterface>(*op).getFilledColumns()),
+      ShapedType::isDynamic(pitch) ? 0 : pitch);
+}
+
+/// Neighbouring threads take adjacent chunks of one row, up to 8, and each
+/// thread the same chunk of every such span.
 static Values lowerCopy(ThreadBuilder &b, attn_gpu::CopyOp op,
                         Converted<attn_gpu::CopyOp> operands) {
   attn_gpu::BufferType type = op.getBuffer().getType();
-  int64_t chunks = type.getPanelColumns() / 8;
+  int64_t width = getChunkColumns(op), bytes = width * type.getElementBytes();
+  int64_t chunks = std::gcd(type.getColumns() / width, 8);
+  // ptxas miscompiles a cache hint unless the address is swizzled.
+  bool streaming = op.getStreaming() && type.isSwizzled();
   Axis rows{.extent = type.getRows(),
             .lanes = kWarpSize / chunks,
             .laneStride = chunks,
             .warps = op.getWarpsAttr().getInt()};
   Position column =
-      Axis{.extent = type.getColumns(), .vector = 8, .lanes = chunks}
+      Axis{.extent = type.getColumns(), .vector = width, .lanes = chunks}
           .getPosition(b, 0);
 
   TileLocator locator(b, op, operands);
@@ -207,13 +223,11 @@ static Values lowerCopy(ThreadBuilder &b, attn_gpu::CopyOp op,
     if (!row.isAlwaysBelow(rows.extent))
       b.setInsertionPoint(
           scf::IfOp::create(b, row.get() < rows.extent).thenYield());
-    for (int64_t panel = 0; panel < type.getColumns();
-         panel += type.getPanelColumns()) {
-      Place from = locator.locateColumn(start, column + panel);
-      Value to =
-          (op.getStreaming() ? getOpaqueSharedAddress : getSharedAddress)(
-              b, type, operands.getBuffer().front(), row, column + panel);
-      ptx::copyAsync(b, to, from.address, from.isPresent, op.getStreaming());
+    for (int64_t span = 0; span < type.getColumns(); span += chunks * width) {
+      Place from = locator.locateColumn(start, column + span);
+      Value to = (streaming ? getOpaqueSharedAddress : getSharedAddress)(
+          b, type, operands.getBuffer().front(), row, column + span);
+      ptx::copyAsync(b, to, from.address, bytes, from.isPresent, streaming);
     }
   };
   // A helper warp has few registers, and copies in this way only at the edges.

@@ -196,20 +196,19 @@ void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
                         4 * values.size());
 }
 
-void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent,
-                    bool evictFirst) {
-  Value bytes = b.wrap(isPresent).select(b.i32(16), 0);
-  if (!evictFirst) {
-    assemble(b, "cp.async.cg.shared.global [$0], [$1], 16, $2;",
-             {to, from, bytes});
-    return;
-  }
-  assemble(
-      b,
-      "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, "
-      "1.0; "
-      "cp.async.cg.shared.global.L2::cache_hint [$0], [$1], 16, $2, policy; }",
-      {to, from, bytes});
+void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
+                    Value isPresent, bool evictFirst) {
+  // Only whole chunks can bypass L1.
+  std::string copy = llvm::formatv(
+      "cp.async.{0}.shared.global{1} [$0], [$1], {2}, $2",
+      bytes == 16 ? "cg" : "ca", evictFirst ? ".L2::cache_hint" : "", bytes);
+  assemble(b,
+           evictFirst
+               ? "{ .reg .b64 policy; "
+                 "createpolicy.fractional.L2::evict_first.b64 policy, 1.0; " +
+                     copy + ", policy; }"
+               : copy + ";",
+           {to, from, b.wrap(isPresent).select(b.i32(bytes), 0)});
 }
 
 Scalar ptx::increment(ScalarBuilder &b, Value address, Value condition) {

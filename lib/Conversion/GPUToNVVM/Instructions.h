@@ -52,9 +52,9 @@ void storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
 Values loadShared(ScalarBuilder &b, Value address, Type type, int64_t count);
 void storeShared(ScalarBuilder &b, Value address, ValueRange values);
 
-/// Starts copying 16 bytes, or writing zeros if `isPresent` is false.
-void copyAsync(ScalarBuilder &b, Value to, Value from, Value isPresent,
-               bool evictFirst);
+/// Starts copying 4, 8 or 16 bytes, or writing zeros if `isPresent` is false.
+void copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
+               Value isPresent, bool evictFirst);
 
 /// Adds 1 if `condition` holds, and then gives the old value.
 Scalar increment(ScalarBuilder &b, Value address, Value condition);

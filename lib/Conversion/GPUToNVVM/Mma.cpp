@@ -5,9 +5,15 @@
 // a pair of them. Normally the square is from the left operand; for a
 // transposed accumulator it is from the right one.
 //
+// ldmatrix moves 16-bit units, so of an 8-bit operand each lane gets twice as
+// many adjacent columns as the instruction expects. No lane exchanges them:
+// they are widened into two blocks, and the tile that has the same columns
+// takes a `doubled` layout. Where a doubled tile meets the operand's rows
+// instead, the lanes ask for those rows in its order.
+//
 //===----------------------------------------------------------------------===//
 
-#include "Patterns.h"
+#include "Bytes.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -16,12 +22,24 @@ using namespace mlir::attn_gpu;
 /// Instructions that need none of each other's results, to fill the pipeline.
 static constexpr int64_t kIndependentProducts = 4;
 
+/// The type in which the instructions multiply.
+static Type getLeftElement(MmaOp op) {
+  Type lhs = op.getLhs().getType();
+  auto buffer = dyn_cast<BufferType>(lhs);
+  return buffer ? buffer.getElementType() : getElementTypeOrSelf(lhs);
+}
+
+static bool isDoubled(Value operand) {
+  LayoutAttr layout = getLayout(operand.getType());
+  return layout && layout.getDoubled();
+}
+
 namespace {
 class MmaLowering {
 public:
   MmaLowering(ThreadBuilder &b, MmaOp op, Converted<MmaOp> operands)
       : b(b), op(op), operands(operands), acc(op.getType()),
-        rhsType(op.getRhs().getType()),
+        rhsType(op.getRhs().getType()), element(getLeftElement(op)),
         swapped(getLayout(op.getType()).getKind() == LayoutKind::Transposed) {}
 
   Values lower() {
@@ -46,29 +64,65 @@ public:
   }
 
 private:
-  /// Loads 16 x 16 elements, transposed if asked. An instruction's operand must
-  /// be in adjacent registers, so the blocks come as one square, column by
-  /// column, or as two pairs, row by row. A last square may have only 8 rows.
-  Values loadSquare(BufferType type, Value buffer, Position row, int64_t column,
-                    bool transpose, bool asPairs) {
+  /// Which of 16 rows a lane asks for, in the upper blocks or, if `down`, the
+  /// lower.
+  using RowOrder = function_ref<Scalar(Scalar down)>;
+
+  /// Loads 16 rows of 32 bytes, transposed if asked. An instruction's operand
+  /// must be in adjacent registers, so the blocks come as one square, column by
+  /// column, or as two pairs, row by row. A last square may have only 8 rows,
+  /// or 16 bytes.
+  Values loadSquare(BufferType type, Value buffer, int64_t row, RowOrder order,
+                    int64_t column, bool transpose, bool asPairs) {
     Scalar lane = ptx::getLane(b);
     Scalar down = lane / 8 % 2, across = lane / 16;
     if (transpose != asPairs)
       std::swap(down, across);
-    row = {row.base + lane % 8, row.bound + 7, row.offset};
-    if (row.offset + 8 < type.getRows())
-      row = {row.base + down * 8, row.bound + 8, row.offset};
+    int64_t width = 16 / type.getElementBytes();
+    Position rows = row + 8 < type.getRows() ? Position{order(down), 16, row}
+                                             : Position{lane % 8, 8, row};
+    Position columns = column + width < type.getColumns()
+                           ? Position{across * width, width + 1, column}
+                           : Position{b.i32(0), 1, column};
     return ptx::loadMatrices(
-        b, getSharedAddress(b, type, buffer, row, {across * 8, 9, column}),
-        transpose);
+        b, getSharedAddress(b, type, buffer, rows, columns), transpose);
+  }
+
+  Scalar getPlainRow(Scalar down) { return ptx::getLane(b) % 8 + down * 8; }
+
+  Scalar getRightRow(Scalar down) {
+    if (!isDoubled(op.getTransposed() ? op.getAcc() : op.getLhs()))
+      return getPlainRow(down);
+    Scalar index = ptx::getLane(b) % 8;
+    return op.getTransposed() ? index * 2 + down
+                              : index / 2 * 4 + index % 2 + down * 2;
   }
 
   Values loadRightSquare(int64_t square, int64_t step) {
     bool rowsContract = !op.getTransposed();
-    return loadSquare(rhsType, operands.getRhs().front(),
-                      {b.i32(0), 1, 16 * (rowsContract ? step : square)},
-                      16 * (rowsContract ? square : step), rowsContract,
-                      /*asPairs=*/!swapped);
+    int64_t row = 16 * (rowsContract ? step : square);
+    int64_t column = 16 * (rowsContract ? square : step);
+    auto load = [&](int64_t first, bool asPairs) {
+      return loadSquare(
+          rhsType, operands.getRhs().front(), row,
+          [&](Scalar down) { return getRightRow(down); }, first, rowsContract,
+          asPairs);
+    };
+    if (rhsType.getElementBytes() == 2)
+      return load(column, /*asPairs=*/!swapped);
+
+    // One load serves two squares, each an upper and a lower register.
+    Values &bytes = byteSquares[{row, column / 32}];
+    if (bytes.empty())
+      bytes = load(column / 32 * 32, /*asPairs=*/rowsContract);
+    Values blocks;
+    for (Value four : ArrayRef(bytes).slice(column / 16 % 2 * 2, 2))
+      blocks.append(
+          widenBytes(b, four, rhsType.getElementType(), element,
+                     rowsContract ? Pairing::Alternate : Pairing::Neighbours));
+    if (rowsContract != swapped)
+      std::swap(blocks[1], blocks[2]);
+    return blocks;
   }
 
   /// For each 8 of the warp's rows, the two blocks of this step.
@@ -82,14 +136,29 @@ private:
         pairs.emplace_back(lhs.slice(tile.getRegister(row, 4 * step), 2));
       return pairs;
     }
+    if (op.getTransposed() && rhsType.getElementBytes() == 1) {
+      // ldmatrix cannot give a doubled layout.
+      Position column{ptx::getLane(b) % 4 * 4, 13, 16 * step};
+      Axis rows{.extent = buffer.getRows(), .lanes = 8, .laneStride = 4};
+      for (int64_t row : llvm::seq(buffer.getRows() / acc.rows.warps / 8))
+        pairs.push_back(ptx::loadShared(
+            b,
+            getSharedAddress(b, buffer, lhs.front(),
+                             (swapped ? rows : acc.rows).getPosition(b, row),
+                             column),
+            b.getI32Type(), 2));
+      return pairs;
+    }
     int64_t warps = acc.rows.warps;
     // Whole groups of rows only move the address, and by the same for all
     // lanes.
     Value own = b.wrap(b.frame.getWarp()) % warps * (16 * buffer.getPitch()) +
                 lhs.front();
     for (int64_t row = 0; row < buffer.getRows(); row += 16 * warps) {
-      Values square = loadSquare(buffer, own, {b.i32(0), 1, row}, 16 * step,
-                                 /*transpose=*/false, /*asPairs=*/swapped);
+      Values square = loadSquare(
+          buffer, own, row, [&](Scalar down) { return getPlainRow(down); },
+          16 * step,
+          /*transpose=*/false, /*asPairs=*/swapped);
       if (!swapped)
         std::swap(square[1], square[2]);
       pairs.append({{square[0], square[1]}, {square[2], square[3]}});
@@ -108,8 +177,7 @@ private:
       Values before = llvm::map_to_vector(
           registers, [&](int64_t index) { return sum[index]; });
       for (auto [index, value] : llvm::zip(
-               registers, ptx::multiplyMatrices(b, rhsType.getElementType(), a,
-                                                pair, before)))
+               registers, ptx::multiplyMatrices(b, element, a, pair, before)))
         sum[index] = value;
     };
     if (swapped) {
@@ -122,10 +190,12 @@ private:
     }
     for (int64_t r = 0; r < std::ssize(lhs); r += 2)
       for (int64_t half : {0, 1}) {
-        int64_t c = 4 * square + 2 * half;
+        // Doubled, the first pair has the even columns and the second the odd.
+        int64_t apart = isDoubled(op.getAcc()) ? 2 : 1;
+        int64_t c = 4 * square + 2 * half / apart;
         update({lhs[r][0], lhs[r + 1][0], lhs[r][1], lhs[r + 1][1]},
                {rhs[2 * half], rhs[2 * half + 1]},
-               {{r, c}, {r, c + 1}, {r + 1, c}, {r + 1, c + 1}});
+               {{r, c}, {r, c + apart}, {r + 1, c}, {r + 1, c + apart}});
       }
   }
 
@@ -134,6 +204,9 @@ private:
   Converted<MmaOp> operands;
   Distribution acc;
   BufferType rhsType;
+  Type element;
+  /// 16 rows of 32 bytes, by their first row and column.
+  DenseMap<std::pair<int64_t, int64_t>, Values> byteSquares;
   bool swapped;
 };
 } // namespace

@@ -72,6 +72,7 @@ void addElementwiseLowerings(Lowerings &lowerings);
 void addGlobalMemoryLowerings(Lowerings &lowerings);
 void addSharedMemoryLowerings(Lowerings &lowerings);
 void addMmaLowerings(Lowerings &lowerings);
+void addFmaLowerings(Lowerings &lowerings);
 void addWgmmaLowerings(Lowerings &lowerings);
 void addRoleLowerings(Lowerings &lowerings);
 void addBulkCopyLowering(Lowerings &lowerings);
@@ -84,8 +85,8 @@ void dissolveRoles(attn_gpu::RolesOp roles, const KernelFrame &frame);
 /// Lowers fetches and the math that LLVM has no instruction for.
 void lowerScalarOps(Operation *root, const KernelFrame &frame);
 
-/// The address of an element of a buffer. In a swizzled one, `column` is a
-/// multiple of 8.
+/// The address of an element of a buffer. In a swizzled one, only the
+/// elements of an aligned 16 bytes are adjacent.
 Scalar getSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
                         Value buffer, Position row, Position column);
 

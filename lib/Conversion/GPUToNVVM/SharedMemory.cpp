@@ -25,7 +25,8 @@ static SwizzledAddress locateSwizzled(ScalarBuilder &b, BufferType type,
   Scalar line = (row.base + row.offset % 8) * pitch, start = line;
   if (type.getInterleaved())
     start = start + line / (8 * pitch) * (type.getGroupStride() - 8 * pitch);
-  return {start + panel.base * type.getPanelStride(), inPanel.get() * 2,
+  return {start + panel.base * type.getPanelStride(),
+          inPanel.get() * type.getElementBytes(),
           line / 128 % (pitch / 16) * 16,
           row.offset / 8 * type.getGroupStride() +
               panel.offset * type.getPanelStride()};
@@ -44,6 +45,7 @@ Scalar attn::getSharedAddress(ScalarBuilder &b, BufferType type, Value buffer,
 Scalar attn::getOpaqueSharedAddress(ScalarBuilder &b, BufferType type,
                                     Value buffer, Position row,
                                     Position column) {
+
   SwizzledAddress at = locateSwizzled(b, type, row, column);
   return ((at.start + at.swizzle + buffer) ^ at.column) + at.offset;
 }
@@ -104,7 +106,7 @@ static Values lowerRead(ThreadBuilder &b, ReadOp op,
           row = {row.get().min(tile.rows.extent - 1), tile.rows.extent};
         results.append(ptx::loadShared(
             b,
-            getSharedAddress(b, op.getBuffer().getType(),
+            getSharedAddress(b, BufferType::get(op.getType()),
                              operands.getBuffer().front(), row, column),
             b.getF32Type(), width));
       });

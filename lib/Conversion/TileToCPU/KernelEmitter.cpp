@@ -62,9 +62,9 @@ static LogicalResult verifySupported(Operation *op) {
   bool isSupported =
       isScalarOp(op) ||
       (dim && dim.getConstantIndex() && !isa<MapOp>(op->getParentOp())) ||
-      isa<AnyOp, ConvertOp, DotOp, ForkOp, ForWorkOp, KernelOp, LoadOp, MapOp,
-          ReduceOp, SplatOp, StoreOp, attn_tile::YieldOp, scf::ConditionOp,
-          scf::ForOp, scf::IfOp, scf::YieldOp>(op) ||
+      isa<AnyOp, AsRowOp, ConvertOp, DotOp, ForkOp, ForWorkOp, KernelOp, LoadOp,
+          MapOp, ReduceOp, SplatOp, StoreOp, attn_tile::YieldOp,
+          scf::ConditionOp, scf::ForOp, scf::IfOp, scf::YieldOp>(op) ||
       (isa<scf::WhileOp>(op) && llvm::none_of(op->getOperands(), isTile) &&
        llvm::none_of(op->getResults(), isTile));
   if (!isSupported)
@@ -232,8 +232,8 @@ private:
     for (Operation &op : block.without_terminator()) {
       b.setLoc(op.getLoc());
       TypeSwitch<Operation *>(&op)
-          .Case<AnyOp, ConvertOp, DotOp, ForkOp, ForWorkOp, LoadOp, MapOp,
-                ReduceOp, SplatOp, StoreOp, memref::DimOp, scf::ForOp,
+          .Case<AnyOp, AsRowOp, ConvertOp, DotOp, ForkOp, ForWorkOp, LoadOp,
+                MapOp, ReduceOp, SplatOp, StoreOp, memref::DimOp, scf::ForOp,
                 scf::IfOp, scf::WhileOp>([&](auto typed) { emit(typed); })
           .Default([&](Operation *scalar) { emitScalarOp(b, scalar); });
     }
@@ -345,6 +345,13 @@ private:
     b.forEachVector(result, [&](Scalar row, Scalar column) {
       b.write(vector, result, row, column);
     });
+  }
+
+  /// A column's elements are adjacent already.
+  void emit(AsRowOp op) {
+    Tile result = place(op), input = result;
+    input.data = tiles.at(op.getInput()).data;
+    b.copy(input, result);
   }
 
   void emit(DotOp op) {

@@ -1,6 +1,7 @@
 //===- GPUOps.cpp - The attn_gpu dialect ----------------------------------===//
 
 #include "attn/Dialect/GPU/IR/GPU.h"
+#include "attn/Support/Formats.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -27,7 +28,8 @@ struct LayoutAliases : OpAsmDialectInterface {
     auto layout = dyn_cast<LayoutAttr>(attr);
     if (!layout)
       return AliasResult::NoAlias;
-    os << stringifyLayoutKind(layout.getKind());
+    os << (layout.getDoubled() ? "doubled_" : "")
+       << stringifyLayoutKind(layout.getKind());
     return AliasResult::FinalAlias;
   }
 };
@@ -103,12 +105,13 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns, Type element,
                                  bool interleaved) {
   if (element.isF32() || element.isInteger(32) || element.isInteger(64))
-    return interleaved ? emitError() << "only 16-bit buffers are interleaved"
+    return interleaved ? emitError() << "only swizzled buffers are interleaved"
                        : success();
-  if (!element.isF16() && !element.isBF16())
-    return emitError() << "a buffer holds f16, bf16, f32, i32 or i64";
+  if (!element.isF16() && !element.isBF16() && !attn::isByteFormat(element))
+    return emitError()
+           << "a buffer holds an 8-bit format, f16, bf16, f32, i32 or i64";
   if (rows % 8 != 0 || columns % 16 != 0)
-    return emitError() << "a 16-bit buffer is made of 8 x 16 blocks";
+    return emitError() << "a swizzled buffer is made of 8 x 16 blocks";
   return success();
 }
 
@@ -127,15 +130,15 @@ RankedTensorType BufferType::getTileType() const {
 }
 
 int64_t BufferType::getPanelColumns() const {
-  return isSwizzled() ? std::gcd(getColumns(), 64) : getColumns();
+  return isSwizzled() ? std::gcd(getColumns(), 128 / getElementBytes())
+                      : getColumns();
 }
 
 int64_t BufferType::getPitch() const {
   if (isSwizzled())
-    return 2 * getPanelColumns();
+    return getElementBytes() * getPanelColumns();
   // Four banks of padding spread the rows that one instruction touches.
-  return getElementType().getIntOrFloatBitWidth() / 8 *
-         (getColumns() == 1 ? 1 : getColumns() + 4);
+  return getElementBytes() * (getColumns() == 1 ? 1 : getColumns() + 4);
 }
 
 int64_t BufferType::getPanelStride() const {
@@ -173,35 +176,58 @@ LogicalResult WriteOp::verify() {
 }
 
 LogicalResult ReadOp::verify() {
-  return verifyTransfer(*this, getType(), getBuffer().getType());
+  BufferType buffer = getBuffer().getType();
+  if (buffer.getColumns() == 1 && getType().getDimSize(0) == 1)
+    buffer = BufferType::get(buffer.getTileType().clone({1, buffer.getRows()}));
+  return verifyTransfer(*this, getType(), buffer);
 }
 
+/// Only `fma` works in f32, and all but `mma_async` widen 8-bit elements.
 template <typename Op>
 static LogicalResult verifyOperandShapes(Op op) {
-  Type lhs = op.getLhs().getType();
-  auto buffer = dyn_cast<BufferType>(lhs);
-  if (!buffer &&
-      (!getLayout(lhs) || getLayout(lhs).getKind() != LayoutKind::Fragment))
-    return op.emitOpError("takes its left operand as a buffer or a fragment");
-  return attn_tile::verifyProduct(
-      op, buffer ? buffer.getTileType() : cast<ShapedType>(lhs),
-      op.getRhs().getType().getTileType(), op.getAcc().getType(),
-      op.getTransposed());
+  constexpr bool kIsFma = std::is_same_v<Op, FmaOp>;
+  LayoutAttr layout = getLayout(op.getAcc().getType());
+  if (!layout || (layout.getKind() != LayoutKind::Fragment &&
+                  layout.getKind() != LayoutKind::Transposed))
+    return op.emitOpError("accumulates in a fragment or transposed layout");
+  Type given = op.getLhs().getType();
+  auto buffer = dyn_cast<BufferType>(given);
+  LayoutKind kind = kIsFma ? layout.getKind() : LayoutKind::Fragment;
+  if (!buffer && (!getLayout(given) || getLayout(given).getKind() != kind))
+    return op.emitOpError()
+           << "takes its left operand as a buffer or a "
+           << (kIsFma ? "tile laid out like the accumulator" : "fragment");
+  ShapedType lhs = buffer ? buffer.getTileType() : cast<ShapedType>(given);
+  ShapedType rhs = op.getRhs().getType().getTileType();
+  if (kIsFma ? !lhs.getElementType().isF32()
+             : lhs.getElementTypeBitWidth() != 16)
+    return op.emitOpError()
+           << "needs a left operand of " << (kIsFma ? "f32" : "16 bits");
+  if (rhs.getElementTypeBitWidth() == 8 && !std::is_same_v<Op, MmaAsyncOp>)
+    rhs = rhs.clone(lhs.getElementType());
+  return attn_tile::verifyProduct(op, lhs, rhs, op.getAcc().getType(),
+                                  op.getTransposed());
 }
 
 LogicalResult MmaOp::verify() {
-  LayoutAttr layout = getLayout(getType());
-  if (!layout || (layout.getKind() != LayoutKind::Fragment &&
-                  layout.getKind() != LayoutKind::Transposed))
-    return emitOpError("accumulates in a fragment or transposed layout");
-  return verifyOperandShapes(*this);
+  if (failed(verifyOperandShapes(*this)))
+    return failure();
+  LayoutAttr columns =
+      getLayout(getTransposed() ? getLhs().getType() : getType());
+  if (columns &&
+      columns.getDoubled() != (getRhs().getType().getElementBytes() == 1))
+    return emitOpError("needs a doubled layout for the columns of rhs exactly "
+                       "if that has 8 bits");
+  return success();
 }
+
+LogicalResult FmaOp::verify() { return verifyOperandShapes(*this); }
 
 LogicalResult MmaAsyncOp::verify() {
   RankedTensorType acc = getAcc().getType();
   LayoutAttr layout = getLayout(acc);
   if (!layout || layout.getKind() != LayoutKind::Fragment ||
-      layout.getWarps() % attn::kWarpgroup != 0 ||
+      layout.getDoubled() || layout.getWarps() % attn::kWarpgroup != 0 ||
       acc.getDimSize(0) != 16 * layout.getWarps() || acc.getDimSize(1) > 256)
     return emitOpError("accumulates up to 256 columns in a fragment layout of "
                        "whole warpgroups, with 16 rows a warp");

@@ -21,6 +21,20 @@ static bool isTile(Value value) {
   return isa<RankedTensorType>(value.getType());
 }
 
+static bool hasColumns(Value value) {
+  return isTile(value) && cast<ShapedType>(value.getType()).getDimSize(1) > 1;
+}
+
+/// Whether the right operand of `dot` stays in 8 bits until `ldmatrix` has
+/// dealt it out.
+static bool takesBytes(DotOp dot, attn::ScheduleAttr schedule) {
+  auto widening = dot.getRhs().getDefiningOp<ConvertOp>();
+  return widening &&
+         widening.getInput().getType().getElementTypeBitWidth() == 8 &&
+         widening.getType().getElementTypeBitWidth() == 16 &&
+         schedule.getMma() != attn::MmaKind::Wgmma;
+}
+
 /// Equal splats may have been merged, but their users need not share a layout.
 static void unshareSplats(KernelOp kernel) {
   SmallVector<SplatOp> splats;
@@ -33,7 +47,51 @@ static void unshareSplats(KernelOp kernel) {
 }
 
 namespace {
-/// Groups the tiles that must share a layout, and gives each group one.
+/// Sets of tiles that must agree on a property, and what is demanded of each.
+template <typename Property>
+class Groups {
+public:
+  template <typename Range>
+  void join(Range &&tiles) {
+    for (Value tile : tiles)
+      sets.unionSets(*tiles.begin(), tile);
+  }
+
+  LogicalResult demand(Operation *user, Value tile, Property property) {
+    auto [known, isNew] =
+        demands.try_emplace(sets.getOrInsertLeaderValue(tile), property);
+    if (!isNew && known->second != property)
+      return user->emitOpError("needs a layout that conflicts with another use "
+                               "of the same tile");
+    return success();
+  }
+
+  std::optional<Property> getDemand(Value tile) {
+    auto known = demands.find(sets.getOrInsertLeaderValue(tile));
+    return known == demands.end() ? std::nullopt : std::optional(known->second);
+  }
+
+  void forEach(function_ref<void(ArrayRef<Value>)> visit) const {
+    for (const auto *member : sets)
+      if (member->isLeader())
+        visit(llvm::to_vector(sets.members(*member)));
+  }
+
+private:
+  llvm::EquivalenceClasses<Value> sets;
+  DenseMap<Value, Property> demands;
+};
+
+/// How the columns of some tiles depart from their layout's plain arrangement.
+struct ColumnPattern {
+  bool doubled = false;
+
+  bool operator==(const ColumnPattern &) const = default;
+};
+
+/// Tiles with the same rows share a kind of layout. Those among them that also
+/// have the same columns, unlike a dot's left operand and its result, share a
+/// pattern of columns too.
 class LayoutSolver {
 public:
   explicit LayoutSolver(KernelOp kernel) : kernel(kernel) {}
@@ -43,19 +101,14 @@ public:
     if (kernel.walk([&](Operation *op) { return WalkResult(constrain(op)); })
             .wasInterrupted())
       return failure();
-    for (const auto *group : groups)
-      if (group->isLeader())
-        assign(llvm::to_vector(groups.members(*group)));
+    sameRows.forEach([&](ArrayRef<Value> tiles) { assign(tiles); });
     return success();
   }
 
 private:
   void join(ValueRange values) {
-    Value first;
-    for (Value tile : llvm::make_filter_range(values, isTile)) {
-      first = first ? first : tile;
-      groups.unionSets(first, tile);
-    }
+    sameRows.join(llvm::make_filter_range(values, isTile));
+    sameColumns.join(llvm::make_filter_range(values, hasColumns));
   }
 
   template <typename... Ranges>
@@ -72,9 +125,10 @@ private:
           llvm::append_range(values, op->getResults());
           join(values);
         })
-        .Case([&](LoadOp load) { join(load.getResult()); })
+        .Case<LoadOp, AsRowOp>([&](auto) { join(op->getResults()); })
         .Case([&](DotOp dot) {
-          join({dot.getLhs(), dot.getAcc(), dot.getResult()});
+          join({dot.getAcc(), dot.getResult()});
+          sameRows.join(ArrayRef<Value>{dot.getLhs(), dot.getAcc()});
         })
         .Case([&](scf::ForOp loop) {
           joinEach(loop.getInitArgs(), loop.getRegionIterArgs(),
@@ -96,12 +150,7 @@ private:
 
   /// A null layout keeps the tile out of registers.
   LogicalResult demand(Operation *user, Value tile, LayoutAttr layout) {
-    auto [known, isNew] =
-        demands.try_emplace(groups.getOrInsertLeaderValue(tile), layout);
-    if (!isNew && known->second != layout)
-      return user->emitOpError("needs a layout that conflicts with another use "
-                               "of the same tile");
-    return success();
+    return sameRows.demand(user, tile, layout);
   }
 
   LogicalResult constrainDot(DotOp dot) {
@@ -115,13 +164,20 @@ private:
       return dot.emitOpError() << "needs a multiple of " << rows
                                << " rows, and of 16 in its other extents";
     LayoutKind kind = swapped ? LayoutKind::Transposed : LayoutKind::Fragment;
+    // The rows of the right operand can be read in any order, but not its
+    // columns.
+    Value sharesColumns = dot.getTransposed() ? dot.getLhs() : dot.getResult();
+    ColumnPattern pattern{.doubled = takesBytes(dot, kernel.getSchedule())};
     return failure(failed(demand(dot, dot, getLayout(kind, warps))) ||
+                   failed(sameColumns.demand(dot, sharesColumns, pattern)) ||
                    failed(demand(dot, dot.getRhs(), nullptr)));
   }
 
   LogicalResult constrain(Operation *op) {
     if (auto dot = dyn_cast<DotOp>(op))
       return constrainDot(dot);
+    if (auto turn = dyn_cast<AsRowOp>(op))
+      return demand(op, turn.getInput(), nullptr);
     if (auto access = dyn_cast<AccessOpInterface>(op);
         access && access.getGather())
       return demand(op, access.getGather(), getLayout(LayoutKind::Lanes, 1));
@@ -132,8 +188,10 @@ private:
     return success();
   }
 
-  LayoutAttr getLayout(LayoutKind kind, int64_t warps, int64_t lanes = 0) {
-    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes);
+  LayoutAttr getLayout(LayoutKind kind, int64_t warps, int64_t lanes = 0,
+                       ColumnPattern pattern = {}) {
+    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes,
+                           pattern.doubled);
   }
 
   LayoutAttr getLinearLayout(ArrayRef<Value> tiles) {
@@ -148,9 +206,8 @@ private:
   }
 
   void assign(ArrayRef<Value> tiles) {
-    auto demanded = demands.find(groups.getLeaderValue(tiles.front()));
-    LayoutAttr layout =
-        demanded == demands.end() ? getLinearLayout(tiles) : demanded->second;
+    std::optional<LayoutAttr> demanded = sameRows.getDemand(tiles.front());
+    LayoutAttr layout = demanded ? *demanded : getLinearLayout(tiles);
     if (!layout)
       return;
     for (Value tile : tiles) {
@@ -159,13 +216,15 @@ private:
       bool isOperand = layout.getKind() == LayoutKind::Transposed &&
                        type.getElementTypeBitWidth() == 16;
       tile.setType(type.cloneWithEncoding(
-          isOperand ? getLayout(LayoutKind::Fragment, 1) : layout));
+          getLayout(isOperand ? LayoutKind::Fragment : layout.getKind(),
+                    layout.getWarps(), layout.getLanes(),
+                    sameColumns.getDemand(tile).value_or(ColumnPattern()))));
     }
   }
 
   KernelOp kernel;
-  llvm::EquivalenceClasses<Value> groups;
-  DenseMap<Value, LayoutAttr> demands;
+  Groups<LayoutAttr> sameRows;
+  Groups<ColumnPattern> sameColumns;
 };
 
 struct AssignLayouts : attn_gpu::impl::AssignLayoutsBase<AssignLayouts> {

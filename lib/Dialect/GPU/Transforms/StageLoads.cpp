@@ -18,11 +18,24 @@ using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::ScalarBuilder;
 
-/// Whether `use` is an operand of a dot that waits in shared memory.
+/// Whether `op` widens 8-bit elements only for right operands. Products do that
+/// themselves.
+static bool isWideningForDots(Operation *op) {
+  auto convert = dyn_cast<ConvertOp>(op);
+  return convert &&
+         convert.getInput().getType().getElementTypeBitWidth() == 8 &&
+         llvm::all_of(op->getUses(), [](OpOperand &use) {
+           auto dot = dyn_cast<DotOp>(use.getOwner());
+           return dot && &use == &dot.getRhsMutable();
+         });
+}
+
+/// Whether `use` takes its tile from shared memory.
 static bool isStagedOperand(OpOperand &use, attn::ScheduleAttr schedule) {
   auto dot = dyn_cast<DotOp>(use.getOwner());
-  return dot && (&use == &dot.getRhsMutable() ||
-                 schedule.getQuery() == attn::Residence::Shared);
+  return isa<AsRowOp>(use.getOwner()) ||
+         (dot && (&use == &dot.getRhsMutable() ||
+                  schedule.getQuery() == attn::Residence::Shared));
 }
 
 /// A tensor copy costs much the same whatever its size, so a small box should
@@ -88,13 +101,27 @@ static LogicalResult replaceDot(DotOp dot, attn::MmaKind kind) {
                            "only dots use");
   ScalarBuilder b(dot);
   Value result;
-  if (kind == attn::MmaKind::Wgmma)
+  auto buffer = dyn_cast<BufferType>(lhs.getType());
+  if ((buffer ? buffer.getElementType() : getElementTypeOrSelf(lhs)).isF32())
+    result = FmaOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed());
+  else if (kind == attn::MmaKind::Wgmma)
     result = AwaitOp::create(
         b, MmaAsyncOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed()));
   else
     result = MmaOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed());
   dot.replaceAllUsesWith(result);
   dot.erase();
+  return success();
+}
+
+static LogicalResult replaceAsRow(AsRowOp op) {
+  Value column = op.getInputMutable().get();
+  if (!isa<BufferType>(column.getType()))
+    return op.emitOpError(
+        "needs its input straight from a load that has no other kind of use");
+  ScalarBuilder b(op);
+  op.replaceAllUsesWith(ReadOp::create(b, op.getType(), column).getResult());
+  op.erase();
   return success();
 }
 
@@ -176,6 +203,12 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
     attn::ScheduleAttr schedule = kernel.getSchedule();
+    kernel.walk([](ConvertOp convert) {
+      if (!isWideningForDots(convert))
+        return;
+      convert.replaceAllUsesWith(convert.getInput());
+      convert.erase();
+    });
     SmallVector<SmallVector<LoadOp>> groups;
     kernel.walk([&](LoadOp load) {
       if (load->use_empty() ||
@@ -196,6 +229,8 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
             .walk([&](DotOp dot) {
               return WalkResult(replaceDot(dot, schedule.getMma()));
             })
+            .wasInterrupted() ||
+        kernel.walk([](AsRowOp op) { return WalkResult(replaceAsRow(op)); })
             .wasInterrupted())
       return signalPassFailure();
     SmallVector<AwaitOp> awaits;

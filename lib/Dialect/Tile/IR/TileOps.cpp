@@ -234,6 +234,14 @@ LogicalResult ConcatOp::verify() {
   return success();
 }
 
+LogicalResult AsRowOp::verify() {
+  ShapedType column = getInput().getType(), row = getType();
+  if (column.getDimSize(1) != 1 || row.getDimSize(0) != 1 ||
+      column.getDimSize(0) != row.getDimSize(1))
+    return emitOpError("turns a column into a row of the same length");
+  return success();
+}
+
 LogicalResult DotOp::verify() {
   return verifyProduct(*this, getLhs().getType(), getRhs().getType(), getType(),
                        getTransposed());
@@ -247,7 +255,9 @@ static LogicalResult verifyElementwise(Operation *op, ValueRange inputs) {
     for (auto [from, to] : llvm::zip(type.getShape(), result.getShape()))
       if (from != to && from != 1)
         return op->emitOpError() << "cannot broadcast " << type;
-    if (type.getEncoding() != result.getEncoding())
+    // One column suits any arrangement of the result's columns.
+    if (type.getDimSize(1) == result.getDimSize(1) &&
+        type.getEncoding() != result.getEncoding())
       return op->emitOpError("inputs and result must have one layout");
     arguments.push_back(type.getElementType());
   }

@@ -49,23 +49,27 @@ def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
 
     Along an extent of 1, every thread has a copy.
 
+    In a `doubled` fragment or transposed layout, a lane's runs of adjacent
+    columns are twice as long. That is how `ldmatrix` deals out 8-bit elements.
+
     ```mlir
     tensor<128x64xf32, #attn_gpu.layout<fragment, warps = 4>>
     ```
   }];
   let parameters = (ins EnumParameter<AttnGPU_Pattern>:$kind,
                         DefaultValuedParameter<"int64_t", "1">:$warps,
-                        DefaultValuedParameter<"int64_t", "0">:$lanes);
-  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes)^)? `>`";
+                        DefaultValuedParameter<"int64_t", "0">:$lanes,
+                        DefaultValuedParameter<"bool", "false">:$doubled);
+  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes, $doubled)^)? `>`";
 }
 
 def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
   let mnemonic = "buffer";
   let summary = "A tile in shared memory";
   let description = [{
-    A 16-bit tile is cut into panels of 64, 32 or 16 columns, the widest that
-    divides it, and each panel is swizzled, so that neither copies nor matrix
-    loads meet bank conflicts. The rows of an `f32` tile are padded instead.
+    A tile of 8 or 16 bits is cut into panels of 128, 64, 32 or 16 bytes, the
+    widest that divides it, and each panel is swizzled, so that neither copies nor
+    matrix loads meet bank conflicts. The rows of an `f32` tile are padded instead.
 
     Panels follow one another, unless the buffer is `interleaved`: then all
     panels of 8 rows lie together, so that one tensor copy can fill a page's rows.
@@ -81,7 +85,8 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
   let extraClassDeclaration = [{
     static BufferType get(ShapedType tile, bool interleaved = false);
     RankedTensorType getTileType() const;
-    bool isSwizzled() const { return getElementType().getIntOrFloatBitWidth() == 16; }
+    int64_t getElementBytes() const { return getElementType().getIntOrFloatBitWidth() / 8; }
+    bool isSwizzled() const { return getElementBytes() <= 2; }
     int64_t getPanelColumns() const;
     /// Bytes from one row to the next, within a panel.
     int64_t getPitch() const;

@@ -201,6 +201,9 @@ def AttnGPU_WriteOp : AttnGPU_Op<"write"> {
 
 def AttnGPU_ReadOp : AttnGPU_Op<"read"> {
   let summary = "Moves a tile from shared memory to registers";
+  let description = [{
+    A buffer of one column may be read as a tile of one row.
+  }];
   let arguments = (ins Arg<AttnGPU_BufferType, "", [MemRead]>:$buffer);
   let results = (outs Tile_F32:$result);
   let assemblyFormat = "$buffer attr-dict `:` type($buffer) `->` type($result)";
@@ -214,7 +217,7 @@ def AttnGPU_ReadOp : AttnGPU_Op<"read"> {
 class AttnGPU_ProductOp<string mnemonic, list<Trait> traits>
     : AttnGPU_Op<mnemonic, traits> {
   let arguments = (ins
-    Arg<AnyTypeOf<[Tile_Narrow, AttnGPU_BufferType]>, "", [MemRead]>:$lhs,
+    Arg<AnyTypeOf<[Tile_Float, AttnGPU_BufferType]>, "", [MemRead]>:$lhs,
     Arg<AttnGPU_BufferType, "", [MemRead]>:$rhs, Tile_F32:$acc,
     UnitAttr:$transposed);
   let assemblyFormat = [{
@@ -230,11 +233,22 @@ def AttnGPU_MmaOp : AttnGPU_ProductOp<"mma", [AllTypesMatch<["acc", "result"]>]>
     With a `transposed` accumulator layout, `rhs` becomes the instruction's
     16-row operand, and `lhs` needs only 8 rows.
 
+    An 8-bit `rhs` is widened in registers. The tile that has its columns, which is
+    `lhs` if it is `transposed` and else the accumulator, has a `doubled` layout.
+
     ```mlir
     %s = attn_gpu.mma %q, transposed %k, %zero
         : !attn_gpu.buffer<64x128xbf16>, !attn_gpu.buffer<32x128xbf16>
         -> tensor<64x32xf32, #attn_gpu.layout<fragment, warps = 4>>
     ```
+  }];
+  let results = (outs Tile_F32:$result);
+}
+
+def AttnGPU_FmaOp : AttnGPU_ProductOp<"fma", [AllTypesMatch<["acc", "result"]>]> {
+  let summary = "An `attn_tile.dot` in `f32`, without tensor cores";
+  let description = [{
+    `rhs` may be of an 8-bit type.
   }];
   let results = (outs Tile_F32:$result);
 }

@@ -26,7 +26,6 @@ class Tile_Of<list<Type> elements>
     : RankedTensorOf<elements, [HasAnyRankOfPred<[2]>, HasStaticShapePred], "tile">;
 def Tile_Number : Tile_Of<[F8E4M3FN, F8E5M2, I8, F16, BF16, F32]>;
 def Tile_Float : Tile_Of<[F16, BF16, F32]>;
-def Tile_Narrow : Tile_Of<[F16, BF16]>;
 def Tile_Wide : Tile_Of<[F32, I32, I1]>;
 def Tile_F32 : Tile_Of<[F32]>;
 

@@ -284,6 +284,21 @@ def Tile_ConcatOp : Tile_Op<"concat", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
+def Tile_AsRowOp : Tile_Op<"as_row", [Pure]> {
+  let summary = "Turns a tile of one column into a tile of one row";
+  let description = [{
+    On a GPU the input must come straight from a load.
+
+    ```mlir
+    %row = attn_tile.as_row %scales : tensor<64x1xf32> -> tensor<1x64xf32>
+    ```
+  }];
+  let arguments = (ins Tile_F32:$input);
+  let results = (outs Tile_F32:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+  let hasVerifier = 1;
+}
+
 def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let summary = "Adds a matrix product to an accumulator";
   let description = [{
@@ -294,7 +309,7 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
         : tensor<128x64xbf16>, tensor<32x64xbf16> -> tensor<128x32xf32>
     ```
   }];
-  let arguments = (ins Tile_Narrow:$lhs, Tile_Narrow:$rhs, Tile_F32:$acc,
+  let arguments = (ins Tile_Float:$lhs, Tile_Float:$rhs, Tile_F32:$acc,
                        UnitAttr:$transposed);
   let results = (outs Tile_F32:$result);
   let assemblyFormat = [{
