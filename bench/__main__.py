@@ -6,8 +6,10 @@ cannot run a workload.
 
 import argparse
 import json
+import logging
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -30,6 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--target", help="default: the device's own")
     add("--peers", help=f"'none', or some of {','.join(PEERS)}; default: all that import")
     add("--schedule", action="append", default=[], help="a column more: 'tile = [128, 64], ...'")
+    add("--as-prefill", action="store_true", help="send decode rows through attn.prefill")
     add("--smem-budget", type=int, metavar="BYTES")
     add("--no-floor", action="store_true", help="do not measure the read floor")
     add("--pause", type=float, default=0.2, metavar="SECONDS", help="rest before a hot timing")
@@ -83,6 +86,8 @@ def main(argv: list[str] | None = None) -> int:
     workloads = choose_workloads(options.pattern, options.suite, options.workloads, on_gpu)
     if not workloads:
         parser.error(f"no workload matches '{options.pattern.pattern}'")
+    if options.as_prefill:
+        workloads = [replace(workload, as_prefill=True) for workload in workloads]
     targets = load_targets() if on_gpu else {}
 
     runner = Runner(
@@ -119,4 +124,5 @@ def main(argv: list[str] | None = None) -> int:
 
 
 if __name__ == "__main__":
+    logging.getLogger("attnc").setLevel(logging.ERROR)
     sys.exit(main())

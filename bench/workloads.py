@@ -43,6 +43,8 @@ class Workload:
     """Scores follow `scores.json`."""
     max_keys: int | None = None
     """What the page table could hold, if more than the longest sequence."""
+    as_prefill: bool = False
+    """Goes through `attn.prefill` even if `attn.decode` would do."""
     features: dict[str, Any] = field(default_factory=dict)
     """Further fields of the `Program`. Peers sit out a row that has any."""
     baseline: "Workload | None" = None
@@ -60,7 +62,7 @@ class Workload:
 
     def program(self, schedule: str | None = None) -> Program:
         counts = {queries for _, queries, _ in self.seqs}
-        is_decode = len(counts) == 1 and max(counts) <= _MAX_DECODE_TOKENS
+        is_decode = not self.as_prefill and len(counts) == 1 and max(counts) <= _MAX_DECODE_TOKENS
         program = Program(
             "decode" if is_decode else "prefill",
             tokens=max(counts) if is_decode else 1,
@@ -72,6 +74,7 @@ class Workload:
             page_size=self.page_size,
             causal=self.causal and max(counts) > 1,
             window=self.window_left >= 0,
+            longest=not is_decode,
             lse=False,
             schedule=schedule,
         )

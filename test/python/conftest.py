@@ -7,6 +7,7 @@ import torch
 import attnc
 from attnc.testing import Backend
 from attnc.testing.backend import native_target
+from attnc.testing.compiler import cache_directory
 
 KINDS = ("cpu", "emulator", "cuda")
 
@@ -23,6 +24,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if "ATTN_CACHE_DIR" not in os.environ:
+        attnc.kernels.configure(cache_dir=cache_directory())
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
 

@@ -1,27 +1,37 @@
 """The first schedule that the compiler tries for a benchmarked shape is one that ptxas likes."""
 
+import subprocess
+
 from cases import programs
 
 import attnc
-from attnc.testing import Program, compile_bundle
-from attnc.testing.compiler import diagnostics
+from attnc.testing import Program
+from attnc.testing.compiler import compiler_path
 from bench.workloads import load_suite
 
 WORKLOADS = [w for w in load_suite("table") if not w.features]
 
 
+def compile_aloud(program, folder):
+    """The kernels, and the compiler's remarks and warnings."""
+    bundle = folder / "bundle.attn"
+    command = [compiler_path(), "-", "--target=sm_90a", "-o", bundle]
+    result = subprocess.run(command, input=program.text(), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return attnc.load(bundle).kernels, result.stderr
+
+
 @programs(*dict.fromkeys(workload.program() for workload in WORKLOADS))
-def test_default_schedule_neither_spills_nor_serializes(program):
-    bundle = compile_bundle(program.text(), "sm_90a")
-    kernels = attnc.load(bundle).kernels
+def test_default_schedule_neither_spills_nor_serializes(program, tmp_path):
+    kernels, diagnostics = compile_aloud(program, tmp_path)
     assert all(kernel.registers for kernel in kernels), "ptxas did not run"
     assert not any(kernel.spill_bytes for kernel in kernels)
-    assert "another schedule" not in diagnostics(bundle)
-    assert "warning" not in diagnostics(bundle)
+    assert "another schedule" not in diagnostics
+    assert "warning" not in diagnostics
 
 
-def test_a_spill_is_reported():
+def test_a_spill_is_reported(tmp_path):
     program = Program("prefill", head_size=256, schedule="tile = [32, 16]")
-    bundle = compile_bundle(program.text(), "sm_80")
-    assert any(kernel.spill_bytes for kernel in attnc.load(bundle).kernels)
-    assert "warning" in diagnostics(bundle)
+    kernels, diagnostics = compile_aloud(program, tmp_path)
+    assert any(kernel.spill_bytes for kernel in kernels)
+    assert "warning" in diagnostics

@@ -53,6 +53,8 @@ class Problem:
                 self.arguments[name] = make(self.sequences).to(self.device)
         self._draw_queries(peak)
         self._draw_caches()
+        if program.longest:
+            self.arguments["longest"] = max([1, *(queries for queries, _ in self.sequences)])
         if program.sinks:
             self.arguments["sinks"] = storage.normal((program.q_heads,), "f32", 3, self._random)
         if program.head_map:

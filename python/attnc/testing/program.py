@@ -81,6 +81,8 @@ class Program:
     head_map: bool = False
     """Takes the KV head of each query head as an argument."""
     invariant: bool = False
+    longest: bool = False
+    """Takes the most queries that a sequence has as an argument, in prefill."""
     causal: bool = False
     window: bool = False
     """Takes the bounds `left` and `right` as arguments."""
@@ -156,6 +158,8 @@ class Program:
         types["scale"] = "f32"
         if self.window:
             types |= {"left": "i32", "right": "i32"}
+        if self.longest:
+            types["longest"] = "i32"
         if self.sinks:
             types["sinks"] = "memref<?xf32>"
         if self.head_map:
@@ -263,7 +267,7 @@ class Program:
     def _operands(self) -> str:
         query = "invariant " * self.invariant + "causal " * self.causal + "%q"
         if self.op == "prefill":
-            query += " starts(%q_starts)"
+            query += " starts(%q_starts)" + " longest(%longest)" * self.longest
         elif self.tokens != 1:
             query += f" tokens({self.tokens})"
         return (
