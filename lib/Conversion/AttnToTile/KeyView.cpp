@@ -4,6 +4,8 @@
 #include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::attn;
 
@@ -162,19 +164,26 @@ Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
   access.rowBegin = matchPattern(begin, m_Zero()) ? zero : begin - first;
   access.rowEnd = sequence.length - first;
   if (int64_t page = view.getViewType().getPage()) {
-    int64_t perBox = std::min(page, count);
-    Scalar firstPage = first / page;
+    // No box crosses the end of a page.
+    int64_t perBox = std::gcd(page, count);
+    access.wrap = perBox < page && perBox < count;
+    Scalar firstBox = first / perBox;
     access.gather = b.generate({count / perBox, 1}, [&](const Elements &x) {
-      return fetchPage(sequence, firstPage + x.row);
+      return fetchPage(sequence, (firstBox + x.row) / (page / perBox));
     });
-    access.indices = {zero, page > count ? first % page : zero};
+    access.indices = {zero, perBox < page ? first % page : zero};
     access.box = {1, perBox};
   } else {
     access.indices = getIndices(sequence, first);
     access.box.assign(access.indices.size(), 1);
     access.box.back() = count;
   }
-  llvm::append_values(access.indices, head, zero);
-  llvm::append_values(access.box, 1, view.getViewType().getDim());
+  access.indices.push_back(head);
+  access.box.push_back(1);
+  ArrayRef<int64_t> columns =
+      view.getMemory().getType().getShape().drop_front(access.box.size());
+  access.columnDims = columns.size();
+  access.indices.append(columns.size(), zero);
+  llvm::append_range(access.box, columns);
   return access;
 }

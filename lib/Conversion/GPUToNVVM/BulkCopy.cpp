@@ -52,6 +52,10 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
       Values coordinates(origin.begin(), origin.end());
       coordinates.front() = origin.front() + panel * type.getPanelColumns();
       coordinates.back() = index;
+      if (op.getWrap())
+        coordinates.end()[-2] =
+            (origin.end()[-2] + box * access.getRowsPerBox()) %
+            op.getMemref().getType().getDimSize(1);
       ptx::copyTensor(b,
                       b.wrap(operands.getBuffer().front()) +
                           (box * boxStride + panel * type.getPanelStride()),

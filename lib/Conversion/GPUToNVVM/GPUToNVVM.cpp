@@ -120,6 +120,7 @@ static LogicalResult distributeTiles(KernelOp kernel,
   Lowerings lowerings(patterns, types, frame);
   addElementwiseLowerings(lowerings);
   addGlobalMemoryLowerings(lowerings);
+  addAsyncCopyLowering(lowerings);
   addSharedMemoryLowerings(lowerings);
   addMmaLowerings(lowerings);
   addFmaLowerings(lowerings);

@@ -175,10 +175,13 @@ Values ptx::loadGlobal(ScalarBuilder &b, Value address, Type type,
 void ptx::storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
                       Value condition) {
   Values inputs = {condition, address};
-  llvm::append_range(inputs, values);
+  unsigned bits = values.front().getType().getIntOrFloatBitWidth();
+  // There are no registers of 8 bits.
+  for (Value value : values)
+    inputs.push_back(bits == 8 ? b.wrap(value).to(b.getI16Type()) : value);
   assemble(b,
-           llvm::formatv("@$0 st.global{0}.b32 [$1], {1};",
-                         getVectorSuffix(std::ssize(values)),
+           llvm::formatv("@$0 st.global{0}.b{1} [$1], {2};",
+                         getVectorSuffix(std::ssize(values)), bits,
                          listOperands(2, std::ssize(values))),
            inputs);
 }
@@ -197,7 +200,7 @@ void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
 }
 
 void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
-                    Value isPresent, bool evictFirst) {
+                    Value read, bool evictFirst) {
   // Only whole chunks can bypass L1.
   std::string copy = llvm::formatv(
       "cp.async.{0}.shared.global{1} [$0], [$1], {2}, $2",
@@ -208,7 +211,7 @@ void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
                  "createpolicy.fractional.L2::evict_first.b64 policy, 1.0; " +
                      copy + ", policy; }"
                : copy + ";",
-           {to, from, b.wrap(isPresent).select(b.i32(bytes), 0)});
+           {to, from, read});
 }
 
 Scalar ptx::increment(ScalarBuilder &b, Value address, Value condition) {
@@ -351,6 +354,16 @@ Values ptx::pin(ScalarBuilder &b, ValueRange values) {
 //===----------------------------------------------------------------------===//
 // Arithmetic
 //===----------------------------------------------------------------------===//
+
+Value ptx::packWord(ScalarBuilder &b, ValueRange parts) {
+  return LLVM::BitcastOp::create(b, b.getI32Type(), packVector(b, parts));
+}
+
+Values ptx::unpackWord(ScalarBuilder &b, Value word, int64_t parts) {
+  return unpackVector(
+      b, LLVM::BitcastOp::create(
+             b, VectorType::get(parts, b.getIntegerType(32 / parts)), word));
+}
 
 Value ptx::packPair(ScalarBuilder &b, Value low, Value high, Type element) {
   Value pair = LLVM::FPTruncOp::create(b, VectorType::get(2, element),

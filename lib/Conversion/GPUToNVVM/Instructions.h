@@ -25,6 +25,10 @@ Scalar shuffleAcross(ScalarBuilder &b, Value value, int64_t distance);
 Scalar voteAny(ScalarBuilder &b, Value condition);
 Scalar sumLanes(ScalarBuilder &b, Value integer);
 
+/// An i32 from narrower integers, lowest first, and back.
+Value packWord(ScalarBuilder &b, ValueRange parts);
+Values unpackWord(ScalarBuilder &b, Value word, int64_t parts);
+
 Value packPair(ScalarBuilder &b, Value low, Value high, Type element);
 Values unpackPair(ScalarBuilder &b, Value pair, Type element);
 
@@ -52,9 +56,9 @@ void storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
 Values loadShared(ScalarBuilder &b, Value address, Type type, int64_t count);
 void storeShared(ScalarBuilder &b, Value address, ValueRange values);
 
-/// Starts copying 4, 8 or 16 bytes, or writing zeros if `isPresent` is false.
+/// Starts writing 4, 8 or 16 `bytes`: the first `read` as a copy, then zeros.
 void copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
-               Value isPresent, bool evictFirst);
+               Value read, bool evictFirst);
 
 /// Adds 1 if `condition` holds, and then gives the old value.
 Scalar increment(ScalarBuilder &b, Value address, Value condition);

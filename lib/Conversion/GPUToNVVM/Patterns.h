@@ -70,6 +70,7 @@ private:
 
 void addElementwiseLowerings(Lowerings &lowerings);
 void addGlobalMemoryLowerings(Lowerings &lowerings);
+void addAsyncCopyLowering(Lowerings &lowerings);
 void addSharedMemoryLowerings(Lowerings &lowerings);
 void addMmaLowerings(Lowerings &lowerings);
 void addFmaLowerings(Lowerings &lowerings);

@@ -31,12 +31,14 @@ static Row locateRow(CpuBuilder &b, attn_tile::AccessOpInterface op,
   Scalar isPresent = row >= operand(op.getRowBegin());
   isPresent = isPresent & (row < operand(op.getRowEnd()));
 
-  Scalar rest = row;
+  Scalar rest = row, firstSlot = op.getWrap() ? indices[1] : Scalar();
   ArrayRef<int64_t> box = op.getRowBox();
   for (size_t dim : llvm::reverse(llvm::seq(box.size()))) {
     indices[dim] = indices[dim] + rest % box[dim];
     rest = rest / box[dim];
   }
+  if (firstSlot)
+    indices[1] = (firstSlot + row) % buffer.sizes[1];
   if (gather) {
     indices[0] = indices[0] + b.read(*gather, rest, b.i64(0), 1).toI64();
     isPresent = isPresent & indices[0].below(buffer.sizes[0]);
@@ -46,6 +48,25 @@ static Row locateRow(CpuBuilder &b, attn_tile::AccessOpInterface op,
   for (auto [index, stride] : llvm::zip_equal(indices, buffer.strides))
     offset = offset + index * stride;
   return {b.advance(buffer.data, buffer.element, offset), isPresent};
+}
+
+static Value locateColumn(CpuBuilder &b, attn_tile::AccessOpInterface op,
+                          const Row &row, Scalar column) {
+  const Buffer &buffer = b.buffers.at(op.getMemref());
+  ArrayRef<int64_t> box = op.getBox();
+  size_t outermost = op.getRowBox().size();
+  Scalar offset = b.i64(0);
+  for (size_t dim : llvm::reverse(llvm::seq(outermost, box.size()))) {
+    offset = offset + (dim == outermost ? column : column % box[dim]) *
+                          buffer.strides[dim];
+    column = column / box[dim];
+  }
+  return b.advance(row.address, buffer.element, offset);
+}
+
+/// Columns move a vector at a time, or else singly.
+static int64_t getLanes(attn_tile::AccessOpInterface op) {
+  return op.getAdjacentColumns() % kLanes == 0 ? kLanes : 1;
 }
 
 /// The rows of one head lie too far apart for the processor's own prefetcher.
@@ -62,7 +83,7 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
   attn_tile::AccessOpInterface access = op;
   Type element = op.getType().getElementType();
   int64_t rows = access.getFilledRows(), columns = access.getFilledColumns();
-  int64_t lanes = result.isColumn() ? 1 : kLanes;
+  int64_t lanes = getLanes(op);
   auto clear = [&](Scalar row, int64_t from) {
     b.loop(result.columns - from, lanes, [&](Scalar column) {
       Scalar zero = b.zero(result.element);
@@ -72,14 +93,14 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
   };
 
   b.loop(rows, 1, [&](Scalar row) {
-    if (rows > kPrefetchRows && !result.isColumn())
+    if (rows > kPrefetchRows && lanes > 1 && op.getColumnDims() == 1)
       prefetch(
           b, locateRow(b, access, gather, (row + kPrefetchRows).min(rows - 1)),
           columns * getBytes(element));
     Row source = locateRow(b, access, gather, row);
     auto copy = [&] {
       b.loop(columns, lanes, [&](Scalar column) {
-        Value address = b.advance(source.address, element, column);
+        Value address = locateColumn(b, op, source, column);
         b.write(b.load(address, element, lanes), result, row, column);
       });
       clear(row, columns);
@@ -93,12 +114,12 @@ void cpu::emitStore(CpuBuilder &b, attn_tile::StoreOp op, const Tile *gather,
                     const Tile &value) {
   attn_tile::AccessOpInterface access = op;
   Type element = op.getValue().getType().getElementType();
-  int64_t lanes = value.isColumn() ? 1 : kLanes;
+  int64_t lanes = getLanes(op);
   b.loop(access.getFilledRows(), 1, [&](Scalar row) {
     Row target = locateRow(b, access, gather, row);
     b.branch(target.isPresent, [&] {
       b.loop(access.getFilledColumns(), lanes, [&](Scalar column) {
-        Value address = b.advance(target.address, element, column);
+        Value address = locateColumn(b, op, target, column);
         b.store(b.read(value, row, column, lanes), address, element);
       });
     });

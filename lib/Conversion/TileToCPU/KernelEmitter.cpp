@@ -56,6 +56,9 @@ static LogicalResult verifySupported(Operation *op) {
     if (dot.getLhs().getType().getDimSize(1) == 1 ||
         dot.getType().getDimSize(1) == 1)
       return op->emitOpError("needs tiles of more than one column on the CPU");
+  if (auto access = dyn_cast<AccessOpInterface>(op);
+      access && access.getTransposed())
+    return op->emitOpError("cannot be transposed on the CPU");
   if (isa<SoftmaxStepOp>(op))
     return op->emitOpError("must be expanded; run attn-expand-softmax first");
   auto dim = dyn_cast<memref::DimOp>(op);

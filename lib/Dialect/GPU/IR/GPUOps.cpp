@@ -56,6 +56,15 @@ LayoutAttr attn_gpu::getLayout(Type type) {
   return tile ? dyn_cast_or_null<LayoutAttr>(tile.getEncoding()) : nullptr;
 }
 
+int64_t attn_gpu::getVectorWidth(attn_tile::AccessOpInterface access) {
+  if (attn::isUnaligned(access.getMemref()))
+    return 1;
+  return std::gcd(access.getTransposed() ? access.getAdjacentRows()
+                                         : access.getAdjacentColumns(),
+                  8 * kVectorBytes /
+                      access.getTileType().getElementTypeBitWidth());
+}
+
 int64_t attn_gpu::getTeamCount(Operation *op) {
   for (Region *region = op->getParentRegion(); region;
        region = region->getParentRegion())

@@ -108,6 +108,13 @@ static LogicalResult describe(KernelOp kernel, ArrayRef<LaunchOp> launches) {
       return emitError(copy.getLoc(),
                        "a tensor copy takes up to 5 dimensions, extents up "
                        "to 256, and pages of at least 8 rows");
+    if (copy.getTransposed() || copy.getColumnDims() > 1 ||
+        getVectorWidth(access) *
+                access.getTileType().getElementTypeBitWidth() !=
+            8 * kVectorBytes)
+      return emitError(
+          copy.getLoc(),
+          "a tensor copy needs rows that are contiguous and aligned");
     Value &map =
         maps[{copy.getMemref(), copy.getBoxAttr(), copy.getBuffer().getType()}];
     if (!map) {

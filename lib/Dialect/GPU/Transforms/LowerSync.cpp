@@ -66,9 +66,8 @@ Value attn_gpu::buildSlots(ScalarBuilder &b, RingOp ring) {
 }
 
 CopyOp attn_gpu::buildCopy(ScalarBuilder &b, FillOp fill, Value buffer) {
-  return CopyOp::create(b, buffer, fill.getMemref(), fill.getIndices(),
-                        fill.getGather(), fill.getBox(), fill.getRowBegin(),
-                        fill.getRowEnd(), getTeamWarps(fill));
+  auto access = cast<attn_tile::AccessOpInterface>(*fill);
+  return CopyOp::create(b, buffer, access.getAccess(), getTeamWarps(fill));
 }
 
 void attn_gpu::buildProxyFence(ScalarBuilder &b) {

@@ -129,10 +129,7 @@ private:
 
     auto branch = scf::IfOp::create(b, isWhole, /*withElseRegion=*/true);
     b.setInsertionPoint(branch.thenYield());
-    BulkCopyOp::create(b, buffer, fill.getMemref(), fill.getIndices(),
-                       fill.getGather(), fill.getBox(), fill.getRowBegin(),
-                       fill.getRowEnd(), full,
-                       /*map=*/Value());
+    BulkCopyOp::create(b, buffer, access.getAccess(), full);
     b.setInsertionPoint(branch.elseYield());
     buildCopy(b, fill, buffer);
     NVVM::CpAsyncCommitGroupOp::create(b);

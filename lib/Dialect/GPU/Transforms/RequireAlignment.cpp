@@ -1,5 +1,6 @@
-//===- RequireAlignment.cpp - Check what 16-byte accesses assume ----------===//
+//===- RequireAlignment.cpp - Check what vector accesses assume -----------===//
 
+#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
@@ -12,26 +13,23 @@ namespace mlir::attn_gpu {
 } // namespace mlir::attn_gpu
 
 using namespace mlir;
+using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::Scalar;
 
-static constexpr int64_t kAlignment = 16;
-
-static bool isAccessedByRows(Value argument) {
-  return llvm::any_of(argument.getUsers(), [](Operation *user) {
-    auto access = dyn_cast<AccessOpInterface>(user);
-    return access && access.hasColumnDim();
-  });
+/// The most elements of a kernel's argument that are accessed at once.
+static int64_t getWidestAccess(Value argument) {
+  int64_t widest = 1;
+  for (Operation *user : argument.getUsers())
+    if (auto access = dyn_cast<AccessOpInterface>(user);
+        access && access.getMemref() == argument)
+      widest = std::max(widest, getVectorWidth(access));
+  return widest;
 }
 
-static void requireAligned(attn::ScalarBuilder &b, Value buffer) {
+static void requireAligned(attn::ScalarBuilder &b, Value buffer,
+                           int64_t elements) {
   auto type = cast<MemRefType>(buffer.getType());
-  // An odd number of groups of 8 bytes is accessed 8 bytes at a time.
-  int64_t alignment = type.getElementTypeBitWidth() == 8 &&
-                              !type.isDynamicDim(type.getRank() - 1) &&
-                              type.getShape().back() % kAlignment != 0
-                          ? kAlignment / 2
-                          : kAlignment;
   std::string name = "'" + attn::describeBuffer(buffer) + "'";
   auto requireMultiple = [&](Scalar value, int64_t unit, const Twine &what) {
     RequireOp::create(b, (value & (unit - 1)).equals(0),
@@ -42,12 +40,16 @@ static void requireAligned(attn::ScalarBuilder &b, Value buffer) {
   };
   requireMultiple(
       b.wrap(memref::ExtractAlignedPointerAsIndexOp::create(b, buffer)),
-      alignment, "the address");
-  int64_t elements = alignment * 8 / type.getElementTypeBitWidth();
-  auto strides =
+      elements * type.getElementTypeBitWidth() / 8, "the address");
+  ValueRange strides =
       memref::ExtractStridedMetadataOp::create(b, buffer).getStrides();
-  for (auto [dimension, stride] : llvm::enumerate(strides.drop_back()))
-    requireMultiple(b.wrap(stride), elements, "stride " + Twine(dimension));
+  // The elements lie along the innermost dimension whose stride is 1.
+  SmallVector<int64_t> known = type.getStridesAndOffset().first;
+  int64_t along = known.rend() - llvm::find(llvm::reverse(known), 1) - 1;
+  for (int64_t dimension : llvm::seq(type.getRank()))
+    if (dimension != along && type.getDimSize(dimension) != 1)
+      requireMultiple(b.wrap(strides[dimension]), elements,
+                      "stride " + Twine(dimension));
 }
 
 namespace {
@@ -59,8 +61,9 @@ struct RequireAlignment
         attn::ScalarBuilder b(launch);
         for (auto [argument, buffer] :
              llvm::zip(kernel.getArguments(), launch.getKernelOperands()))
-          if (isAccessedByRows(argument) && isa<BlockArgument>(buffer))
-            requireAligned(b, buffer);
+          if (int64_t elements = getWidestAccess(argument);
+              elements > 1 && isa<BlockArgument>(buffer))
+            requireAligned(b, buffer, elements);
       }
   }
 };

@@ -84,10 +84,7 @@ static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
                               /*offset=*/IntegerAttr(), /*barriers=*/Value());
   for (LoadOp load : loads) {
     b.setInsertionPoint(load);
-    FillOp::create(b, ring, load.getMemref(), load.getIndices(),
-                   load.getGather(), load.getBox(), load.getRowBegin(),
-                   load.getRowEnd(),
-                   /*condition=*/Value());
+    FillOp::create(b, ring, cast<AccessOpInterface>(*load).getAccess());
     load.replaceAllUsesWith(
         acquires.emplace_back(AcquireOp::create(b, ring)).getResult());
     load.erase();

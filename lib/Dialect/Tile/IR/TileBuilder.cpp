@@ -19,16 +19,17 @@ Scalar TileBuilder::fetch(Value memref, ValueRange indices) {
 }
 
 Value TileBuilder::load(const Access &access, TileShape shape) {
-  return LoadOp::create(*this,
-                        getTileType(shape, getElementTypeOrSelf(access.memref)),
-                        access.memref, access.indices, access.gather,
-                        access.box, access.rowBegin, access.rowEnd);
+  return LoadOp::create(
+      *this, getTileType(shape, getElementTypeOrSelf(access.memref)),
+      access.memref, access.indices, access.gather, access.box, access.rowBegin,
+      access.rowEnd, access.transposed, access.wrap, access.columnDims);
 }
 
 void TileBuilder::store(Value tile, const Access &access) {
   StoreOp::create(*this, convert(tile, getElementTypeOrSelf(access.memref)),
                   access.memref, access.indices, access.gather, access.box,
-                  access.rowBegin, access.rowEnd);
+                  access.rowBegin, access.rowEnd, access.transposed,
+                  access.wrap, access.columnDims);
 }
 
 ScanOp TileBuilder::scan(Value count, Value limit,

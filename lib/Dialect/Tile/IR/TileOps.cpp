@@ -171,30 +171,6 @@ LogicalResult FetchOp::verify() {
   return success();
 }
 
-LogicalResult attn_tile::detail::verifyAccess(Operation *op) {
-  auto access = cast<AccessOpInterface>(op);
-  MemRefType memory = access.getMemref().getType();
-  ShapedType tile = access.getTileType();
-  ArrayRef<int64_t> box = access.getBox();
-  if (box.empty() || std::ssize(box) != memory.getRank() ||
-      access.getIndices().size() != box.size() || *llvm::min_element(box) < 1)
-    return op->emitOpError(
-        "needs an index and a positive box extent for each dimension");
-  if (tile.getElementType() != memory.getElementType())
-    return op->emitOpError("tile and buffer must have one element type");
-  if (access.getFilledRows() > tile.getDimSize(0) ||
-      access.getFilledColumns() > tile.getDimSize(1))
-    return op->emitOpError("the boxes overflow the tile");
-  if (access.hasColumnDim() &&
-      (!memory.isLastDimUnitStride() || box.back() % 8 != 0))
-    return op->emitOpError("columns must be contiguous, and a multiple of 8");
-  if (auto gather = access.getGather())
-    if (gather.getType().getDimSize(1) != 1 || box.front() != 1)
-      return op->emitOpError(
-          "gathers by one column, of boxes whose first extent is 1");
-  return success();
-}
-
 //===----------------------------------------------------------------------===//
 // Arithmetic
 //===----------------------------------------------------------------------===//

@@ -24,3 +24,25 @@ func.func @host(%a: !rows, %lengths: memref<?xi32>, %b: !dense, %blocks: index) 
       outs(%b : !dense)
   return
 }
+
+!packed = memref<?x16x4xf16, strided<[?, ?, 1]>>
+!by_columns = memref<?x64xf16, strided<[1, ?]>>
+
+attn_tile.kernel @layouts(%a: !rows {attn.unaligned}, %b: !by_columns, %c: !packed, %i: i32)
+    attributes {schedule = #attn.schedule<tile = [16, 64]>} {
+  %x = attn_tile.load %a[%i, %i] box [16, 64] rows %i to %i : !rows -> tensor<16x64xf16>
+  attn_tile.store %x, %b[%i, %i] box [16, 64] rows %i to %i : tensor<16x64xf16> -> !by_columns
+  attn_tile.store %x, %c[%i, %i, %i] box [16, 16, 4] column_dims 2 rows %i to %i
+      : tensor<16x64xf16> -> !packed
+}
+
+// Only runs of adjacent elements are checked, and no more strictly than their length.
+// CHECK-LABEL: func.func @other_layouts
+// CHECK-NOT: 'arg{{[01]}}'
+// CHECK: "the address of 'arg2' must be a multiple of 8, but is {0}"
+// CHECK: "stride 0 of 'arg2' must be a multiple of 4, but is {0}"
+// CHECK: "stride 1 of 'arg2' must be a multiple of 4, but is {0}"
+func.func @other_layouts(%a: !rows, %b: !by_columns, %c: !packed, %i: i32, %blocks: index) {
+  attn_tile.launch @layouts blocks(%blocks) ins(%a, %b, %c, %i : !rows, !by_columns, !packed, i32)
+  return
+}

@@ -132,10 +132,19 @@ func.func @f(%a: memref<?x64xf16>, %i: i32) {
 
 // -----
 
-func.func @f(%a: memref<?x64xf16, strided<[?, ?]>>, %i: i32) {
-  // expected-error @below {{columns must be contiguous}}
-  %x = attn_tile.load %a[%i, %i] box [16, 64] rows %i to %i
-      : memref<?x64xf16, strided<[?, ?]>> -> tensor<16x64xf16>
+func.func @f(%a: memref<?x64xf16>, %i: i32) {
+  // expected-error @below {{column_dims must be from 1 to the buffer's rank}}
+  %x = attn_tile.load %a[%i, %i] box [1, 64] column_dims 3 rows %i to %i
+      : memref<?x64xf16> -> tensor<16x64xf16>
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<?x24x64xf16>, %i: i32, %pages: tensor<2x1xi32>) {
+  // expected-error @below {{divide its static extent}}
+  %x = attn_tile.load %a[%i, %i, %i] gather(%pages : tensor<2x1xi32>) wrap box [1, 16, 64]
+      rows %i to %i : memref<?x24x64xf16> -> tensor<32x64xf16>
   return
 }
 

@@ -31,6 +31,13 @@ int64_t getTeamCount(Operation *op);
 /// The number of warps in a team that runs `op`.
 int64_t getTeamWarps(Operation *op);
 
+/// The most that a thread moves to or from global memory at once.
+constexpr int64_t kVectorBytes = 16;
+
+/// How many elements of a tile's row a thread may move at once.
+/// attn-require-alignment has the host check what that assumes.
+int64_t getVectorWidth(attn_tile::AccessOpInterface access);
+
 } // namespace mlir::attn_gpu
 
 #endif // ATTN_DIALECT_GPU_IR_GPU_H

@@ -60,6 +60,8 @@ def AttnGPU_FillOp : AttnGPU_Op<"fill", [Tile_AccessOpInterface,
                        (ins Optional<I1>:$condition));
   let assemblyFormat = !strconcat("$ring `,`", Tile_AccessFormat,
       "(`if` $condition^)? attr-dict `:` type($memref) `->` type($ring)");
+  let builders = [OpBuilder<(ins "Value":$ring, "const attn_tile::Access &":$access),
+    !strconcat("build($_builder, $_state, ring,", Tile_AccessFields, ", Value());")>];
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getRing().getType().getBuffer().getTileType(); }
   }];
@@ -124,7 +126,8 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
   let summary = "Starts an `attn_tile.load` into a buffer, by `cp.async`";
   let description = [{
     What `attn-lower-sync` makes of a fill. `warps` warps share the work.
-    What is `streaming` is the first to leave the L2 cache.
+    What is `streaming` is the first to leave the L2 cache. A tile whose strides
+    or alignment rule out `cp.async` goes through registers, element by element.
   }];
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
                        Tile_Access<MemRead>.arguments,
@@ -134,6 +137,9 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
     `warps` $warps (`streaming` $streaming^)? attr-dict
     `:` type($memref) `->` type($buffer)
   }]);
+  let builders = [OpBuilder<(ins "Value":$buffer, "const attn_tile::Access &":$access,
+                                 "int64_t":$warps),
+    !strconcat("build($_builder, $_state, buffer,", Tile_AccessFields, ", warps);")>];
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getBuffer().getType().getTileType(); }
   }];
@@ -154,6 +160,9 @@ def AttnGPU_BulkCopyOp : AttnGPU_Op<"bulk_copy", [Tile_AccessOpInterface,
   let assemblyFormat = !strconcat("$buffer `,`", Tile_AccessFormat, [{
     `signal` $barrier (`map` $map^)? attr-dict `:` type($memref) `->` type($buffer)
   }]);
+  let builders = [OpBuilder<(ins "Value":$buffer, "const attn_tile::Access &":$access,
+                                 "Value":$barrier),
+    !strconcat("build($_builder, $_state, buffer,", Tile_AccessFields, ", barrier, Value());")>];
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getBuffer().getType().getTileType(); }
   }];

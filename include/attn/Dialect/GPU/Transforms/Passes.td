@@ -5,6 +5,14 @@
 
 include "mlir/Pass/PassBase.td"
 
+def TransposeLoads : Pass<"attn-transpose-loads", "attn_tile::KernelOp"> {
+  let summary = "Load a right operand transposed if its rows are adjacent in memory";
+  let description = [{
+    Copies then move runs of rows instead of single elements. A dot takes its
+    right operand either way round, at the same cost.
+  }];
+}
+
 def AssignLayouts : Pass<"attn-assign-layouts", "attn_tile::KernelOp"> {
   let summary = "Decide which thread holds which element";
   let description = [{
@@ -79,7 +87,7 @@ def DescribeTensors : Pass<"attn-describe-tensors", "ModuleOp"> {
 }
 
 def RequireAlignment : Pass<"attn-require-alignment", "ModuleOp"> {
-  let summary = "Have the host check what 16-byte accesses assume";
+  let summary = "Have the host check what accesses of several elements assume";
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
 }
 

@@ -10,6 +10,19 @@
 
 namespace mlir::attn_tile {
 
+/// The operands that loads and stores share.
+struct Access {
+  Value memref;
+  SmallVector<Value> indices;
+  Value gather;
+  SmallVector<int64_t> box;
+  Value rowBegin;
+  Value rowEnd;
+  bool transposed = false;
+  bool wrap = false;
+  uint64_t columnDims = 1;
+};
+
 /// Checks the shapes of `acc + lhs * rhs`.
 LogicalResult verifyProduct(Operation *op, ShapedType lhs, ShapedType rhs,
                             ShapedType acc, bool transposed);

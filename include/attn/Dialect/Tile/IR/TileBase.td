@@ -41,11 +41,19 @@ class Tile_Access<MemoryEffect effect> {
   dag arguments = (ins
     Arg<AnyStridedMemRef, "", [effect]>:$memref, Variadic<I32>:$indices,
     Optional<Tile_Of<[I32]>>:$gather, DenseI64ArrayAttr:$box,
-    I32:$rowBegin, I32:$rowEnd);
+    I32:$rowBegin, I32:$rowEnd, UnitAttr:$transposed, UnitAttr:$wrap,
+    DefaultValuedAttr<I64Attr, "1">:$columnDims);
 }
+// A builder's arguments for those, from an `Access` named `access`.
+defvar Tile_AccessFields = [{
+  access.memref, access.indices, access.gather, access.box, access.rowBegin,
+  access.rowEnd, access.transposed, access.wrap, access.columnDims
+}];
 defvar Tile_AccessFormat = [{
+  (`transposed` $transposed^)?
   $memref `[` $indices `]` (`gather` `(` $gather^ `:` type($gather) `)`)?
-  `box` $box `rows` $rowBegin `to` $rowEnd
+  (`wrap` $wrap^)? `box` $box (`column_dims` $columnDims^)?
+  `rows` $rowBegin `to` $rowEnd
 }];
 
 def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
@@ -58,18 +66,29 @@ def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
     InterfaceMethod<"", "ArrayRef<int64_t>", "getBox">,
     InterfaceMethod<"", "Value", "getRowBegin">,
     InterfaceMethod<"", "Value", "getRowEnd">,
+    InterfaceMethod<"", "bool", "getTransposed">,
+    InterfaceMethod<"", "bool", "getWrap">,
+    InterfaceMethod<"", "uint64_t", "getColumnDims">,
     InterfaceMethod<"", "ShapedType", "getTileType">
   ];
   let extraClassDeclaration = [{
+    Access getAccess();
     /// A tile of one column takes its rows from every dimension of the box.
-    bool hasColumnDim() { return getTileType().getDimSize(1) > 1; }
-    ArrayRef<int64_t> getRowBox() { return getBox().drop_back(hasColumnDim()); }
+    bool hasColumnDim() { return getTileType().getDimSize(!getTransposed()) > 1; }
+    ArrayRef<int64_t> getRowBox() {
+      return getBox().drop_back(hasColumnDim() ? getColumnDims() : 0);
+    }
     int64_t getRowsPerBox() { return ShapedType::getNumElements(getRowBox()); }
     /// Rows and columns beyond these are padding.
     int64_t getFilledRows() {
       return getRowsPerBox() * (getGather() ? getGather().getType().getDimSize(0) : 1);
     }
-    int64_t getFilledColumns() { return hasColumnDim() ? getBox().back() : 1; }
+    int64_t getFilledColumns() {
+      return ShapedType::getNumElements(getBox().drop_front(getRowBox().size()));
+    }
+    /// The length of the runs in which neighbours are neighbours in memory too.
+    int64_t getAdjacentColumns();
+    int64_t getAdjacentRows();
   }];
   let verify = "return ::mlir::attn_tile::detail::verifyAccess($_op);";
 }

@@ -22,16 +22,6 @@ struct Elements {
 
 using ElementFn = function_ref<Value(const Elements &)>;
 
-/// The operands that loads and stores share.
-struct Access {
-  Value memref;
-  SmallVector<Value> indices;
-  Value gather;
-  SmallVector<int64_t> box;
-  Value rowBegin;
-  Value rowEnd;
-};
-
 TileShape getTileShape(Value tile);
 
 class TileBuilder : public attn::ScalarBuilder {

@@ -206,17 +206,22 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_AccessOpInterface,
                                    AttrSizedOperandSegments]> {
   let summary = "Reads a tile";
   let description = [{
-    `box` is a slice of the buffer that starts at `indices`. Its last dimension
-    gives the tile's columns, and the others, in row-major order, its rows. If
-    the tile has one column, all dimensions give rows.
+    `box` is a slice of the buffer that starts at `indices`. Its last dimension,
+    or its last `column_dims`, give the tile's columns, and the others its rows,
+    both in row-major order. If the tile has one column, all dimensions give
+    rows. Strides are free. Along a stride of 1 the index is a multiple of 16
+    bytes, or of the box's extent, unless the buffer is `attn.unaligned`.
 
     With `gather`, the tile is a stack of boxes: box `b` is moved by `gather[b]`
     along the buffer's first dimension, and reads as zeros if that takes it out
-    of bounds. This is all that paging needs.
+    of bounds. With `wrap` too, each box starts along the second dimension where
+    the one before ends, modulo the buffer's extent, and none crosses its end.
+    This is all that paging needs.
 
     Only rows from `rowBegin` up to `rowEnd` are read; either may lie beyond the
     tile. Those rows must otherwise be in bounds. The other rows, and rows and
-    columns that the boxes do not fill, are zeros.
+    columns that the boxes do not fill, are zeros. With `transposed`, which only
+    GPUs take, the result is the transpose of the tile described so far.
 
     ```mlir
     %k = attn_tile.load %pool[%c0, %c0, %head, %c0]

@@ -1,0 +1,160 @@
+//===- AsyncCopy.cpp - Tiles into shared memory, by their team's threads --===//
+//
+// A chunk is what one thread moves at once: up to 16 bytes of a row of the
+// buffer. In a transposed copy, the range of rows to be read therefore begins
+// and ends inside chunks.
+//
+//===----------------------------------------------------------------------===//
+
+#include "TileLocator.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn_gpu;
+
+/// The least that `cp.async` moves.
+static constexpr int64_t kSmallestChunkBytes = 4;
+
+namespace {
+class CopyLowering {
+public:
+  CopyLowering(ThreadBuilder &b, CopyOp op, Converted<CopyOp> operands)
+      : b(b), op(op), operands(operands), type(op.getBuffer().getType()),
+        elementBytes(type.getElementBytes()), chunk(getVectorWidth(op)) {}
+
+  void lower() {
+    if (chunk * elementBytes < kSmallestChunkBytes)
+      return copyByElements();
+    Scalar rowBegin = b.wrap(operands.getRowBegin().front());
+    if (!op.getTransposed() || matchPattern(rowBegin, m_Zero()))
+      return copyByChunks();
+    // cp.async can put zeros in a chunk's end, but not in its start.
+    auto branch = scf::IfOp::create(b, rowBegin.max(0) % chunk > 0,
+                                    /*withElseRegion=*/true);
+    b.setInsertionPoint(branch.thenYield());
+    copyByElements();
+    b.setInsertionPoint(branch.elseYield());
+    copyByChunks();
+  }
+
+private:
+  /// Goes on in the body of a loop that stays one, and gives its variable.
+  Scalar enterRolledLoop(int64_t end, int64_t step) {
+    auto loop = scf::ForOp::create(b, b.i32(0), b.i32(end), b.i32(step));
+    MLIRContext *context = b.getContext();
+    auto never = LLVM::LoopUnrollAttr::get(
+        context, /*disable=*/b.getBoolAttr(true), {}, {}, {}, {}, {}, {});
+    loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                         context, {}, {}, {}, never, {}, {}, {},
+                                         {}, {}, {}, {}, {}, {}, {}, {}));
+    b.setInsertionPointToStart(loop.getBody());
+    return b.wrap(loop.getInductionVar());
+  }
+
+  /// Neighbouring threads take chunks that are neighbours in global memory:
+  /// those of one row, or, if columns are packed, of several rows.
+  void copyByChunks() {
+    bool isPacked = op.getColumnDims() > 1;
+    int64_t across = std::gcd(type.getColumns() / chunk, isPacked ? 4 : 8);
+    int64_t down = kWarpSize / across;
+    Axis rows{.extent = type.getRows(),
+              .lanes = down,
+              .laneStride = isPacked ? 1 : across,
+              .warps = op.getWarpsAttr().getInt()};
+    Axis columns{.extent = type.getColumns(),
+                 .vector = chunk,
+                 .lanes = across,
+                 .laneStride = isPacked ? down : 1};
+    Position firstRow = rows.getPosition(b, 0);
+    Position firstColumn = columns.getPosition(b, 0);
+
+    TileLocator locator(b, op, operands);
+    auto copyRow = [&](Position row) {
+      SmallVector<std::pair<Position, Place>> chunks;
+      for (int64_t at = 0; at < columns.extent; at += columns.getPeriod())
+        chunks.emplace_back(firstColumn + at,
+                            locator.locate(row, firstColumn + at));
+      OpBuilder::InsertionGuard guard(b);
+      if (!row.isAlwaysBelow(rows.extent))
+        b.setInsertionPoint(
+            scf::IfOp::create(b, row.get() < rows.extent).thenYield());
+      for (auto [column, from] : chunks)
+        copyChunk(row, column, from);
+    };
+    // A helper warp has few registers, and copies in this way only at the
+    // edges.
+    if (b.frame.hasRoles()) {
+      Scalar first = enterRolledLoop(rows.extent, rows.getPeriod());
+      copyRow({firstRow.base + first, rows.getCount() * rows.getPeriod()});
+      return;
+    }
+    for (int64_t index : llvm::seq(rows.getCount()))
+      copyRow(firstRow + index * rows.getPeriod());
+  }
+
+  void copyChunk(Position row, Position column, const Place &from) {
+    Scalar elements = b.i32(chunk);
+    if (op.getTransposed())
+      elements =
+          (b.wrap(operands.getRowEnd().front()) - column.get()).min(chunk);
+    // ptxas miscompiles a cache hint unless the address is swizzled.
+    bool streaming = op.getStreaming() && type.isSwizzled();
+    Value to = (streaming ? getOpaqueSharedAddress : getSharedAddress)(
+        b, type, operands.getBuffer().front(), row, column);
+    ptx::copyAsync(b, to, from.address, chunk * elementBytes,
+                   from.isPresent.select(elements * elementBytes, 0),
+                   streaming);
+  }
+
+  /// Assumes nothing of strides or alignment, and is done when it returns.
+  void copyByElements() {
+    int64_t width = kVectorBytes / elementBytes, perWord = 4 / elementBytes;
+    int64_t threads = kWarpSize * op.getWarpsAttr().getInt();
+    int64_t chunks = type.getRows() * type.getColumns() / width;
+    TileLocator locator(b, op, operands);
+    Scalar thread = ptx::getThread(b) % threads;
+    Scalar number = enterRolledLoop(chunks, threads) + thread;
+    Position row{number % type.getRows(), type.getRows()};
+    Position column{number / type.getRows() * width,
+                    (chunks + threads) * width};
+
+    Values elements;
+    for (int64_t offset : llvm::seq(width)) {
+      Place from = locator.locate(row, column + offset);
+      elements.append(ptx::loadGlobal(b, from.address,
+                                      b.getIntegerType(8 * elementBytes), 1,
+                                      from.isPresent));
+    }
+    Values words;
+    for (int64_t first = 0; first < width; first += perWord)
+      words.push_back(
+          ptx::packWord(b, ArrayRef(elements).slice(first, perWord)));
+    b.setInsertionPoint(scf::IfOp::create(b, number < chunks).thenYield());
+    ptx::storeShared(
+        b, getSharedAddress(b, type, operands.getBuffer().front(), row, column),
+        words);
+  }
+
+  ThreadBuilder &b;
+  CopyOp op;
+  Converted<CopyOp> operands;
+  BufferType type;
+  int64_t elementBytes;
+  /// In elements.
+  int64_t chunk;
+};
+} // namespace
+
+static Values lowerCopy(ThreadBuilder &b, CopyOp op,
+                        Converted<CopyOp> operands) {
+  CopyLowering(b, op, operands).lower();
+  return {};
+}
+
+void attn::addAsyncCopyLowering(Lowerings &lowerings) {
+  lowerings.add(lowerCopy);
+}

@@ -1,0 +1,106 @@
+//===- TileLocator.cpp - The elements of a tile in its buffer -------------===//
+
+#include "TileLocator.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+TileLocator::TileLocator(ThreadBuilder &b, attn_tile::AccessOpInterface access,
+                         ArrayRef<ValueRange> indices, ValueRange gather,
+                         Value rowBegin, Value rowEnd)
+    : b(b), access(access), gather(gather), rowBegin(b.wrap(rowBegin)),
+      rowEnd(b.wrap(rowEnd)),
+      origin(b.frame.getAddress(b, access.getMemref())) {
+  for (int64_t dimension : llvm::seq(std::ssize(indices))) {
+    Scalar index = b.wrap(indices[dimension].front());
+    if (dimension == 1 && access.getWrap())
+      firstSlot = index;
+    else
+      origin = origin + index.zeroExtend() * getStride(dimension);
+  }
+}
+
+// The sum is ordered so that a thread's elements share all but the last terms.
+Place TileLocator::locate(Position row, Position column) {
+  if (access.getTransposed())
+    std::swap(row, column);
+  Place place{origin, b.i1(true)};
+  Scalar rowStep = b.i64(0), columnStep = rowStep;
+  addColumn(column, place, columnStep);
+  addRow(row, place, rowStep);
+  if (!column.isAlwaysBelow(access.getFilledColumns()))
+    place.isPresent =
+        place.isPresent & (column.get() < access.getFilledColumns());
+  return {place.address + rowStep + columnStep, place.isPresent};
+}
+
+void TileLocator::addCoordinate(int64_t dimension, Position coordinate,
+                                Place &place, Scalar &step) {
+  place.address =
+      place.address + coordinate.base.zeroExtend() * getStride(dimension);
+  step = step + getStride(dimension) * coordinate.offset;
+}
+
+void TileLocator::addColumn(Position column, Place &place, Scalar &step) {
+  ArrayRef<int64_t> box = access.getBox();
+  int64_t outermost = std::ssize(access.getRowBox());
+  for (int64_t dimension :
+       llvm::reverse(llvm::seq(outermost, std::ssize(box)))) {
+    Position coordinate = column;
+    if (dimension > outermost)
+      std::tie(column, coordinate) = column.divide(b, box[dimension]);
+    addCoordinate(dimension, coordinate, place, step);
+  }
+}
+
+void TileLocator::addRow(Position row, Place &place, Scalar &step) {
+  place.isPresent = row.base < rowEnd - row.offset;
+  if (!matchPattern(rowBegin, m_Zero()))
+    place.isPresent = place.isPresent & (row.base >= rowBegin - row.offset);
+  if (!row.isAlwaysBelow(access.getFilledRows()))
+    place.isPresent = place.isPresent & (row.get() < access.getFilledRows());
+
+  ArrayRef<int64_t> box = access.getRowBox();
+  Position number = row;
+  if (access.getWrap()) {
+    int64_t slots = access.getMemref().getType().getDimSize(1);
+    addCoordinate(1, {(firstSlot + row.get()) % slots, slots}, place, step);
+    number = row.divide(b, box[1]).first;
+  } else {
+    int64_t outermost =
+        llvm::find_if(box, [](int64_t extent) { return extent > 1; }) -
+        box.begin();
+    for (int64_t dimension :
+         llvm::reverse(llvm::seq(outermost, std::ssize(box)))) {
+      Position coordinate = number;
+      if (dimension > outermost || !gather.empty())
+        std::tie(number, coordinate) = number.divide(b, box[dimension]);
+      addCoordinate(dimension, coordinate, place, step);
+    }
+  }
+  if (gather.empty())
+    return;
+
+  Scalar &index = number.bound == 1 ? gatherIndices[{Value(), number.offset}]
+                                    : gatherIndices[{row.base, row.offset}];
+  if (!index)
+    index = getGatherIndex(number);
+  place.isPresent =
+      place.isPresent &
+      index.below(b.frame.getSize(b, access.getMemref(), 0).toI32());
+  place.address = place.address + index.zeroExtend() * getStride(0);
+}
+
+Scalar TileLocator::getGatherIndex(Position box) {
+  if (access.getGather().getType().getNumElements() == 1)
+    return b.wrap(gather.front());
+  auto [holder, lane] = box.divide(b, kWarpSize);
+  Scalar index = b.i32(0);
+  for (int64_t choice = 0;
+       choice < std::min(holder.bound, std::ssize(gather) - holder.offset);
+       ++choice)
+    index = holder.base.equals(choice).select(
+        ptx::shuffleFrom(b, gather[holder.offset + choice], lane.get()), index);
+  return index;
+}
