@@ -44,7 +44,9 @@ def dense_copy(tensor: Tensor) -> Tensor:
 
 
 def _can_merge_leading(tensor: Tensor) -> bool:
-    return 1 in tensor.shape[:2] or tensor.stride(0) == tensor.stride(1) * tensor.shape[1]
+    if 1 in tensor.shape[:2] or tensor.numel() == 0:
+        return True
+    return tensor.stride(0) == tensor.stride(1) * tensor.shape[1]
 
 
 class Operands:

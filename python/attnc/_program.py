@@ -80,7 +80,7 @@ class _Writer:
         text = "".join(f"{word} " for word in ("invariant", "causal") if word in variant.features)
         text += "%q"
         if not variant.is_decode:
-            text += f" starts({self.use('q_starts')})"
+            text += f" starts({self.use('q_starts')}) longest({self.use('max_queries', 'i32')})"
         text += f", %k_view, %v_view scale({self.use('scale', 'f32')})"
         if "window" in variant.features:
             text += f" window({self.use('left', 'i32')}, {self.use('right', 'i32')})"

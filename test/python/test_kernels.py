@@ -108,11 +108,11 @@ def test_unusable_cache_and_missing_compiler_are_named(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     with (
         kernels.configure(cache_dir=tmp_path / "file" / "cache"),
-        pytest.raises(attnc.CompileError, match="Not a directory.*ATTN_CACHE_DIR"),
+        pytest.raises(attnc.CompileError, match=r"Not a directory.*ATTN_CACHE_DIR"),
     ):
         attnc.attention(**small_call())
     monkeypatch.setenv("ATTN_COMPILE", str(tmp_path / "absent"))
-    with pytest.raises(attnc.CompileError, match="No such file.*absent"):
+    with pytest.raises(attnc.CompileError, match=r"No such file.*absent"):
         attnc.attention(**small_call())
 
 
