@@ -236,9 +236,12 @@ mlir::attn::compileBundle(ModuleOp module, StringRef source,
       failed(checkBudget(module, options)))
     return failure();
   BundleBuilder builder(module, options);
-  for (func::FuncOp function : functions)
+  for (auto [done, function] : llvm::enumerate(functions)) {
+    if (options.progress)
+      options.progress(function.getName(), done, functions.size());
     if (failed(builder.add(function)))
       return failure();
+  }
   builder.contents.producer = "attnc " ATTN_VERSION;
   builder.contents.source = source;
   if (std::string error; !bundle::validate(builder.contents, error))

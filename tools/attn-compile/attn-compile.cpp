@@ -1,12 +1,17 @@
 //===- attn-compile.cpp - Compiles attn programs to bundles ---------------===//
 
+#include "attn/Model/Program.h"
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
 #include "mlir/Support/FileUtilities.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/Path.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -29,6 +34,23 @@ struct Flags {
   cl::opt<std::string> ptxas{"ptxas",
                              cl::desc("The assembler, or 'none' for PTX only"),
                              cl::value_desc("path"), cl::cat(category)};
+
+  cl::opt<std::string> model{
+      "model", cl::desc("Compile all that a Hugging Face model needs"),
+      cl::value_desc("config.json"), cl::cat(category)};
+  cl::opt<std::string> dtype{
+      "dtype", cl::desc("float16, bfloat16 or float32; by default the model's"),
+      cl::value_desc("type"), cl::cat(category)};
+  cl::opt<std::string> cacheDtype{
+      "kv-cache-dtype",
+      cl::desc("fp8_e4m3, fp8_e5m2 or int8; by default that of --dtype"),
+      cl::value_desc("type"), cl::cat(category)};
+  cl::opt<unsigned> pageSize{
+      "page-size", cl::desc("Tokens in a page of the model's cache"),
+      cl::init(attn::Deployment().pageSize), cl::cat(category)};
+  cl::opt<unsigned> tensorParallel{
+      "tensor-parallel", cl::desc("Devices that share the model's heads"),
+      cl::init(1), cl::cat(category)};
 
   cl::list<std::string> skipPass{"skip-pass",
                                  cl::desc("Internal: omit an optional pass"),
@@ -83,9 +105,55 @@ static LogicalResult listPasses(const Flags &flags) {
   return success();
 }
 
+static FailureOr<std::string> readFile(StringRef path) {
+  std::string error;
+  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &error);
+  if (!file)
+    return fail(error);
+  return file->getBuffer().str();
+}
+
+static FailureOr<std::string> writeModelProgram(const Flags &flags) {
+  attn::Deployment deployment{flags.pageSize, flags.tensorParallel,
+                              llvm::StringSwitch<const char *>(flags.cacheDtype)
+                                  .Cases({"", "auto"}, "")
+                                  .Cases({"fp8", "fp8_e4m3"}, "f8E4M3FN")
+                                  .Case("fp8_e5m2", "f8E5M2")
+                                  .Case("int8", "i8")
+                                  .Default("?")};
+  if (deployment.cacheElement == "?")
+    return fail("unknown --kv-cache-dtype '" + flags.cacheDtype + "'");
+  if (!flags.dtype.empty() && attn::getElementName(flags.dtype).empty())
+    return fail("unknown --dtype '" + flags.dtype + "'");
+
+  llvm::SmallString<128> path(flags.model);
+  if (llvm::sys::fs::is_directory(path))
+    llvm::sys::path::append(path, "config.json");
+  FailureOr<std::string> json = readFile(path);
+  if (failed(json))
+    return failure();
+  llvm::Expected<attn::Model> model = attn::readModel(*json);
+  if (!model)
+    return fail(path + ": " + llvm::toString(model.takeError()));
+  if (!flags.dtype.empty())
+    model->element = attn::getElementName(flags.dtype);
+  llvm::Expected<std::string> program = attn::writeProgram(*model, deployment);
+  if (!program)
+    return fail(llvm::toString(program.takeError()));
+  return std::move(*program);
+}
+
 static LogicalResult compile(const Flags &flags) {
-  if (flags.input.empty() || flags.output.empty() || flags.targets.empty())
-    return fail("give a program, -o and at least one --target; see --help");
+  bool isModel = !flags.model.empty();
+  if (flags.input.empty() != isModel || flags.output.empty() ||
+      flags.targets.empty())
+    return fail("give either a program or --model, -o and at least one "
+                "--target; see --help");
+  for (const cl::Option *flag : std::initializer_list<const cl::Option *>{
+           &flags.dtype, &flags.cacheDtype, &flags.pageSize,
+           &flags.tensorParallel})
+    if (!isModel && flag->getNumOccurrences() != 0)
+      return fail("--" + flag->ArgStr + " needs --model");
   llvm::SetVector<StringRef> targets(llvm::from_range, flags.targets);
   if (targets.size() > 1 &&
       !(flags.startAfter.empty() && flags.stopAfter.empty()))
@@ -99,22 +167,33 @@ static LogicalResult compile(const Flags &flags) {
                                flags.startAfter,
                                flags.stopAfter};
 
-  std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(flags.input, &error);
-  if (!file)
-    return fail(error);
+  FailureOr<std::string> program =
+      isModel ? writeModelProgram(flags) : readFile(flags.input);
+  if (failed(program))
+    return failure();
   // Editors on Windows may begin a file with a byte-order mark.
-  StringRef text = file->getBuffer();
+  StringRef text = *program;
   text.consume_front("\xEF\xBB\xBF");
   llvm::SourceMgr source;
-  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(text, flags.input),
-                            SMLoc());
+  source.AddNewSourceBuffer(
+      llvm::MemoryBuffer::getMemBuffer(text, isModel ? "<model>"
+                                                     : flags.input.c_str()),
+      SMLoc());
 
   DialectRegistry registry;
   attn::registerDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler diagnostics(source, &context);
+  // A model's progress would be lost among the remarks on its many functions.
+  ScopedDiagnosticHandler quiet(&context, [&](Diagnostic &diagnostic) {
+    return success(isModel &&
+                   diagnostic.getSeverity() == DiagnosticSeverity::Remark);
+  });
+  if (isModel)
+    options.progress = [](StringRef name, size_t done, size_t total) {
+      llvm::errs() << '[' << done + 1 << '/' << total << "] " << name << '\n';
+    };
   OwningOpRef<ModuleOp> module = attn::parseProgram(source, context);
   if (!module)
     return failure();

@@ -23,6 +23,9 @@ struct CompileOptions {
   std::vector<std::string> skippedStages;
   std::string startAfter;
   std::string stopAfter;
+
+  /// Called before each function is compiled, with the number of those done.
+  std::function<void(StringRef name, size_t done, size_t total)> progress = {};
 };
 
 /// Parses the main buffer, and keeps its functions' argument names as

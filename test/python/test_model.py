@@ -1,0 +1,178 @@
+"""`attn-compile --model`: what it reads, and that the package finds all it compiles."""
+
+import json
+import re
+import subprocess
+
+import pytest
+import torch
+from cases import same_bits
+
+import attnc
+from attnc import cache, kernels
+from attnc._compiler import compiler_path
+
+LLAMA = {
+    "model_type": "llama",
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "torch_dtype": "bfloat16",
+}
+SMALL = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32, "dtype": "float16"}
+MLA = {"kv_lora_rank": 64, "qk_rope_head_dim": 16, "qk_nope_head_dim": 32, "v_head_dim": 24}
+
+
+def compile_model(folder, config, *flags):
+    path = folder / "a $model; 'dir'" / "config.json"
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(config if isinstance(config, bytes) else json.dumps(config).encode())
+    command = [compiler_path(), "--model", path.parent, "--target=cpu", "-o", folder / "out"]
+    return subprocess.run([*command, *flags], capture_output=True, text=True)
+
+
+def paged_decodes(folder, config, *flags):
+    """One name for each kind of layer, without compiling any."""
+    result = compile_model(folder, config, "--stop-after=attn-expand-masks", *flags)
+    assert result.returncode == 0, result.stderr
+    return re.findall(r"func.func @decode_(\w*paged\w*)", (folder / "out").read_text())
+
+
+PLAIN = "bf16_h32_kv8_paged16_k128bf16_v128bf16"
+GEMMA = "f32_h8_kv4_paged16_k256f32_v256f32"
+CRLF = json.dumps(LLAMA, indent=2).replace("\n", "\r\n")
+CONFIGS = {
+    "bom-crlf": (CRLF.encode("utf-8-sig"), [PLAIN]),
+    "utf-16": (CRLF.encode("utf-16"), [PLAIN]),
+    "infinity": (LLAMA | {"limits": [float("inf"), float("nan")], "name": 'a "NaN" [\\'}, [PLAIN]),
+    "nulls": (
+        LLAMA | dict.fromkeys(("head_dim", "num_key_value_heads", "sliding_window", "dtype")),
+        [PLAIN.replace("kv8", "kv32")],
+    ),
+    "head-dim": (LLAMA | {"head_dim": 64}, [PLAIN.replace("128", "64")]),
+    "nested": (
+        {"dtype": "bfloat16", "hidden_size": 7, "text_config": LLAMA | {"torch_dtype": None}},
+        [PLAIN],
+    ),
+    "defaults": ({"text_config": {"model_type": "gemma3_text"}}, [GEMMA, f"{GEMMA}_window"]),
+    "unused-window": (LLAMA | {"sliding_window": 4096, "use_sliding_window": False}, [PLAIN]),
+    "mixed": (
+        LLAMA | {"layer_types": ["linear_attention", "sliding_attention", "chunked_attention"] * 2},
+        [f"{PLAIN}_window", f"{PLAIN}_chunk"],
+    ),
+    "per-layer": (
+        LLAMA
+        | {"layer_types": ["full_attention"] * 2, "per_layer_config": {"01": {"head_dim": 64}}},
+        [PLAIN, PLAIN.replace("128", "64")],
+    ),
+    "gpt2": ({"n_head": 12, "n_embd": 768}, ["f32_h12_kv12_paged16_k64f32_v64f32"]),
+    "falcon": (
+        LLAMA | {"model_type": "falcon", "alibi": True},
+        [PLAIN.replace("kv8", "kv1") + "_alibi_slopes"],
+    ),
+    "mla": (LLAMA | MLA, ["bf16_h32_kv1_paged16_k80bf16_slice64"]),
+}
+
+
+@pytest.mark.parametrize(("config", "names"), CONFIGS.values(), ids=CONFIGS)
+def test_config_is_read_as_models_ship_it(tmp_path, config, names):
+    assert paged_decodes(tmp_path, config) == names
+
+
+def test_flags_describe_the_deployment(tmp_path):
+    flags = ["--dtype=float16", "--kv-cache-dtype=fp8", "--page-size=64", "--tensor-parallel=16"]
+    name = "f16_h2_kv1_paged64_k128f8E4M3FN_scale_v128f8E4M3FN_scale"
+    assert paged_decodes(tmp_path, LLAMA, *flags) == [name]
+
+
+@pytest.mark.parametrize(
+    ("config", "flags", "message"),
+    [
+        (b"{", [], "config.json: it is not JSON"),
+        (b"[" * 100, [], "it is nested more than 64 deep"),
+        ({"hidden_size": 64}, [], "it has no 'num_attention_heads'"),
+        (LLAMA | {"head_dim": "64"}, [], "'head_dim' must be a whole number"),
+        (LLAMA | {"num_key_value_heads": 5}, [], "32 heads are no multiple of its 5 KV heads"),
+        (LLAMA | {"torch_dtype": "int4"}, [], "'torch_dtype' must be float16, bfloat16 or float32"),
+        (LLAMA | {"layer_types": ["sparse"]}, [], 'but is "sparse"'),
+        (LLAMA | {"head_dim": 100}, [], "multiple of 8"),
+        (LLAMA, ["--tensor-parallel=3"], "cannot be divided among 3 devices"),
+        (LLAMA, ["--kv-cache-dtype=fp4"], "unknown --kv-cache-dtype 'fp4'"),
+    ],
+)
+def test_bad_model_is_refused_with_its_cause(tmp_path, config, flags, message):
+    result = compile_model(tmp_path, config, *flags)
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def ints(*values):
+    return torch.tensor(values, dtype=torch.int32)
+
+
+def serve(stored, is_mla, options):
+    """What a server and transformers call. Returns every result."""
+    torch.manual_seed(0)
+    kv_heads, size, v_size = (4, 48, 24) if is_mla else (2, 32, 32)
+    q, k, v = (
+        torch.randn(40, *s).half() for s in ((4, size), (kv_heads, size), (kv_heads, v_size))
+    )
+    starts, slots = ints(0, 20, 40), torch.cat([torch.arange(20), 32 + torch.arange(20)])
+    paged = {"page_table": ints([0, 1], [2, 3]), "lengths": ints(20, 20), **options}
+    if is_mla:
+        pool, wide_q = torch.zeros(4, 16, 1, 80).to(stored), torch.randn(40, 4, 80).half()
+        scale = torch.tensor(0.5) if stored.itemsize == 1 else None
+        cache.write_mla(*torch.randn(40, 80).half().split(64, 1), pool, slots, scale=scale)
+        paged |= {"k": pool, "v_head_size": 64, "k_scale": scale}
+    else:
+        pools, wide_q, scales = torch.zeros(2, 4, 16, 2, 32).to(stored), q, {}
+        if stored == torch.int8:
+            scales = {f"{name}_token_scales": torch.zeros(4, 16, 2) for name in "kv"}
+        elif stored.itemsize == 1:
+            scales = {"k_scale": torch.tensor(0.5), "v_scale": torch.tensor(2.0)}
+        cache.write(k, v, *pools, slots, **scales)
+        paged |= {"k": pools[0], "v": pools[1], **scales}
+
+    ragged = {"q": q, "k": k, "v": v, "q_starts": starts, "k_starts": starts, **options}
+    calls = [paged | {"q": wide_q[:2]}, paged | {"q": wide_q, "q_starts": starts}, ragged]
+    if is_mla:
+        calls += [ragged | {"lse": torch.empty(40, 4), "causal": on} for on in (True, False)]
+    q, k, v = (tensor.unflatten(0, (2, 20)) for tensor in (q, k, v))
+    for padding in (None, ints(3, 0)):
+        batched = {"k": k, "v": v, "left_padding": padding, **options}
+        calls += [batched | {"q": q}, batched | {"q": q[:, :1]}]
+    return [attnc.attention(**{"causal": True} | call) for call in calls]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cached", "stored", "options"),
+    [
+        ({}, "auto", torch.float16, {}),
+        (
+            {"model_type": "gpt_oss", "layer_types": ["sliding_attention"], "alibi": True},
+            "fp8_e4m3",
+            torch.float8_e4m3fn,
+            {"window": (7, 0), "sinks": torch.ones(4), "alibi_slopes": torch.arange(4) / 8},
+        ),
+        (
+            {"layer_types": ["chunked_attention"], "attn_logit_softcapping": 50.0},
+            "int8",
+            torch.int8,
+            {"chunk": 8, "softcap": 2.0},
+        ),
+        (MLA, "fp8_e5m2", torch.float8_e5m2, {}),
+    ],
+    ids=["plain", "window-sinks-alibi-fp8", "chunk-softcap-int8", "mla"],
+)
+def test_bundle_serves_the_model_in_strict_mode(tmp_path, fields, cached, stored, options):
+    result = compile_model(tmp_path, SMALL | fields, f"--kv-cache-dtype={cached}")
+    assert result.returncode == 0, result.stderr
+    names = list(attnc.load(tmp_path / "out"))
+    assert result.stderr.splitlines() == [
+        f"[{number}/{len(names)}] {name}" for number, name in enumerate(names, 1)
+    ]
+    with kernels.configure(strict=True, cache_dir=tmp_path), kernels.add_bundle(tmp_path / "out"):
+        ahead = serve(stored, fields is MLA, options)
+    on_demand = serve(stored, fields is MLA, options)
+    assert all(map(same_bits, ahead, on_demand))
