@@ -1,6 +1,8 @@
 //===- GpuCandidates.cpp - The schedules worth trying on a GPU ------------===//
 
 #include "Candidates.h"
+#include "attn/Analysis/WorkDivision.h"
+#include "attn/Support/Formats.h"
 
 #include <cmath>
 
@@ -9,6 +11,9 @@ using namespace mlir::attn;
 
 /// Of a thread's 255 registers, those that tiles may take.
 static constexpr int64_t kTileRegisters = 200;
+
+/// What a warpgroup that widens takes from each thread of two others.
+static constexpr int64_t kWideningRegisters = 16;
 
 /// What one block must keep in flight for the blocks of an H100, one to each
 /// processor, to saturate its memory.
@@ -24,6 +29,20 @@ static bool suitsPages(int64_t keys, int64_t page) {
 /// A smaller page is less than one period of the swizzle.
 static bool suitsTensorCopies(int64_t page) { return page == 0 || page >= 8; }
 
+static bool hasBytes(AttentionOpInterface op) {
+  return isByteFormat(op.getKeys().getType().getElementType());
+}
+
+/// Why the op's types rule out wgmma; empty if they do not.
+static StringRef getObstacleToWgmma(AttentionOpInterface op) {
+  if (op.getOperandType().isF32())
+    return "wgmma does not multiply f32";
+  if (hasBytes(op) && (op.getKeys().getType().getDim() % 16 != 0 ||
+                       op.getValues().getType().getDim() % 16 != 0))
+    return "wgmma needs the head sizes of an 8-bit cache to be multiples of 16";
+  return {};
+}
+
 namespace {
 class Ranking {
 public:
@@ -34,6 +53,9 @@ public:
         rows(op.isRagged()
                  ? INT32_MAX
                  : op.getGroup() * static_cast<int64_t>(op.getTokens())),
+        bytesPerKey(getBytesPerKey(op)), isQuantized(hasBytes(op)),
+        isF32(op.getOperandType().isF32()),
+        hasTokenScales(getView(op.getValues()).getTokenScales()),
         isRagged(op.isRagged()), isRare(op.getIfIrregular()) {}
 
   /// Few rows are bound by memory: each warp streams keys of its own.
@@ -43,8 +65,8 @@ public:
     for (int64_t warps : {4, 8, 2, 1})
       for (int64_t keys : {16, 32})
         for (int64_t depth : {1, 2, 3, 4}) {
-          auto inFlight = static_cast<double>(warps * depth * keys *
-                                              (keyDim + valueDim) * 2);
+          auto inFlight =
+              static_cast<double>(warps * depth * keys * bytesPerKey);
           add({.tile = {llvm::divideCeilSigned(rows, 8) * 8, keys},
                .kvWarps = warps,
                .mma = MmaKind::Swapped,
@@ -67,7 +89,8 @@ public:
       return;
     // With small heads the exponentials take as long as the products, and a
     // third warpgroup hides more of them.
-    if (rows > 128 && keyDim <= 64 && valueDim <= 64 && suitsTensorCopies(page))
+    if (rows > 128 && !isQuantized && keyDim <= 64 && valueDim <= 64 &&
+        suitsTensorCopies(page))
       addWarpgroups(12, 96, /*rank=*/0);
     for (int64_t keys : {128, 96, 80, 64, 48})
       addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
@@ -114,41 +137,57 @@ private:
                       .mma = MmaKind::Wgmma,
                       .depth = 2,
                       .rescale = Rescale::Lazy};
-    if (!suitsTensorCopies(page))
-      return add(schedule, rank);
+    if (!suitsTensorCopies(page)) {
+      if (!isQuantized)
+        add(schedule, rank);
+      return;
+    }
     schedule.load = LoadKind::Tma;
-    schedule.rescale = Rescale::Speculative;
+    schedule.widen = isQuantized;
+    if (!hasTokenScales)
+      schedule.rescale = Rescale::Speculative;
     schedule.overlap = schedule.persistent = true;
     schedule.pingPong = warps > kWarpgroup;
     // Early exponentials take what registers the tiles leave.
-    if (warps <= 8)
-      schedule.early =
-          std::clamp<int64_t>(2 * kTileRegisters - valueDim - keys * 3 / 2 - 16,
-                              0, keys) /
-          8 * 8;
+    if (warps <= 8 && !hasTokenScales)
+      schedule.early = std::clamp<int64_t>(2 * getTileRegisters(schedule) -
+                                               valueDim - keys * 3 / 2 - 16,
+                                           0, keys) /
+                       8 * 8;
     for (int64_t queryDepth : {2, 1}) {
       schedule.queryDepth = queryDepth;
       add(schedule, rank);
     }
   }
 
+  static int64_t getTileRegisters(const Schedule &schedule) {
+    return kTileRegisters -
+           (schedule.widen > 0 && schedule.rowWarps > kWarpgroup
+                ? kWideningRegisters
+                : 0);
+  }
+
   void add(Schedule schedule, double cost) {
     int64_t columns = valueDim + schedule.tile.columns;
     if (schedule.query == Residence::Registers)
-      columns += keyDim / 2;
+      columns += isF32 ? keyDim : keyDim / 2;
     // The weights of the step before are still in use.
     if (schedule.overlap)
       columns += schedule.tile.columns / 2;
     if (schedule.tile.rows / schedule.rowWarps * columns / kWarpSize >
-        kTileRegisters)
+        getTileRegisters(schedule))
+      return;
+    // Products in f32 are written out term by term.
+    if (isF32 && (schedule.tile.columns > 16 ||
+                  schedule.tile.rows > 16 * schedule.rowWarps))
       return;
     schedule.splits = kAutoSplits;
     schedule.section = isRagged ? kSectionMiB : 0;
     tier.emplace_back(cost, schedule);
   }
 
-  int64_t keyDim, valueDim, page, rows;
-  bool isRagged, isRare;
+  int64_t keyDim, valueDim, page, rows, bytesPerKey;
+  bool isQuantized, isF32, hasTokenScales, isRagged, isRare;
   SmallVector<std::pair<double, Schedule>> tier;
 };
 } // namespace
@@ -158,7 +197,7 @@ SmallVector<Schedule> attn::rankGpuCandidates(AttentionOpInterface op,
   Ranking ranking(op);
   ranking.addStreaming();
   ranking.closeTier();
-  if (chip.hasWgmma())
+  if (chip.hasWgmma() && getObstacleToWgmma(op).empty())
     ranking.addWarpgroups();
   ranking.closeTier();
   ranking.addSharing();
@@ -177,6 +216,12 @@ LogicalResult attn::verifyGpuSchedule(AttentionOpInterface op,
         "or a divisor of the page size");
   if (schedule.getMma() == MmaKind::Wgmma && !chip.hasWgmma())
     return op.emitOpError() << chip.name << " has no wgmma";
+  if (StringRef obstacle = getObstacleToWgmma(op);
+      schedule.getMma() == MmaKind::Wgmma && !obstacle.empty())
+    return op.emitOpError(obstacle);
+  if ((schedule.getWiden() > 0) !=
+      (schedule.getMma() == MmaKind::Wgmma && hasBytes(op)))
+    return op.emitOpError("needs widen exactly if wgmma reads an 8-bit cache");
   if (schedule.getLoad() == LoadKind::Tma && !suitsTensorCopies(page))
     return op.emitOpError("load = tma needs pages of at least 8 tokens");
   int64_t rows =

@@ -70,6 +70,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   using namespace attn_tile;
   using namespace attn_gpu;
   SmallVector<Stage> stages = {
+      makeStage("attn-widen-queries", createWidenQueries),
       makeStage("attn-pack-heads", createPackHeads, kOptional),
       makeStage(
           "attn-separate-short",

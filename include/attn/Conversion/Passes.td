@@ -5,6 +5,16 @@
 
 include "mlir/Pass/PassBase.td"
 
+def WidenQueries : Pass<"attn-widen-queries", "ModuleOp"> {
+  let summary = "Copy FP8 queries into workspace, in 16 bits";
+  let description = [{
+    Widening is exact, and queries are small beside their keys, so a kernel of its
+    own does it and no later pass sees FP8 queries.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "attn_tile::AttnTileDialect",
+                           "memref::MemRefDialect"];
+}
+
 def AttnToTile : Pass<"attn-tile", "ModuleOp"> {
   let summary = "Build the tile program of each attention op";
   let description = [{

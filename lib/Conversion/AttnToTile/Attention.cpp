@@ -1,5 +1,6 @@
 //===- Attention.cpp - The tile program of every attention op -------------===//
 
+#include "Scales.h"
 #include "SoftmaxState.h"
 #include "Visibility.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -23,6 +24,12 @@ static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
   // A base that lags would not be the maximum that the caller asks for.
   if (auto partial = dyn_cast<PartialOp>(*op); partial && partial.getMax())
     schedule.rescale = Rescale::Always;
+  // Weights must leave room for their tokens' scales.
+  if (schedule.rescale == Rescale::Speculative &&
+      getView(op.getValues()).getTokenScales())
+    schedule.rescale = Rescale::Lazy;
+  if (schedule.rescale != Rescale::Speculative)
+    schedule.early = 0;
   return ScheduleAttr::get(op.getContext(), schedule);
 }
 
@@ -32,7 +39,7 @@ public:
   explicit AttentionTiler(AttentionOpInterface op)
       : op(op), tile(op.getScheduleAttr().getTile()),
         kernel(op, getKernelSchedule(op)), b(kernel.device), item(kernel, op),
-        visibility(b, op, item) {}
+        visibility(b, op, item), scales(b, op, item) {}
 
   void build() {
     b.setInsertionPoint(scf::IfOp::create(b, item.exists).thenYield());
@@ -107,26 +114,42 @@ private:
                          {tile.rows, getPaddedDim(op.getKeys())});
     SoftmaxState state = SoftmaxState::empty(
         b, {tile.rows, getPaddedDim(op.getValues())}, kTotalColumns);
-    auto loop = scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride,
-                                   state.getValues());
+    SmallVector<Value> carried = state.getValues();
+    if (scales.hasGain())
+      carried.push_back(scales.getFirstGain());
+    auto loop =
+        scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride, carried);
     b.setInsertionPointToStart(loop.getBody());
-    state = attendToTile(query, b.wrap(loop.getInductionVar()),
-                         SoftmaxState::fromValues(loop.getRegionIterArgs()));
-    scf::YieldOp::create(b, state.getValues());
+    scf::YieldOp::create(b, attendToTile(query, b.wrap(loop.getInductionVar()),
+                                         loop.getRegionIterArgs()));
 
     b.setInsertionPointAfter(loop);
     state = SoftmaxState::fromValues(loop.getResults());
+    state.acc = scales.finish(state.acc, getGain(loop.getResults()));
     state.total =
         b.reduce(attn_tile::Reduction::Add, state.total, {tile.rows, 1});
     return state;
   }
 
-  SoftmaxState attendToTile(Value query, Scalar number, SoftmaxState state) {
+  /// The loop carries a SoftmaxState, and perhaps a gain.
+  Value getGain(ValueRange carried) {
+    return scales.hasGain() ? carried.back() : Value();
+  }
+
+  SmallVector<Value> attendToTile(Value query, Scalar number,
+                                  ValueRange carried) {
     Scalar firstKey = number * tile.columns;
+    Type element = getElementTypeOrSelf(query);
+    auto access = [&](Value view) {
+      return item.accessKeys(view, firstKey, tile.columns,
+                             visibility.firstLiveKey);
+    };
     auto load = [&](TypedValue<KVType> view) {
-      return b.load(item.accessKeys(view, firstKey, tile.columns,
-                                    visibility.firstLiveKey),
-                    {tile.columns, getPaddedDim(view)});
+      return b.convert(b.load(access(view), {tile.columns, getPaddedDim(view)}),
+                       element);
+    };
+    auto loadScales = [&](Value view) {
+      return scales.loadForTokens(view, access(view), tile.columns);
     };
     Value keys = load(op.getKeys());
     Value scores =
@@ -134,14 +157,23 @@ private:
                                  /*transposed=*/true);
     Value values = load(op.getValues());
 
-    scores = scale(applyScoreRegion(scale(scores, op.getScale()), firstKey),
-                   b.f32(std::numbers::log2e));
+    scores = scale(multiply(b, scores, loadScales(op.getKeys())),
+                   scales.getScoreFactor());
+    scores =
+        scale(applyScoreRegion(scores, firstKey), b.f32(std::numbers::log2e));
     scores = applyMask(scores, number, firstKey);
+    auto state = SoftmaxState::fromValues(carried);
     auto step = attn_tile::SoftmaxStepOp::create(b, scores, b.f32(1), state.acc,
                                                  state.base, state.total);
-    Value weights = b.convert(step.getWeights(), getElementTypeOrSelf(values));
-    return {attn_tile::DotOp::create(b, weights, values, step.getNewAcc()),
-            step.getNewBase(), step.getNewSums()};
+    auto [weights, acc, gain] = scales.scaleWeights(
+        {step.getWeights(), step.getNewAcc(), getGain(carried)},
+        loadScales(op.getValues()));
+    acc = attn_tile::DotOp::create(b, b.convert(weights, element), values, acc);
+    SmallVector<Value> next =
+        SoftmaxState{acc, step.getNewBase(), step.getNewSums()}.getValues();
+    if (gain)
+      next.push_back(gain);
+    return next;
   }
 
   Value scale(Value scores, Value factor) {
@@ -218,6 +250,7 @@ private:
   TileBuilder &b;
   WorkItem item;
   Visibility visibility;
+  Scales scales;
 };
 } // namespace
 

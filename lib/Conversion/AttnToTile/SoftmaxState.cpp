@@ -16,7 +16,9 @@ static Value getShrink(TileBuilder &b, Value from, Value to) {
                [](const Elements &x) { return (x[0] - x[1]).exp2(); });
 }
 
-static Value multiply(TileBuilder &b, Value tile, Value factor) {
+Value attn::multiply(TileBuilder &b, Value tile, Value factor) {
+  if (!factor)
+    return tile;
   return b.map({tile, factor}, [](const Elements &x) { return x[0] * x[1]; });
 }
 

@@ -37,6 +37,9 @@ struct SoftmaxState {
   Value getMax(TileBuilder &b) const;
 };
 
+/// `tile` times the broadcast `factor`, if that is not null.
+Value multiply(TileBuilder &b, Value tile, Value factor);
+
 } // namespace mlir::attn
 
 #endif // ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H

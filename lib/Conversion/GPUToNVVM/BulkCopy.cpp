@@ -20,9 +20,10 @@ static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
     return llvm::to_vector(llvm::reverse(indices));
   Scalar offset = b.i32(0), zero = offset;
   for (unsigned dimension = 2; dimension < indices.size(); ++dimension)
-    offset = offset +
-             indices[dimension] *
-                 (b.frame.getStride(b, op.getMemref(), dimension) / 2).toI32();
+    offset = offset + indices[dimension] *
+                          (b.frame.getStride(b, op.getMemref(), dimension) /
+                           op.getBuffer().getType().getElementBytes())
+                              .toI32();
   return {offset, zero, zero, zero, indices.front()};
 }
 
@@ -43,7 +44,9 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
 
   b.setInsertionPoint(scf::IfOp::create(b, ptx::elect(b)).thenYield());
   Value barrier = operands.getBarrier().front();
-  ptx::expectBytes(b, barrier, access.getFilledRows() * type.getColumns() * 2);
+  ptx::expectBytes(b, barrier,
+                   access.getFilledRows() * type.getColumns() *
+                       type.getElementBytes());
   int64_t copies =
       type.getInterleaved() ? 1 : type.getColumns() / type.getPanelColumns();
   int64_t boxStride = access.getRowsPerBox() / 8 * type.getGroupStride();

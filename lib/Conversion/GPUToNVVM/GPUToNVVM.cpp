@@ -127,6 +127,7 @@ static LogicalResult distributeTiles(KernelOp kernel,
   addWgmmaLowerings(lowerings);
   addRoleLowerings(lowerings);
   addBulkCopyLowering(lowerings);
+  addWidenLowering(lowerings);
   return applyPartialConversion(kernel, target, std::move(patterns));
 }
 

@@ -77,6 +77,7 @@ void addFmaLowerings(Lowerings &lowerings);
 void addWgmmaLowerings(Lowerings &lowerings);
 void addRoleLowerings(Lowerings &lowerings);
 void addBulkCopyLowering(Lowerings &lowerings);
+void addWidenLowering(Lowerings &lowerings);
 
 void expandScan(attn_tile::ScanOp scan);
 

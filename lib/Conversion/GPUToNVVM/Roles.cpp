@@ -13,6 +13,7 @@ using namespace mlir::attn_gpu;
 
 static constexpr int64_t kGroupThreads = kWarpgroup * kWarpSize;
 static constexpr int64_t kRegistersPerProcessor = 1 << 16;
+static constexpr int64_t kMostRegisters = 248;
 /// Barrier 0 is the whole block's.
 static constexpr int64_t kFirstTurnBarrier = 1;
 
@@ -43,17 +44,21 @@ static void localizeAddresses(Region &role, Value base) {
 
 void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   for (Region &role : roles->getRegions())
-    localizeAddresses(role, frame.getSharedBase());
+    if (!role.empty())
+      localizeAddresses(role, frame.getSharedBase());
   ScalarBuilder b(roles);
   int64_t warps = getTeamWarps(roles), groups = warps / kWarpgroup;
   Scalar warp = b.wrap(frame.getWarp());
   // ptxas honours setmaxnreg only at the top of the two arms of one branch.
   auto split = scf::IfOp::create(b, warp < warps, /*withElseRegion=*/true);
-  if (groups > 1) {
-    int64_t helpers = groups == 2 ? 40 : 32;
-    int64_t atLaunch =
-        kRegistersPerProcessor / kGroupThreads / (groups + 1) / 8 * 8;
-    int64_t computing = (atLaunch * (groups + 1) - helpers) / groups / 8 * 8;
+  int64_t others = roles->getParentOfType<attn_tile::KernelOp>()
+                       .getSchedule()
+                       .getHelperGroups();
+  if (int64_t all = groups + others; all > 2) {
+    int64_t helpers = groups <= 2 ? 40 : 32;
+    int64_t atLaunch = kRegistersPerProcessor / kGroupThreads / all / 8 * 8;
+    int64_t computing = std::min(
+        kMostRegisters, (atLaunch * all - helpers * others) / groups / 8 * 8);
     b.setInsertionPoint(split.thenYield());
     NVVM::SetMaxRegisterOp::create(b, computing,
                                    NVVM::SetMaxRegisterAction::increase);
@@ -63,6 +68,12 @@ void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   }
   moveBody(roles.getCompute(), split.thenYield());
   b.setInsertionPoint(split.elseYield());
+  if (!roles.getWidening().empty()) {
+    auto branch = scf::IfOp::create(b, warp >= warps + kWarpgroup,
+                                    /*withElseRegion=*/true);
+    moveBody(roles.getWidening(), branch.thenYield());
+    b.setInsertionPoint(branch.elseYield());
+  }
   // LLVM would make a jump table of equalities, and ptxas then take the warps
   // for divergent.
   for (auto [index, helper] : llvm::enumerate(roles.getHelpers())) {

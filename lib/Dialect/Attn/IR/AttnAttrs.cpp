@@ -57,24 +57,24 @@ void AttnDialect::registerAttributes() {
 ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.tile, fields.rowWarps, fields.kvWarps,
              fields.colWarps, fields.mma, fields.query, fields.depth,
-             fields.queryDepth, fields.load, fields.rescale, fields.overlap,
-             fields.early, fields.pingPong, fields.persistent, fields.section,
-             fields.splits, fields.merge);
+             fields.queryDepth, fields.load, fields.widen, fields.rescale,
+             fields.overlap, fields.early, fields.pingPong, fields.persistent,
+             fields.section, fields.splits, fields.merge);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),     getRowWarps(),   getKvWarps(), getColWarps(),
-          getMma(),      getQuery(),      getDepth(),   getQueryDepth(),
-          getLoad(),     getRescale(),    getOverlap(), getEarly(),
-          getPingPong(), getPersistent(), getSection(), getSplits(),
-          getMerge()};
+  return {getTile(),   getRowWarps(), getKvWarps(),    getColWarps(),
+          getMma(),    getQuery(),    getDepth(),      getQueryDepth(),
+          getLoad(),   getWiden(),    getRescale(),    getOverlap(),
+          getEarly(),  getPingPong(), getPersistent(), getSection(),
+          getSplits(), getMerge()};
 }
 
 LogicalResult ScheduleAttr::verify(
     function_ref<InFlightDiagnostic()> emitError, TileShape tile,
     int64_t rowWarps, int64_t kvWarps, int64_t colWarps, MmaKind mma,
     Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
-    Rescale rescale, bool overlap, int64_t early, bool pingPong,
+    int64_t widen, Rescale rescale, bool overlap, int64_t early, bool pingPong,
     bool persistent, int64_t section, int64_t splits, MergeKind merge) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
@@ -90,7 +90,7 @@ LogicalResult ScheduleAttr::verify(
       outside("col_warps", colWarps, 1, 16 / rowWarps) ||
       outside("depth", depth, 1, 8) ||
       outside("query_depth", queryDepth, 1, 4) ||
-      outside("section", section, 0, 1024) ||
+      outside("widen", widen, 0, 8) || outside("section", section, 0, 1024) ||
       outside("splits", splits, 0, 4096))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
@@ -107,6 +107,8 @@ LogicalResult ScheduleAttr::verify(
                           "rows for each";
   if (load == LoadKind::Tma && mma != MmaKind::Wgmma)
     return emitError() << "load = tma needs mma = wgmma";
+  if (widen > 0 && (load != LoadKind::Tma || rowWarps * colWarps > 8))
+    return emitError() << "widen needs load = tma, and at most 8 warps";
   if ((overlap || pingPong || persistent) && load != LoadKind::Tma)
     return emitError() << "overlap, ping_pong and persistent need load = tma";
   if (early != 0 && (!overlap || rescale != Rescale::Speculative || early < 0 ||

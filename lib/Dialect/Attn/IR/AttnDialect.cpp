@@ -51,6 +51,10 @@ bool attn::isIntList(Type type) {
 }
 
 std::string attn::describeBuffer(Value buffer) {
+  if (Operation *op = buffer.getDefiningOp())
+    if (auto name = op->getAttrOfType<StringAttr>(
+            AttnDialect::NameAttrHelper::getNameStr()))
+      return name.str();
   auto argument = dyn_cast<BlockArgument>(buffer);
   auto function =
       dyn_cast<FunctionOpInterface>(buffer.getParentBlock()->getParentOp());

@@ -1,6 +1,7 @@
 //===- AttnOps.cpp - Syntax and verifiers of the attn ops -----------------===//
 
 #include "Verifiers.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -74,6 +75,47 @@ static LogicalResult verifyKeysAndValues(AttentionOpInterface op) {
   return success();
 }
 
+Type AttentionOpInterface::getOperandType() {
+  Type query = getQuery().getType().getElementType();
+  if (!isByteFormat(query))
+    return query;
+  for (Type other : {getOut().getType().getElementType(),
+                     getKeys().getType().getElementType()})
+    if (other.getIntOrFloatBitWidth() == 16)
+      return other;
+  return Float16Type::get(query.getContext());
+}
+
+static LogicalResult verifyElements(AttentionOpInterface op) {
+  Type element = op.getOperandType();
+  Type query = op.getQuery().getType().getElementType();
+  Type keys = op.getKeys().getType().getElementType();
+  Type out = op.getOut().getType().getElementType();
+  // Weights are rounded to the operands' type, so a wider result would promise
+  // more than it holds. Parts may be wider, to be rounded only once.
+  bool outSuits = out == element || (isa<PartialOp>(op) && out.isF32());
+  bool keysSuit = keys == element || isByteFormat(keys);
+  if (query != element && !(outSuits && keysSuit))
+    return op.emitOpError("with an FP8 query the output must be f16 or bf16, "
+                          "and the keys of that type or of 8 bits");
+  if (!keysSuit)
+    return op.emitOpError()
+           << "the query is " << query << ", but the keys are " << keys;
+  if (!outSuits)
+    return op.emitOpError() << "the output must be " << element;
+  constexpr int64_t kLargestF32Dim = 256;
+  if (element.isF32() &&
+      (op.getValues().getDefiningOp<KVSliceOp>() ||
+       std::max(op.getKeys().getType().getDim(),
+                op.getValues().getType().getDim()) > kLargestF32Dim))
+    return op.emitOpError()
+           << "f32 takes neither a kv_slice nor head sizes above "
+           << kLargestF32Dim
+           << ", whose tiles would fit neither registers nor shared memory; "
+              "use f16 or bf16";
+  return success();
+}
+
 static LogicalResult verifyAttention(AttentionOpInterface op) {
   if (failed(verifyKeysAndValues(op)))
     return failure();
@@ -84,15 +126,8 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
     return op.emitOpError() << "the query's head count must be a static "
                             << "multiple of the " << keys.getHeads()
                             << " KV heads, at most " << kMaxHeads;
-  Type element = op.getQuery().getType().getElementType();
-  if (element != keys.getElementType())
-    return op.emitOpError() << "the query is " << element
-                            << ", but the keys are " << keys.getElementType();
-  Type outElement = op.getOut().getType().getElementType();
-  // Weights are rounded to the query's type, so a wider result would promise
-  // more than it holds. Parts may be wider, to be rounded only once.
-  if (outElement != element && !(isa<PartialOp>(op) && outElement.isF32()))
-    return op.emitOpError() << "the output must be " << element;
+  if (failed(verifyElements(op)))
+    return failure();
   if (!op.getWindow().empty() && op.getWindow().size() != 2)
     return op.emitOpError("a window has a left and a right bound");
 

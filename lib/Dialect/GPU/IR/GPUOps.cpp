@@ -76,7 +76,9 @@ int64_t attn_gpu::getTeamCount(Operation *op) {
 int64_t attn_gpu::getTeamWarps(Operation *op) {
   if (auto roles = op->getParentOfType<RolesOp>();
       roles && !roles.getCompute().isAncestor(op->getParentRegion()))
-    return 1;
+    return roles.getWidening().isAncestor(op->getParentRegion())
+               ? attn::kWarpgroup
+               : 1;
   auto kernel = op->getParentOfType<attn_tile::KernelOp>();
   return kernel.getSchedule().getWarps() / getTeamCount(op);
 }
@@ -180,6 +182,15 @@ static LogicalResult verifyTransfer(Operation *op, RankedTensorType tile,
   return success();
 }
 
+LogicalResult WidenOp::verify() {
+  BufferType from = getFrom().getType(), to = getTo().getType();
+  if (from.getElementBytes() != 1 || to.getElementBytes() != 2 ||
+      from.getRows() != to.getRows() || from.getColumns() != to.getColumns())
+    return emitOpError(
+        "goes from an 8-bit buffer to a 16-bit one of the same shape");
+  return success();
+}
+
 LogicalResult WriteOp::verify() {
   return verifyTransfer(*this, getValue().getType(), getBuffer().getType());
 }
@@ -253,5 +264,8 @@ LogicalResult AwaitOp::verify() {
 LogicalResult RolesOp::verify() {
   if (std::ssize(getHelpers()) > attn::kWarpgroup)
     return emitOpError("has more helpers than a warpgroup has warps");
+  auto kernel = (*this)->getParentOfType<attn_tile::KernelOp>();
+  if (!getWidening().empty() && kernel && kernel.getSchedule().getWiden() == 0)
+    return emitOpError("has a widening role, but the schedule has no widen");
   return success();
 }

@@ -30,8 +30,6 @@ using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::Scalar;
 
-static constexpr int64_t kElementBytes = 2;
-
 namespace {
 class MapBuilder {
 public:
@@ -47,15 +45,16 @@ public:
       addInterleavedDimensions();
     else
       addPlainDimensions();
+    // Rows of one chunk need no swizzle.
     return TensorMapOp::create(b, memref, sizes,
                                ValueRange(strides).drop_front(), extents,
-                               buffer.getPitch());
+                               buffer.getPitch() == 16 ? 0 : buffer.getPitch());
   }
 
 private:
   void add(Value size, Scalar stride, int64_t extent) {
     sizes.push_back(size);
-    strides.push_back(stride * kElementBytes);
+    strides.push_back(stride * buffer.getElementBytes());
     extents.push_back(extent);
   }
 

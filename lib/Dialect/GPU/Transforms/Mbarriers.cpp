@@ -29,9 +29,10 @@ public:
 
   void run() {
     b.setInsertionPoint(roles);
-    int64_t consumers = countConsumers();
+    int64_t producers = countWarps<FillOp, PublishOp>(),
+            consumers = countWarps<ReleaseOp>();
     for (int64_t slot : llvm::seq(depth)) {
-      InitBarrierOp::create(b, getFull(b.i32(slot)), 1);
+      InitBarrierOp::create(b, getFull(b.i32(slot)), producers);
       InitBarrierOp::create(b, getEmpty(b.i32(slot)), consumers);
     }
     // No role is at both ends of a ring, so each thread needs only one cursor.
@@ -53,11 +54,13 @@ private:
     return SlotOp::create(b, ring.getBarriers(), slot + depth);
   }
 
-  int64_t countConsumers() {
+  /// The warps that use the ring in one of these ways.
+  template <typename... Ops>
+  int64_t countWarps() {
     int64_t warps = 0;
     for (Region &role : roles->getRegions())
       if (llvm::any_of(ring->getUsers(), [&](Operation *user) {
-            return isa<ReleaseOp>(user) &&
+            return isa<Ops...>(user) &&
                    role.isAncestor(user->getParentRegion());
           }))
         warps += getTeamWarps(role.front().getTerminator());
@@ -78,7 +81,13 @@ private:
 
   void lower(ReserveOp op) { op.replaceAllUsesWith(reserve()); }
 
+  bool feedsWgmma() {
+    return ring.getType().getBuffer().getElementBytes() == 2;
+  }
+
   void lower(PublishOp) {
+    if (feedsWgmma())
+      buildProxyFence(b);
     arrive(getFull(cursor.getSlot(b)));
     cursor.advance(b);
   }
@@ -106,7 +115,7 @@ private:
       keepInPlace(await);
     Value empty = getEmpty(cursor.getSlot(b));
     // After awaiting a wgmma, the lanes are known to be together.
-    if (ring.getType().getBuffer().isSwizzled())
+    if (feedsWgmma())
       ArriveOp::create(b, empty);
     else
       arrive(empty);
@@ -119,6 +128,10 @@ private:
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
     Value buffer = reserve(), full = getFull(cursor.getSlot(b));
+    if (!access.hasColumnDim()) {
+      cursor.advance(b);
+      return copyByThreads(fill, buffer, full);
+    }
     Scalar isWhole = b.wrap(fill.getRowBegin()) <= 0;
     isWhole = isWhole & (b.wrap(fill.getRowEnd()) >= access.getFilledRows());
     if (fill.getGather())
@@ -131,6 +144,10 @@ private:
     b.setInsertionPoint(branch.thenYield());
     BulkCopyOp::create(b, buffer, access.getAccess(), full);
     b.setInsertionPoint(branch.elseYield());
+    copyByThreads(fill, buffer, full);
+  }
+
+  void copyByThreads(FillOp fill, Value buffer, Value full) {
     buildCopy(b, fill, buffer);
     NVVM::CpAsyncCommitGroupOp::create(b);
     NVVM::CpAsyncWaitGroupOp::create(b, 0);

@@ -18,6 +18,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_SPECIALIZEWARPS
@@ -43,6 +44,33 @@ static bool isScalarCode(Operation &op) {
          });
 }
 
+static bool isFilled(RingOp ring) {
+  return llvm::any_of(ring->getUsers(), llvm::IsaPred<FillOp>);
+}
+
+/// Whether `op` is a step in widening the tiles of one ring into another.
+static bool isWidening(Operation *op) {
+  if (!isa<AcquireOp, ReleaseOp>(op))
+    return isa<WidenOp, ReserveOp, PublishOp>(op);
+  auto ring = cast<RingType>(op->getOperand(0).getType());
+  return ring.getBuffer().getElementBytes() == 1;
+}
+
+/// The rings that each helper fills. A tile of one column is little work, so
+/// its ring shares a helper.
+static SmallVector<SmallVector<Value>> assignRings(ArrayRef<RingOp> rings) {
+  SmallVector<SmallVector<Value>> helpers;
+  SmallVector<Value> light;
+  for (RingOp ring : llvm::make_filter_range(rings, isFilled))
+    (ring.getType().getBuffer().getColumns() == 1 && !helpers.empty()
+         ? light
+         : helpers.emplace_back())
+        .push_back(ring);
+  for (auto [index, ring] : llvm::enumerate(light))
+    helpers[helpers.size() - 1 - index % helpers.size()].push_back(ring);
+  return helpers;
+}
+
 namespace {
 class Specializer {
 public:
@@ -62,7 +90,8 @@ public:
   }
 
   LogicalResult run(ArrayRef<RingOp> rings) {
-    if (std::ssize(rings) >= attn::kWarpgroup)
+    SmallVector<SmallVector<Value>> helpers = assignRings(rings);
+    if (std::ssize(helpers) >= attn::kWarpgroup)
       return work.emitOpError(
           "has more rings than there are warps to fill them");
     auto message = BufferType::get(
@@ -72,12 +101,19 @@ public:
     addBarriers(messages);
     llvm::for_each(rings, [&](RingOp ring) { addBarriers(ring); });
 
-    auto roles = RolesOp::create(b, rings.size() + 1);
-
-    for (auto [ring, region] : llvm::zip(rings, roles.getHelpers()))
-      buildRole(region, [&, target = ring->getResult(0)](IRMapping &mapping) {
-        cloneFills(part, target, mapping);
+    auto roles = RolesOp::create(b, helpers.size() + 1);
+    auto buildHelper = [&](Region &role, Selector isOwn) {
+      buildRole(role, [&](IRMapping &mapping) {
+        cloneSelected(part, isOwn, mapping);
       });
+    };
+    for (auto [own, role] : llvm::zip(helpers, roles.getHelpers()))
+      buildHelper(role, [&](Operation *op) {
+        auto fill = dyn_cast<FillOp>(op);
+        return fill && llvm::is_contained(own, fill.getRing());
+      });
+    if (!llvm::all_of(rings, isFilled))
+      buildHelper(roles.getWidening(), isWidening);
     buildRole(roles.getCompute(),
               [&](IRMapping &mapping) { cloneComputation(mapping); });
     buildScheduler(roles.getHelpers().back());
@@ -87,6 +123,8 @@ public:
   }
 
 private:
+  using Selector = function_ref<bool(Operation *)>;
+
   void addBarriers(RingOp ring) {
     OpBuilder::InsertionGuard restore(b);
     b.setInsertionPoint(ring);
@@ -171,33 +209,38 @@ private:
     return b.clone(*op, mapping);
   }
 
-  /// Clones all but the fills and their address code.
+  /// Clones all but the fills, their address code and their widening.
   void cloneComputation(IRMapping &mapping) {
     for (Operation &op : part->without_terminator()) {
-      if (isa<FillOp>(op) ||
+      if (isa<FillOp>(op) || isWidening(&op) ||
           (op.getNumResults() != 0 && isKnownEarly(op.getResult(0))))
         continue;
       // The copy is erased with the for_work.
       Operation *trimmed = OpBuilder(&op).clone(op);
-      trimmed->walk([](FillOp fill) { fill.erase(); });
+      trimmed->walk<WalkOrder::PostOrder, ReverseIterator>(
+          [](Operation *inner) {
+            if (isa<FillOp>(inner) || isWidening(inner))
+              inner->erase();
+          });
       eraseDeadOps(trimmed);
       mapping.map(op.getResults(),
                   cloneWithInputs(trimmed, mapping)->getResults());
     }
   }
 
-  /// Clones the fills of `ring`, and the loops and branches around them.
-  void cloneFills(Block *block, Value ring, IRMapping mapping) {
+  /// Clones the selected ops, and the loops and branches around them.
+  void cloneSelected(Block *block, Selector isOwn, IRMapping mapping) {
     auto get = [&](Value value) {
       provide(value, mapping);
       return mapping.lookupOrDefault(value);
     };
     for (Operation &op : *block) {
-      if (llvm::none_of(ring.getUsers(), [&](Operation *user) {
-            return isa<FillOp>(user) && op.isAncestor(user);
-          }))
+      if (!op.walk([&](Operation *inner) {
+               return isOwn(inner) ? WalkResult::interrupt()
+                                   : WalkResult::advance();
+             }).wasInterrupted())
         continue;
-      if (isa<FillOp>(op)) {
+      if (isOwn(&op)) {
         cloneWithInputs(&op, mapping);
       } else if (auto loop = dyn_cast<scf::ForOp>(op)) {
         SmallVector<Value> bounds = {get(loop.getLowerBound()),
@@ -206,7 +249,7 @@ private:
         auto bare = scf::ForOp::create(b, bounds[0], bounds[1], bounds[2]);
         mapping.map(loop.getInductionVar(), bare.getInductionVar());
         b.setInsertionPointToStart(bare.getBody());
-        cloneFills(loop.getBody(), ring, mapping);
+        cloneSelected(loop.getBody(), isOwn, mapping);
         b.setInsertionPointAfter(bare);
       } else if (auto branch = dyn_cast<scf::IfOp>(op)) {
         auto bare = scf::IfOp::create(b, get(branch.getCondition()),
@@ -215,7 +258,7 @@ private:
              llvm::zip(branch->getRegions(), bare->getRegions()))
           if (!from.empty()) {
             b.setInsertionPointToStart(&to.front());
-            cloneFills(&from.front(), ring, mapping);
+            cloneSelected(&from.front(), isOwn, mapping);
           }
         b.setInsertionPointAfter(bare);
       } else {

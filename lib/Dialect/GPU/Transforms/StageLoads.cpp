@@ -18,8 +18,8 @@ using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::ScalarBuilder;
 
-/// Whether `op` widens 8-bit elements only for right operands. Products do that
-/// themselves.
+/// Whether `op` widens 8-bit elements only for right operands. That happens
+/// on their way to the product.
 static bool isWideningForDots(Operation *op) {
   auto convert = dyn_cast<ConvertOp>(op);
   return convert &&
@@ -28,6 +28,13 @@ static bool isWideningForDots(Operation *op) {
            auto dot = dyn_cast<DotOp>(use.getOwner());
            return dot && &use == &dot.getRhsMutable();
          });
+}
+
+/// The operand may have become a buffer by now.
+static Type getLeftElement(DotOp dot) {
+  Type lhs = dot.getLhsMutable().get().getType();
+  auto buffer = dyn_cast<BufferType>(lhs);
+  return buffer ? buffer.getElementType() : getElementTypeOrSelf(lhs);
 }
 
 /// Whether `use` takes its tile from shared memory.
@@ -44,11 +51,12 @@ static bool shouldInterleave(LoadOp load, attn::ScheduleAttr schedule) {
   auto access = cast<AccessOpInterface>(*load);
   ArrayRef<int64_t> box = load.getBox();
   int64_t rows = access.getRowsPerBox(), columns = access.getFilledColumns();
+  int64_t panel = 128 * 8 / load.getType().getElementTypeBitWidth();
   return schedule.getLoad() == attn::LoadKind::Tma && load.getGather() &&
          box.size() > 2 && box[1] == rows && rows <= 32 && rows % 8 == 0 &&
          load.getMemref().getType().getDimSize(1) == rows &&
-         columns == load.getType().getDimSize(1) && columns % 64 == 0 &&
-         columns > 64;
+         columns == load.getType().getDimSize(1) && columns % panel == 0 &&
+         columns > panel;
 }
 
 /// The block at whose start the rings of `op`'s team are made.
@@ -69,6 +77,23 @@ static bool areAlike(LoadOp a, LoadOp b) {
          (*b->user_begin())->getBlock() == b->getBlock();
 }
 
+/// The type that `load` must be widened to in shared memory, if any.
+static Type getWideType(LoadOp load, attn::ScheduleAttr schedule) {
+  auto dot = dyn_cast<DotOp>(*load->user_begin());
+  if (!dot || schedule.getWiden() == 0 ||
+      load.getType().getElementTypeBitWidth() != 8)
+    return {};
+  return getLeftElement(dot);
+}
+
+/// Moves the next tile of one ring into the other.
+static void buildWidening(ScalarBuilder &b, Value from, Value to) {
+  Value bytes = AcquireOp::create(b, from);
+  WidenOp::create(b, bytes, ReserveOp::create(b, to));
+  PublishOp::create(b, to);
+  ReleaseOp::create(b, from);
+}
+
 static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
                   SmallVectorImpl<AcquireOp> &acquires) {
   LoadOp first = loads.front();
@@ -77,16 +102,29 @@ static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
   });
   ScalarBuilder b(first);
   b.setInsertionPoint(getTeamEntry(first)->findAncestorOpInBlock(*first));
-  auto type = RingType::get(
-      b.getContext(), repeats ? schedule.getDepth() : schedule.getQueryDepth(),
+  auto buildRing = [&](int64_t slots, BufferType buffer,
+                       StringRef suffix = "") -> Value {
+    return RingOp::create(b, RingType::get(b.getContext(), slots, buffer),
+                          attn::describeBuffer(first.getMemref()) +
+                              suffix.str(),
+                          /*offset=*/IntegerAttr(), /*barriers=*/Value());
+  };
+  int64_t depth = repeats ? schedule.getDepth() : schedule.getQueryDepth();
+  Type wide = getWideType(first, schedule);
+  Value ring = buildRing(
+      wide ? schedule.getWiden() : depth,
       BufferType::get(first.getType(), shouldInterleave(first, schedule)));
-  Value ring = RingOp::create(b, type, attn::describeBuffer(first.getMemref()),
-                              /*offset=*/IntegerAttr(), /*barriers=*/Value());
+  Value used =
+      wide ? buildRing(depth, BufferType::get(first.getType().clone(wide)),
+                       " widened")
+           : ring;
   for (LoadOp load : loads) {
     b.setInsertionPoint(load);
-    FillOp::create(b, ring, cast<AccessOpInterface>(*load).getAccess());
+FillOp::create(b, ring, cast<AccessOpInterface>(*load).getAccess());
+    if (wide)
+      buildWidening(b, ring, used);
     load.replaceAllUsesWith(
-        acquires.emplace_back(AcquireOp::create(b, ring)).getResult());
+        acquires.emplace_back(AcquireOp::create(b, used)).getResult());
     load.erase();
   }
 }
@@ -98,8 +136,7 @@ static LogicalResult replaceDot(DotOp dot, attn::MmaKind kind) {
                            "only dots use");
   ScalarBuilder b(dot);
   Value result;
-  auto buffer = dyn_cast<BufferType>(lhs.getType());
-  if ((buffer ? buffer.getElementType() : getElementTypeOrSelf(lhs)).isF32())
+  if (getLeftElement(dot).isF32())
     result = FmaOp::create(b, lhs, rhs, dot.getAcc(), dot.getTransposed());
   else if (kind == attn::MmaKind::Wgmma)
     result = AwaitOp::create(

@@ -38,7 +38,11 @@ public:
     if (!dot || !dot->hasOneUse())
       return failure();
     carried = dot->use_begin()->getOperandNumber();
-    load = dot.getRhs().getDefiningOp<LoadOp>();
+    widening = dot.getRhs().getDefiningOp<ConvertOp>();
+    if (widening && !widening->hasOneUse())
+      return failure();
+    load =
+        (widening ? widening.getInput() : dot.getRhs()).getDefiningOp<LoadOp>();
     if (!load || !load->hasOneUse() || load->getBlock() != loop.getBody() ||
         dot.getLhs().getDefiningOp<LoadOp>())
       return failure();
@@ -95,7 +99,7 @@ private:
       if (&op == load && state.size() > loop.getNumResults())
         mapping.map(loop.getRegionIterArg(carried),
                     buildTail(iteration - loop.getStep(), state));
-      if (&op != load && &op != dot)
+      if (&op != load && &op != widening && &op != dot)
         b.clone(op, mapping);
     }
     SmallVector<Value> next(loop.getYieldedValues());
@@ -109,6 +113,8 @@ private:
   TileBuilder b;
   DotOp dot;
   LoadOp load;
+  /// Between the two, if the load is of 8 bits.
+  ConvertOp widening;
   /// Which of the loop's values the dot gives.
   unsigned carried = 0;
 };

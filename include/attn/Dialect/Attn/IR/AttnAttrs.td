@@ -76,6 +76,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
     | `query_depth` | Tiles of Q in shared memory | `attn-stage-loads` |
     | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own | `attn-specialize-warps`, `attn-lower-sync` |
+    | `widen` | 8-bit tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `attn-specialize-warps` |
     | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-expand-softmax` |
     | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop` |
     | `early` | Keys whose exponentials do not wait for that product; each takes registers | `attn-expand-softmax` |
@@ -86,7 +87,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `merge` | `narrow`: a warp takes 32 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
-    `overlap`, `ping_pong` and `persistent` need `tma`.
+    `widen`, `overlap`, `ping_pong` and `persistent` need `tma`.
 
     The CPU target honours `splits` alone.
 
@@ -104,6 +105,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     DefaultValuedParameter<"int64_t", "1">:$depth,
     DefaultValuedParameter<"int64_t", "1">:$query_depth,
     Attn_EnumField<Attn_LoadKind, "Async">:$load,
+    DefaultValuedParameter<"int64_t", "0">:$widen,
     Attn_EnumField<Attn_Rescale, "Always">:$rescale,
     DefaultValuedParameter<"bool", "false">:$overlap,
     DefaultValuedParameter<"int64_t", "0">:$early,
@@ -120,9 +122,10 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Schedule getFields() const;
     /// The warps that compute.
     int64_t getWarps() const { return getRowWarps() * getKvWarps() * getColWarps(); }
-    /// Tensor copies come from one more warpgroup.
+    /// Tensor copies come from one more warpgroup, and another may widen them.
+    int64_t getHelperGroups() const { return (getLoad() == LoadKind::Tma) + (getWiden() > 0); }
     int64_t getThreads() const {
-      return kWarpSize * (getWarps() + (getLoad() == LoadKind::Tma ? kWarpgroup : 0));
+      return kWarpSize * (getWarps() + kWarpgroup * getHelperGroups());
     }
   }];
 }

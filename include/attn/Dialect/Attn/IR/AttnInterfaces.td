@@ -29,6 +29,7 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   let description = "An op that attends from queries to keys and values.";
   let methods = [
     InterfaceMethod<"", "TypedValue<MemRefType>", "getQuery">,
+    InterfaceMethod<"", "OpOperand &", "getQueryMutable">,
     InterfaceMethod<"", "TypedValue<KVType>", "getKeys">,
     InterfaceMethod<"", "TypedValue<KVType>", "getValues">,
     InterfaceMethod<"", "Value", "getScale">,
@@ -61,6 +62,8 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   ];
   let extraClassDeclaration = [{
     int64_t getHeads() { return getQuery().getType().getDimSize(1); }
+    /// The type in which queries, keys, weights and values are multiplied.
+    Type getOperandType();
     /// Neighbouring query heads that are known to read the same KV head.
     int64_t getGroup() {
       return getKvHeads() ? 1 : getHeads() / getKeys().getType().getHeads();

@@ -30,7 +30,8 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
                        dag outArguments, string outFormat>
     : Attn_Op<mnemonic, [Attn_AttentionOpInterface, AttrSizedOperandSegments]> {
   let arguments = !con(
-    (ins Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemRead]>:$query),
+    (ins Arg<Attn_Buffer<[F16, BF16, F32, F8E4M3FN, F8E5M2], 3>,
+             "[tokens, heads, dim]", [MemRead]>:$query),
     rowArguments,
     (ins Attn_KVType:$keys, Attn_KVType:$values, F32:$scale,
          UnitAttr:$causal, Variadic<I32>:$window, UnitAttr:$invariant,

@@ -40,6 +40,7 @@ struct Schedule {
   int64_t depth = 1;
   int64_t queryDepth = 1;
   LoadKind load = LoadKind::Async;
+  int64_t widen = 0;
   Rescale rescale = Rescale::Always;
   bool overlap = false;
   int64_t early = 0;

@@ -184,6 +184,19 @@ def AttnGPU_TensorMapOp : AttnGPU_Op<"tensor_map", [Pure, AttrSizedOperandSegmen
   }];
 }
 
+def AttnGPU_WidenOp : AttnGPU_Op<"widen"> {
+  let summary = "Converts an 8-bit buffer into a 16-bit one";
+  let description = [{
+    ```mlir
+    attn_gpu.widen %bytes, %halves : <64x128xf8E4M3FN> -> <64x128xbf16>
+    ```
+  }];
+  let arguments = (ins Arg<AttnGPU_BufferType, "", [MemRead]>:$from,
+                       Arg<AttnGPU_BufferType, "", [MemWrite]>:$to);
+  let assemblyFormat = "$from `,` $to attr-dict `:` type($from) `->` type($to)";
+  let hasVerifier = 1;
+}
+
 def AttnGPU_PutOp : AttnGPU_Op<"put"> {
   let summary = "Writes a number, on which the warp agrees, to a row of a buffer";
   let arguments = (ins I32:$value, Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer,
@@ -297,15 +310,18 @@ def AttnGPU_RolesOp : AttnGPU_Op<"roles", [RecursiveMemoryEffects, NoRegionArgum
   let summary = "Gives each region to other warps";
   let description = [{
     The schedule's warps run `compute`. Each of up to four `helpers` is one warp
-    of one more warpgroup, which gives most of its registers to the others.
+    of one more warpgroup, which gives most of its registers to the others. So does
+    the warpgroup that runs `widening`, if there is one.
 
     ```mlir
     attn_gpu.roles { ... } helpers { ... }, { ... }
     ```
   }];
-  let regions = (region SizedRegion<1>:$compute,
+  let regions = (region SizedRegion<1>:$compute, MaxSizedRegion<1>:$widening,
                         VariadicRegion<SizedRegion<1>>:$helpers);
-  let assemblyFormat = "attr-dict-with-keyword $compute `helpers` $helpers";
+  let assemblyFormat = [{
+    attr-dict-with-keyword $compute (`widening` $widening^)? `helpers` $helpers
+  }];
   let hasVerifier = 1;
 }
 

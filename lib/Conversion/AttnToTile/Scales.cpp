@@ -1,0 +1,93 @@
+//===- Scales.cpp - The scales of a quantised cache -----------------------===//
+
+#include "Scales.h"
+#include "SoftmaxState.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+/// The most that a scale times the gain may be. A lazy base lets weights reach
+/// 2^8, and f16 ends at 2^16.
+static constexpr double kLargestFactor = 0x1p7;
+/// What the largest scale so far is brought to, which leaves it room to grow.
+static constexpr double kFreshFactor = 0x1p5;
+/// So large that the first scale of any use replaces it.
+static constexpr double kFirstGain = 0x1p80;
+
+/// The scale that all the item's tokens of `view` share, or null.
+static Value fetchCommonScale(TileBuilder &b, Value view,
+                              const WorkItem &item) {
+  TypedValue<MemRefType> scales = getView(view).getScales();
+  if (!scales)
+    return {};
+  SmallVector<Value> indices = {item.sequence, item.kvHead};
+  return b.fetch(scales,
+                 ArrayRef(indices).take_back(scales.getType().getRank()));
+}
+
+Scales::Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item)
+    : b(b), needsGain(getView(op.getValues()).getTokenScales() &&
+                      getElementTypeOrSelf(op.getQuery()).isF16()),
+      scoreFactor(op.getScale()),
+      valueScale(fetchCommonScale(b, op.getValues(), item)) {
+  if (Value keyScale = fetchCommonScale(b, op.getKeys(), item))
+    scoreFactor = b.wrap(keyScale) * scoreFactor;
+}
+
+// As a load, the scales are fetched as far ahead as their tokens.
+Value Scales::loadForTokens(Value view, Access access, int64_t count) {
+  TypedValue<MemRefType> scales = getView(view).getTokenScales();
+  if (!scales)
+    return {};
+  access.memref = scales;
+  access.indices.truncate(scales.getType().getRank());
+  access.box.truncate(scales.getType().getRank());
+  return attn_tile::AsRowOp::create(
+      b, RankedTensorType::get({1, count}, b.getF32Type()),
+      b.load(access, {count, 1}));
+}
+
+Value Scales::getFirstGain() { return b.splat({1, 1}, b.f32(kFirstGain)); }
+
+/// Lowers the gain if one of `scales` has outgrown it.
+static Weighted adjustGain(TileBuilder &b, Weighted step, Value scales) {
+  Value sizes = b.map(scales, [](const Elements &x) { return x[0].abs(); });
+  Value outgrown = b.map({sizes, step.gain}, [](const Elements &x) {
+    return x[0] * x[1] > kLargestFactor;
+  });
+  SmallVector<Value> old = {step.acc, step.gain};
+  auto branch = scf::IfOp::create(b, ValueRange(old).getTypes(),
+                                  attn_tile::AnyOp::create(b, outgrown),
+                                  /*withElseRegion=*/true);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToEnd(branch.elseBlock());
+  scf::YieldOp::create(b, old);
+
+  b.setInsertionPointToEnd(branch.thenBlock());
+  Value top = b.reduce(attn_tile::Reduction::Max, sizes, {1, 1});
+  Value gain = b.map(
+      top, [](const Elements &x) { return x[0].reciprocal() * kFreshFactor; });
+  Value change = b.map({gain, step.gain}, [](const Elements &x) {
+    return x[0] * x[1].reciprocal();
+  });
+  scf::YieldOp::create(b, ValueRange{multiply(b, step.acc, change), gain});
+  return {step.weights, branch.getResult(0), branch.getResult(1)};
+}
+
+Weighted Scales::scaleWeights(Weighted step, Value tokenScales) {
+  if (step.gain)
+    step = adjustGain(b, step, tokenScales);
+  step.weights = multiply(b, step.weights, multiply(b, tokenScales, step.gain));
+  return step;
+}
+
+Value Scales::finish(Value acc, Value gain) {
+  if (gain)
+    return multiply(b, acc, b.map(gain, [](const Elements &x) {
+      return x[0].reciprocal();
+    }));
+  if (valueScale)
+    return b.map(acc, [&](const Elements &x) { return x[0] * valueScale; });
+  return acc;
+}
