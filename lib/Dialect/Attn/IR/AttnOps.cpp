@@ -268,10 +268,10 @@ LogicalResult PartialOp::verifyRegions() {
 LogicalResult MergeOp::verify() {
   MemRefType parts = getParts().getType();
   int64_t heads = parts.getDimSize(1), dim = parts.getDimSize(3);
-  if (heads < 1 || heads > kMaxHeads || dim < 8 || dim > 256 || dim % 8 != 0)
+  if (heads < 1 || heads > kMaxHeads || dim < 8 || dim > 576 || dim % 8 != 0)
     return emitOpError()
            << "needs a static head count up to " << kMaxHeads
-           << ", and a static dim that is a multiple of 8 up to 256";
+           << ", and a static dim that is a multiple of 8 up to 576";
   return failure(
       failed(verifySplit(*this, getSplit())) ||
       failed(verifyRows(*this, "the parts", getParts(), {})) ||
