@@ -3,7 +3,7 @@
 // tvm-ffi turns tensors into DLPack and finds their framework's current stream.
 // Calls without tensors go to the C API through ctypes instead.
 //
-// Each function returns an integer: its result, or a negated attn_status.
+// A function that can fail returns a negated attn_status if it does.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,6 +12,7 @@
 #include <tvm/ffi/c_api.h>
 #include <tvm/ffi/extra/c_env_api.h>
 
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -96,6 +97,115 @@ static bool describe(const TVMFFIAny &any, std::vector<int64_t> &words) {
   }
 }
 
+/// A hash that ignores tensors' contents, or 0 if there is none.
+static int64_t fingerprint(std::span<const TVMFFIAny> values) {
+  thread_local std::vector<int64_t> words;
+  words.clear();
+  for (const TVMFFIAny &any : values)
+    if (!describe(any, words))
+      return 0;
+  return hash(words.data(), words.size() * sizeof(int64_t)) | 1;
+}
+
+static attn_status run(const attn_function *function,
+                       std::span<const attn_value> values, void *workspace,
+                       size_t bytes) {
+  attn_memory memory = attn_function_device(function)->memory;
+  return attn_function_run(function, values.data(), values.size(), workspace,
+                           bytes,
+                           TVMFFIEnvGetStream(memory.type, memory.index));
+}
+
+using Allocation = std::unique_ptr<DLManagedTensorVersioned,
+                                   void (*)(DLManagedTensorVersioned *)>;
+
+/// From the framework of the call's tensors, on its current stream. May be
+/// null.
+static Allocation allocate(attn_memory memory, int64_t bytes) {
+  DLTensor model{};
+  model.device = {static_cast<DLDeviceType>(memory.type), memory.index};
+  model.dtype = {kDLUInt, 8, 1};
+  model.ndim = 1;
+  model.shape = &bytes;
+  DLManagedTensorVersioned *tensor = nullptr;
+  auto *allocator = TVMFFIEnvGetDLPackManagedTensorAllocator();
+  auto ignoreError = [](void *, const char *, const char *) {};
+  if (!allocator || allocator(&model, &tensor, nullptr, ignoreError) != 0)
+    return {nullptr, nullptr};
+  return {tensor, tensor->deleter};
+}
+
+namespace {
+/// A recorded call, which can be repeated on other tensors of the same kinds.
+class Replay {
+public:
+  /// The arguments of `record`.
+  explicit Replay(std::span<const TVMFFIAny> args)
+      : function(static_cast<const attn_function *>(args[0].v_ptr)),
+        workspaceBytes(args[1].v_int64), inputs(args[2].v_int64),
+        expected(args[3].v_int64) {
+    for (size_t i = 4; i + 1 < args.size(); i += 2) {
+      Argument &argument = arguments.emplace_back();
+      argument.source = args[i].v_int64;
+      argument.value = convert(args[i + 1]);
+      if (argument.value.kind != ATTN_VALUE_TENSOR)
+        continue;
+      const attn_tensor &view = argument.view = *argument.value.as.tensor;
+      argument.shape.assign(view.shape, view.shape + view.rank);
+      if (view.strides)
+        argument.strides.assign(view.strides, view.strides + view.rank);
+    }
+  }
+
+  /// 0 if it ran, or else the fingerprint of the inputs among `given`.
+  int64_t operator()(std::span<const TVMFFIAny> given) const {
+    int64_t actual = fingerprint(given.first(inputs));
+    if (actual != expected)
+      return actual ? actual : -1;
+
+    thread_local std::vector<attn_tensor> views;
+    thread_local std::vector<attn_value> values;
+    views.resize(arguments.size());
+    values.clear();
+    for (const Argument &argument : arguments) {
+      attn_tensor &view = views[values.size()];
+      values.push_back(argument.value);
+      if (argument.value.kind != ATTN_VALUE_TENSOR)
+        continue;
+      const attn_tensor &source = *convert(given[argument.source]).as.tensor;
+      view = argument.view;
+      view.data = source.data;
+      view.byte_offset = source.byte_offset;
+      view.shape = argument.shape.data();
+      view.strides = view.strides ? argument.strides.data() : nullptr;
+      values.back().as.tensor = &view;
+    }
+
+    // Freeing it on return is safe: it is reused only on this stream.
+    Allocation workspace{nullptr, nullptr};
+    if (workspaceBytes != 0)
+      workspace =
+          allocate(attn_function_device(function)->memory, workspaceBytes);
+    void *address = workspace ? workspace->dl_tensor.data : nullptr;
+    return run(function, values, address, workspaceBytes) == ATTN_OK ? 0
+                                                                     : actual;
+  }
+
+private:
+  /// A constant, or a view that starts where the given tensor `source` does.
+  struct Argument {
+    int64_t source;
+    attn_value value;
+    attn_tensor view;
+    std::vector<int64_t> shape, strides;
+  };
+
+  const attn_function *function;
+  int64_t workspaceBytes, inputs, expected;
+  std::vector<Argument> arguments;
+};
+} // namespace
+
 // NOLINTBEGIN(*-reserved-identifier, *-identifier-naming): tvm-ffi's ABI.
 
 /// (function, arguments...) -> bytes
@@ -115,24 +225,29 @@ extern "C" ATTN_API int __tvm_ffi_run(void *, const TVMFFIAny *args,
                                       int32_t count, TVMFFIAny *result) {
   auto *function = static_cast<const attn_function *>(args[0].v_ptr);
   std::span<const attn_value> values = convert(args + 3, args + count);
-  attn_memory memory = attn_function_device(function)->memory;
-  void *stream = TVMFFIEnvGetStream(memory.type, memory.index);
-  return reply(result,
-               attn_function_run(function, values.data(), values.size(),
-                                 args[1].v_ptr, args[2].v_int64, stream));
+  return reply(result, run(function, values, args[1].v_ptr, args[2].v_int64));
 }
 
-/// (values...) -> a hash that ignores tensors' contents, or 0 if there is none
+/// (values...) -> their fingerprint
 extern "C" ATTN_API int __tvm_ffi_fingerprint(void *, const TVMFFIAny *args,
                                               int32_t count,
                                               TVMFFIAny *result) {
-  thread_local std::vector<int64_t> words;
-  words.clear();
-  for (const TVMFFIAny &any : std::span(args, count))
-    if (!describe(any, words))
-      return reply(result, ATTN_OK);
-  return reply(result, ATTN_OK,
-               hash(words.data(), words.size() * sizeof(int64_t)));
+  return reply(result, ATTN_OK, fingerprint(std::span(args, count)));
+}
+
+/// (function, workspace bytes, inputs, their fingerprint, then each argument's
+/// source and value) -> a Replay, which takes the inputs and then new results
+extern "C" ATTN_API int __tvm_ffi_record(void *, const TVMFFIAny *args,
+                                         int32_t count, TVMFFIAny *result) {
+  auto call = [](void *self, const TVMFFIAny *given, int32_t count,
+                 TVMFFIAny *result) {
+    const Replay &replay = *static_cast<const Replay *>(self);
+    return reply(result, ATTN_OK, replay(std::span(given, count)));
+  };
+  auto destroy = [](void *self) { delete static_cast<Replay *>(self); };
+  result->type_index = kTVMFFIFunction;
+  return TVMFFIFunctionCreate(new Replay(std::span(args, count)), call, destroy,
+                              &result->v_ptr);
 }
 
 // NOLINTEND(*-reserved-identifier, *-identifier-naming)

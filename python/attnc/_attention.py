@@ -5,11 +5,13 @@ from torch import Tensor
 
 from attnc import _ops, _plan
 from attnc._errors import ArgumentError
+from attnc._replay import replayed
 from attnc._trace import MaskMod, ScoreMod, Traced, trace_mask_mod, trace_score_mod
 
 _NO_MOD = (None, None, ())
 
 
+@replayed()
 def attention(
     q: Tensor,
     k: Tensor,

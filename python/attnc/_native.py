@@ -119,13 +119,14 @@ class Binding(NamedTuple):
     workspace_bytes: Callable[..., int]
     run: Callable[..., int]
     fingerprint: Callable[..., int]
+    record: Callable[..., Callable[..., int]]
 
 
 @functools.cache
 def binding() -> Binding:
     module = tvm_ffi.load_module(_find_library("libattn_python.so"))
-    if not module.implements_function("fingerprint"):  # TEMPORARY
-        return Binding(module["workspace_bytes"], module["run"], lambda *_: 0)
+    if not module.implements_function("record"):  # TEMPORARY
+        return Binding(*(module[name] for name in Binding._fields[:3]), lambda *_: lambda *_: -1)  # type: ignore
     return Binding(*(module[name] for name in Binding._fields))
 
 

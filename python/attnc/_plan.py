@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc import _native, kernels
+from attnc import _native, _replay, kernels
 from attnc._binder import Binder
 from attnc._call import Call
 from attnc._checked import check_contents
@@ -72,6 +72,9 @@ class Plan:
             address = workspace.data_ptr()
         if status := self.launch(self.code, address, size, *arguments):
             self.function.check(status, arguments)
+        if (launches := _replay.recording.launches) is not None:
+            made = out if given[_OUT] is None else None
+            launches.append(_replay.Launch(self.function, self.code, size, arguments, made))
         for place in self.staged:
             given[place].copy_(values[place].view_as(given[place]))
         return out
