@@ -8,6 +8,7 @@ from torch import Tensor
 
 from attnc import _adapt
 from attnc._operands import refuse
+from attnc._replay import replayed
 from attnc._shards import Shard
 
 __all__ = [
@@ -56,6 +57,7 @@ def get_scheduler_metadata(
     return torch.empty(0, dtype=torch.int32, device=cache_seqlens.device)
 
 
+@replayed(hints=["max_seqlen_k", "scheduler_metadata"])
 def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
