@@ -15,7 +15,9 @@ static attn_dtype getDtype(Type element) {
   if (element.isInteger(1))
     return {ATTN_BOOL, 8, 1};
   uint8_t code = ATTN_INT;
-  if (isa<FloatType>(element))
+  if (element.isFloat(8))
+    code = isa<Float8E5M2Type>(element) ? ATTN_FLOAT8_E5M2 : ATTN_FLOAT8_E4M3FN;
+  else if (isa<FloatType>(element))
     code = element.isBF16() ? ATTN_BFLOAT : ATTN_FLOAT;
   return {code, static_cast<uint8_t>(getBits(element)), 1};
 }
@@ -27,7 +29,7 @@ Error Call::addTensor(Tensor &tensor) {
                    getDtype(tensor.getElementType()),
                    tensor.getShape().data(),
                    tensor.getStrides().data(),
-                   /*byte_offset=*/0};
+                   tensor.getOrigin()};
   RETURN_IF_ERROR(device->upload(tensor.getBytes()).moveInto(view.data));
   arguments.push_back(
       attn_tensor_value(&tensors.emplace_back(&tensor, view).second));

@@ -1,20 +1,16 @@
 //===- Inputs.cpp - Seeded arguments for any function ---------------------===//
 
 #include "Inputs.h"
-#include "attn/Dialect/Attn/IR/Attn.h"
+#include "Draw.h"
 
 #include <cmath>
 #include <numeric>
-#include <random>
 #include <unistd.h>
 
 using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn::run;
 
-static constexpr int64_t kWildPage = 2147480000;
-/// Rows after the last sequence, which a kernel must leave alone.
-static constexpr int64_t kSpareRows = 3;
 static constexpr int64_t kDefaultPartitions = 5;
 static constexpr int64_t kDefaultWindow[] = {37, 5};
 /// For arguments that only regions use.
@@ -24,8 +20,8 @@ static constexpr double kMaxRegionBufferElements = 1 << 22;
 
 /// The number of sequences, if the types of the op's buffers fix it.
 static std::optional<int64_t> getStaticBatch(AttentionOpInterface op) {
-  if (auto paged = op.getKeys().getDefiningOp<PagedKVOp>())
-    if (!paged.getTable().getType().isDynamicDim(0))
+  if (auto paged = dyn_cast<PagedKVOp>(*getView(op.getKeys())))
+    if (!paged.getOffsets() && !paged.getTable().getType().isDynamicDim(0))
       return paged.getTable().getType().getDimSize(0);
   if (op.getQueryStarts())
     return std::nullopt;
@@ -64,24 +60,21 @@ static void chooseLengths(ArrayRef<AttentionOpInterface> ops, Purpose purpose,
 }
 
 namespace {
-/// A buffer with several roles is made for the first, and the others adapt.
-class Generator {
+class Generator : Draw {
 public:
   Generator(Inputs &inputs, const InputOptions &options)
-      : inputs(inputs), tensors(inputs.arguments.tensors), options(options),
-        random(options.seed), batch(std::ssize(inputs.lengths)) {
+      : Draw(inputs.arguments.tensors, options.seed), inputs(inputs),
+        options(options), batch(std::ssize(inputs.lengths)) {
     for (int64_t length : inputs.lengths)
       longest = std::max(longest, length);
   }
 
   void visit(AttentionOpInterface op) {
-    for (Value view : {op.getKeys(), op.getValues()}) {
-      if (auto paged = view.getDefiningOp<PagedKVOp>())
-        makePaged(paged);
-      else
-        makeRagged(view.getDefiningOp<RaggedKVOp>());
-    }
+    makeView(op.getKeys(), inputs.lengths);
+    if (getView(op.getValues()) != getView(op.getKeys()))
+      makeView(op.getValues(), inputs.lengths);
     int64_t tokens = makeQuery(op);
+    makeHeadLists(op);
 
     int64_t partitions = kDefaultPartitions;
     SmallVector<Value> results = {op.getOut(), op.getLse()};
@@ -97,6 +90,9 @@ public:
             roundTo(op.getScale().getType(), 1 / std::sqrt(dim)));
     for (auto [bound, width] : llvm::zip(op.getWindow(), kDefaultWindow))
       suggest(bound, Number::get(bound.getType(), width));
+    if (Value most = op.getLongest(); most && batch > 0)
+      suggest(most, Number::get(most.getType(),
+                                *llvm::max_element(inputs.queryLengths)));
   }
 
   void visit(MergeOp op) {
@@ -136,16 +132,6 @@ public:
   }
 
 private:
-  /// Null unless `buffer` is an argument that has no value yet. Extents that
-  /// `shape` leaves out must be static.
-  Tensor *create(Value buffer, SmallVector<int64_t> shape) {
-    if (!isa_and_present<BlockArgument>(buffer) || tensors.contains(buffer))
-      return nullptr;
-    auto type = cast<MemRefType>(buffer.getType());
-    shape.resize(type.getRank());
-    return &tensors.try_emplace(buffer, type, shape).first->second;
-  }
-
   /// Creates results, or parts: [tokens, heads, partitions, dim] at most.
   void createAll(ArrayRef<Value> buffers, int64_t tokens,
                  int64_t partitions = kDefaultPartitions) {
@@ -165,89 +151,13 @@ private:
       inputs.arguments.scalars.try_emplace(scalar, value);
   }
 
-  void fillRow(Tensor &tensor, Index index, double deviation = 1) {
-    for (int64_t column = 0; column < tensor.getShape().back(); ++column)
-      tensor.set(index, deviation * normal(random), column);
-  }
-
-  /// Drawing each element of a large cache would take minutes, so its rows are
-  /// random stretches of one long draw.
-  void fillCacheRow(Tensor &cache, Index index) {
-    constexpr int64_t kStockSize = 1 << 18;
-    Type element = cache.getElementType();
-    if (!stock || stock->getElementType() != element) {
-      stock.emplace(MemRefType::get({kStockSize}, element), kStockSize);
-      fillRow(*stock, {});
-    }
-    std::uniform_int_distribution<int64_t> start(
-        0, kStockSize - cache.getShape().back());
-    cache.copyRow(index, *stock, start(random));
-  }
-
-  /// Returns the last start.
-  int64_t makeStarts(Value buffer, ArrayRef<int64_t> lengths) {
-    if (Tensor *starts = create(buffer, {batch + 1})) {
-      starts->setInteger(0, 0);
-      for (int64_t sequence = 0; sequence < batch; ++sequence)
-        starts->setInteger(sequence + 1,
-                           starts->getInteger(sequence) + lengths[sequence]);
-    }
-    const Tensor &starts = tensors.at(buffer);
-    return starts.getInteger(starts.getSize(0) - 1);
-  }
-
-  void makeRagged(RaggedKVOp view) {
-    int64_t used = makeStarts(view.getStarts(), inputs.lengths);
-    if (Tensor *tokens = create(view.getTokens(), {used + kSpareRows}))
-      tokens->forEachIndex(1, [&](Index index) {
-        if (index[0] < used)
-          fillCacheRow(*tokens, index);
-      });
-  }
-
-  void makePaged(PagedKVOp view) {
-    int64_t page = view.getType().getPage();
-    auto countPages = [&](int64_t length) {
-      return llvm::divideCeilSigned(length, page);
-    };
-    if (Tensor *lengths = create(view.getLengths(), {batch}))
-      for (int64_t sequence = 0; sequence < batch; ++sequence)
-        lengths->setInteger(sequence, inputs.lengths[sequence]);
-
-    int64_t pages = 1;
-    for (int64_t length : inputs.lengths)
-      pages += countPages(length);
-    Tensor *pool = create(view.getPool(), {pages});
-    if (Tensor *table =
-            create(view.getTable(), {batch, countPages(longest) + 1})) {
-      SmallVector<int64_t> order(
-          std::max<int64_t>(pool ? pool->getSize(0) : pages, 1));
-      std::iota(order.begin(), order.end(), 0);
-      llvm::shuffle(order.begin(), order.end(), random);
-      size_t next = 0;
-      table->forEachIndex(0, [&](Index at) {
-        bool isUsed =
-            at[0] < batch && at[1] < countPages(inputs.lengths[at[0]]);
-        table->setInteger(at,
-                          isUsed ? order[next++ % order.size()] : kWildPage);
-      });
-    }
-
-    // Another view may have filled other slots of the same pool.
-    auto found = tensors.find(view.getPool());
-    if (found == tensors.end())
-      return;
-    pool = &found->second;
-    const Tensor &table = tensors.at(view.getTable());
-    table.forEachIndex(0, [&](Index at) {
-      int64_t id = table.getInteger(at);
-      if (!pool->contains(id) || at[0] >= batch)
-        return;
-      int64_t slots = std::min(page, inputs.lengths[at[0]] - at[1] * page);
-      for (int64_t slot = 0; slot < slots; ++slot)
-        for (int64_t head = 0; head < pool->getSize(2); ++head)
-          fillCacheRow(*pool, {id, slot, head});
-    });
+  void makeHeadLists(AttentionOpInterface op) {
+    if (Tensor *sinks = create(op.getSinks(), {op.getHeads()}))
+      fillRow(*sinks, {}, 3);
+    SmallVector<int64_t> mapping(op.getKvHeads() ? op.getHeads() : 0);
+    std::ranges::generate(
+        mapping, [&] { return random() % op.getKeys().getType().getHeads(); });
+    makeList(op.getKvHeads(), mapping);
   }
 
   /// Returns the number of rows.
@@ -275,27 +185,22 @@ private:
               tokens);
     Tensor &parts = tensors.at(op.getParts());
     auto set = [&](Value statistic, Index index, double value) {
-      auto found = statistic ? tensors.find(statistic) : tensors.end();
-      if (found != tensors.end() && found->second.contains(index))
-        found->second.set(index, value);
+      if (Tensor *found = find(statistic); found && found->contains(index))
+        found->set(index, value);
     };
     parts.forEachIndex(1, [&](Index index) {
       bool isEmpty = index[0] == 1 || random() % 4 == 0;
-      double logarithm = isEmpty ? -HUGE_VAL : 3 * normal(random);
+      double logarithm = isEmpty ? -HUGE_VAL : 3 * drawNormal();
       set(op.getPartLse(), index, logarithm);
       set(op.getMax(), index, logarithm);
-      set(op.getSum(), index, isEmpty ? 0 : 1 + std::exp(normal(random)));
+      set(op.getSum(), index, isEmpty ? 0 : 1 + std::exp(drawNormal()));
       if (!isEmpty)
         fillRow(parts, index);
     });
   }
 
   Inputs &inputs;
-  ValueMap<Tensor> &tensors;
   const InputOptions &options;
-  std::mt19937_64 random;
-  std::normal_distribution<double> normal;
-  std::optional<Tensor> stock;
   int64_t batch, longest = 0, heads = 0, queryTokens = 0;
 };
 } // namespace
@@ -312,7 +217,7 @@ static bool takesIndicesFromCaller(Operation *op) {
 /// Refuses lengths whose queries and keys alone would exhaust the memory.
 static Error verifySize(ArrayRef<AttentionOpInterface> ops,
                         const Inputs &inputs) {
-  constexpr double kGiB = 1 << 30, kElementBytes = 2;
+  constexpr double kGiB = 1 << 30;
   auto sum = [](ArrayRef<int64_t> lengths) {
     return std::accumulate(lengths.begin(), lengths.end(), 0.0);
   };
@@ -320,7 +225,7 @@ static Error verifySize(ArrayRef<AttentionOpInterface> ops,
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
   for (AttentionOpInterface op : ops) {
     KVType keys = op.getKeys().getType();
-    double needed = kElementBytes * keys.getDim() *
+    double needed = getBits(keys.getElementType()) / 8.0 * keys.getDim() *
                     (sum(inputs.lengths) * keys.getHeads() +
                      sum(inputs.queryLengths) * op.getHeads());
     if (needed > present)
@@ -336,7 +241,7 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
   SmallVector<Operation *> ops;
   SmallVector<AttentionOpInterface> attentions;
   function.walk([&](Operation *op) {
-    if (isa<AttentionOpInterface, MergeOp, PagedKVOp, RaggedKVOp>(op))
+    if (isa<AttentionOpInterface, MergeOp, ViewOpInterface>(op))
       ops.push_back(op);
     if (auto attention = dyn_cast<AttentionOpInterface>(op))
       attentions.push_back(attention);

@@ -2,6 +2,7 @@
 
 #include "Reference.h"
 #include "Interpreter.h"
+#include "View.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/Support/Parallel.h"
@@ -49,21 +50,8 @@ Softmax SoftmaxBuffers::mergePartitions(int64_t token, int64_t head) const {
 
 namespace {
 
-struct Span {
-  int64_t begin, end;
-
-  int64_t size() const { return end - begin; }
-};
-
-/// One head of one sequence's keys or values. Floats hold them exactly.
-struct Matrix {
-  int64_t rows, columns;
-  std::vector<float> elements = std::vector<float>(rows * columns);
-
-  MutableArrayRef<float> operator[](int64_t row) {
-    return MutableArrayRef(elements).slice(row * columns, columns);
-  }
-};
+/// One head of one sequence's keys or values.
+using Matrix = std::vector<std::vector<double>>;
 
 /// Where a query sits.
 struct Place {
@@ -78,6 +66,7 @@ struct Attention {
   std::optional<ScalarFunction> score, mask;
   /// What each step is rounded to.
   Type type;
+  int64_t valueDim;
 
   bool isVisible(const Place &query, int64_t key) {
     if ((left >= 0 && key < query.position - left) ||
@@ -97,9 +86,10 @@ struct Attention {
                      .real);
   }
 
-  Softmax attend(ArrayRef<double> query, const Place &place, Matrix &keys,
-                 Matrix &values, Span span) {
-    Softmax result{std::vector<double>(values.columns)};
+  /// `sink` is -inf if there is none.
+  Softmax attend(ArrayRef<double> query, const Place &place, const Matrix &keys,
+                 const Matrix &values, Span span, double sink) {
+    Softmax result{std::vector<double>(valueDim), sink};
     SmallVector<std::pair<int64_t, double>> scores;
     for (int64_t key = span.begin; key < span.end; ++key) {
       if (!isVisible(place, key))
@@ -111,12 +101,14 @@ struct Attention {
         scores.emplace_back(key, x);
       result.max = std::max(result.max, x);
     }
+    if (sink != -HUGE_VAL)
+      result.sum = std::exp(sink - result.max);
     for (auto [key, x] : scores)
       result.sum += std::exp(x - result.max);
     for (auto [key, x] : scores) {
       double weight = round(std::exp(x - result.max) / result.sum);
-      const float *row = values[key].data();
-      for (int64_t column = 0; column < values.columns; ++column)
+      const double *row = values[key].data();
+      for (int64_t column = 0; column < valueDim; ++column)
         result.out[column] += weight * row[column];
     }
     for (double &element : result.out)
@@ -161,7 +153,7 @@ private:
       setIndex(dim, read(dim.getSource())->getSize(getInteger(dim.getIndex())));
     else if (auto count = dyn_cast<ProcessorsOp>(op))
       setIndex(count, processors);
-    else if (!isa<PagedKVOp, RaggedKVOp>(op))
+    else if (!isa<ViewOpInterface, KVSliceOp>(op))
       return interpret(op, environment);
     return Error::success();
   }
@@ -225,56 +217,58 @@ private:
   // Attention
   //===--------------------------------------------------------------------===//
 
-  Span readSpan(Value starts, int64_t sequence, int64_t limit) {
-    const Tensor &all = *read(starts);
-    int64_t begin = std::clamp<int64_t>(all.getInteger(sequence), 0, limit);
-    return {begin, std::clamp(all.getInteger(sequence + 1), begin, limit)};
+  View open(TypedValue<KVType> view) {
+    return {view, [this](Value buffer) { return read(buffer); }};
   }
 
-  int64_t countSequences(Value view) {
-    if (auto paged = view.getDefiningOp<PagedKVOp>())
-      return read(paged.getLengths())->getSize(0);
-    return read(view.getDefiningOp<RaggedKVOp>().getStarts())->getSize(0) - 1;
-  }
-
-  Matrix gather(TypedValue<KVType> view, int64_t sequence, int64_t head) {
-    int64_t dim = view.getType().getDim(), page = view.getType().getPage();
-    if (auto ragged = view.getDefiningOp<RaggedKVOp>()) {
-      const Tensor &tokens = *read(ragged.getTokens());
-      Span span = readSpan(ragged.getStarts(), sequence, tokens.getSize(0));
-      Matrix matrix{span.size(), dim};
-      for (int64_t row = 0; row < matrix.rows; ++row)
-        llvm::copy(tokens.getRow({span.begin + row, head}),
-                   matrix[row].begin());
-      return matrix;
-    }
-    auto paged = view.getDefiningOp<PagedKVOp>();
-    const Tensor &pool = *read(paged.getPool()),
-                 &table = *read(paged.getTable());
-    Matrix matrix{
-        std::clamp<int64_t>(read(paged.getLengths())->getInteger(sequence), 0,
-                            table.getSize(1) * page),
-        dim};
-    for (int64_t row = 0; row < matrix.rows; ++row)
-      if (int64_t id = table.getInteger({sequence, row / page});
-          pool.contains(id))
-        llvm::copy(pool.getRow({id, row % page, head}), matrix[row].begin());
+  Matrix gather(TypedValue<KVType> value, int64_t sequence, int64_t head) {
+    View view = open(value);
+    Matrix matrix;
+    for (int64_t position : llvm::seq(view.getLength(sequence)))
+      matrix.push_back(view.read(sequence, position, head));
     return matrix;
+  }
+
+  SmallVector<int64_t> getQueryHeads(AttentionOpInterface op, int64_t kvHead) {
+    const Tensor *mapping = read(op.getKvHeads());
+    int64_t last = op.getKeys().getType().getHeads() - 1;
+    return llvm::filter_to_vector(llvm::seq(op.getHeads()), [&](int64_t head) {
+      return kvHead ==
+             (mapping ? std::clamp<int64_t>(mapping->getInteger(head), 0, last)
+                      : head / op.getGroup());
+    });
+  }
+
+  /// FP8 queries are held to the bounds of the 16-bit type that they meet.
+  static Type getPrecision(AttentionOpInterface op) {
+    Type query = op.getQuery().getType().getElementType();
+    if (!query.isFloat(8))
+      return query;
+    for (Type type : {op.getOut().getType().getElementType(),
+                      op.getKeys().getType().getElementType()})
+      if (type.isFloat(16))
+        return type;
+    return BFloat16Type::get(op.getContext());
   }
 
   Span getQueryRows(AttentionOpInterface op, int64_t sequence) {
     if (Value starts = op.getQueryStarts())
-      return readSpan(starts, sequence, read(op.getQuery())->getSize(0));
+      return Span::between(*read(starts), sequence,
+                           read(op.getQuery())->getSize(0));
     auto tokens = static_cast<int64_t>(op.getTokens());
     return {sequence * tokens, (sequence + 1) * tokens};
   }
 
   Expected<Attention> decode(AttentionOpInterface op) {
-    Attention attention{
-        environment.scalars.at(op.getScale()).real, -1, -1, {}, {},
-        Float64Type::get(op.getContext())};
+    Attention attention{environment.scalars.at(op.getScale()).real,
+                        -1,
+                        -1,
+                        {},
+                        {},
+                        Float64Type::get(op.getContext()),
+                        op.getValues().getType().getDim()};
     if (arithmetic == Arithmetic::Plain)
-      attention.type = op.getQuery().getType().getElementType();
+      attention.type = getPrecision(op);
     if (!op.getWindow().empty()) {
       attention.left = getInteger(op.getWindow()[0]);
       attention.right = getInteger(op.getWindow()[1]);
@@ -305,23 +299,25 @@ private:
     Matrix values = gather(op.getValues(), sequence, kvHead);
     Span rows = getQueryRows(op, sequence);
     auto partial = dyn_cast<PartialOp>(*op);
-    for (int64_t token = rows.begin; token < rows.end; ++token) {
-      for (int64_t member = 0; member < op.getGroup(); ++member) {
-        Place place{sequence, kvHead * op.getGroup() + member,
-                    keys.rows - (rows.end - token)};
-        std::vector<double> query =
-            read(op.getQuery())->getRow({token, place.head});
-        auto attendTo = [&](Span span) {
-          return attention.attend(query, place, keys, values, span);
+    int64_t length = std::ssize(keys);
+    const Tensor *sinks = read(op.getSinks());
+    for (int64_t head : getQueryHeads(op, kvHead)) {
+      for (int64_t token = rows.begin; token < rows.end; ++token) {
+        Place place{sequence, head, length - (rows.end - token)};
+        std::vector<double> query = read(op.getQuery())->getRow({token, head});
+        auto attendTo = [&](Span span, bool isFirst) {
+          double sink = sinks && isFirst ? sinks->get(head).real : -HUGE_VAL;
+          return attention.attend(query, place, keys, values, span, sink);
         };
         if (!partial) {
-          results.set({token, place.head}, attendTo({0, keys.rows}));
+          results.set({token, head}, attendTo({0, length}, /*isFirst=*/true));
           continue;
         }
         int64_t parts = results.out->getSize(2);
         for (int64_t part = 0; part < parts; ++part)
-          results.set({token, place.head, part},
-                      attendTo(getPartition(partial, part, parts, keys.rows)));
+          results.set(
+              {token, head, part},
+              attendTo(getPartition(partial, part, parts, length), part == 0));
       }
     }
   }
@@ -330,7 +326,7 @@ private:
     Expected<Attention> attention = decode(op);
     if (!attention)
       return attention.takeError();
-    int64_t sequences = countSequences(op.getKeys());
+    int64_t sequences = open(op.getKeys()).countSequences();
     std::vector<int64_t> owners(read(op.getQuery())->getSize(0),
                                 Written::kUnowned);
     for (int64_t sequence = 0; sequence < sequences; ++sequence) {
@@ -343,8 +339,7 @@ private:
       reference.freelyDivided.push_back(partial);
     SoftmaxBuffers results =
         write(op.getOut(), op.getLse(), partial ? partial.getMax() : Value(),
-              partial ? partial.getSum() : Value(),
-              op.getQuery().getType().getElementType(), owners);
+              partial ? partial.getSum() : Value(), getPrecision(op), owners);
     int64_t heads = op.getKeys().getType().getHeads();
     llvm::parallelFor(0, sequences * heads, [&](int64_t task) {
       attendHead(op, *attention, results, task / heads, task % heads);

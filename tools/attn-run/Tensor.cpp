@@ -10,6 +10,8 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn::run;
 
+static constexpr size_t kRowAlignment = 16;
+
 unsigned run::getBits(Type type) {
   return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
 }
@@ -20,8 +22,15 @@ Number Number::get(Type type, int64_t value) {
   return APInt(64, value).trunc(getBits(type));
 }
 
-// APFloat would do, but is too slow to fill a large cache.
+// APFloat would do for all types, but is too slow for large tensors.
 APInt run::encodeFloat(Type type, double value) {
+  if (type.isFloat(8)) {
+    APFloat narrow(value);
+    bool losesInfo = false;
+    narrow.convert(cast<FloatType>(type).getFloatSemantics(),
+                   APFloat::rmNearestTiesToEven, &losesInfo);
+    return narrow.bitcastToAPInt();
+  }
   if (type.isF64())
     return APInt::doubleToBits(value);
   if (type.isF16())
@@ -34,6 +43,9 @@ APInt run::encodeFloat(Type type, double value) {
 }
 
 double run::decodeFloat(Type type, uint64_t bits) {
+  if (type.isFloat(8))
+    return APFloat(cast<FloatType>(type).getFloatSemantics(), APInt(8, bits))
+        .convertToDouble();
   if (type.isF64())
     return std::bit_cast<double>(bits);
   if (type.isF16())
@@ -46,11 +58,12 @@ double run::roundTo(Type type, double value) {
   return decodeFloat(type, encodeFloat(type, value).getZExtValue());
 }
 
-Tensor::Tensor(MemRefType type, Index wanted)
+Tensor::Tensor(MemRefType type, Index wanted, bool isUnaligned)
     : element(type.getElementType()),
       elementBytes(llvm::divideCeil(getBits(element), 8)),
       isFloat(isa<FloatType>(element)), shape(type.getShape()),
-      strides(type.getStridesAndOffset().first) {
+      strides(type.getStridesAndOffset().first),
+      origin(isUnaligned ? elementBytes : 0) {
   int64_t span = 1;
   for (auto [extent, fallback, stride] : llvm::zip(shape, wanted, strides)) {
     if (ShapedType::isDynamic(extent))
@@ -58,6 +71,8 @@ Tensor::Tensor(MemRefType type, Index wanted)
     if (ShapedType::isStatic(stride))
       span = std::max(span, stride * extent);
   }
+  if (span > 1 && !isUnaligned)
+    span = llvm::alignTo(span, kRowAlignment / elementBytes);
   int64_t last = 0;
   for (auto [extent, stride] : llvm::reverse(llvm::zip(shape, strides))) {
     if (ShapedType::isDynamic(stride))
@@ -65,7 +80,7 @@ Tensor::Tensor(MemRefType type, Index wanted)
     last += (extent - 1) * stride;
   }
   if (!llvm::is_contained(shape, 0))
-    byteCount = (last + 1) * elementBytes;
+    byteCount = origin + (last + 1) * elementBytes;
   storage.resize(llvm::divideCeil(byteCount, sizeof(Chunk)));
   llvm::fill(getBytes(), '\xff');
 }
@@ -100,12 +115,20 @@ void Tensor::forEachIndex(unsigned skipped,
   }
 }
 
+void Tensor::forEachRow(Index index, function_ref<void(Index)> body) const {
+  if (index.size() + 1 == getRank())
+    return body(index);
+  SmallVector<int64_t> part(index);
+  for (part.push_back(0); part.back() < shape[index.size()]; ++part.back())
+    body(part);
+}
+
 size_t Tensor::getByteOffset(Index index, int64_t column) const {
   assert(contains(index) && "index out of bounds");
   int64_t offset = column == 0 ? 0 : column * strides.back();
   for (auto [position, stride] : llvm::zip(index, strides))
     offset += position * stride;
-  return offset * elementBytes;
+  return origin + offset * elementBytes;
 }
 
 Number Tensor::get(Index index, int64_t column) const {
@@ -127,18 +150,27 @@ void Tensor::set(Index index, const Number &value, int64_t column) {
 
 std::vector<double> Tensor::getRow(Index index) const {
   std::vector<double> row(shape.back());
-  for (int64_t column = 0; column < shape.back(); ++column)
-    row[column] = get(index, column).real;
+  for (int64_t column = 0; column < shape.back(); ++column) {
+    Number number = get(index, column);
+    row[column] = isFloat ? number.real : number.integer.signedRoundToDouble();
+  }
   return row;
 }
 
 void Tensor::setRow(Index index, ArrayRef<double> row) {
+  int64_t most = llvm::maxIntN(getBits(element));
+  auto round = [&](double value) {
+    return Number::get(element,
+                       std::clamp<int64_t>(std::llround(value), -most, most));
+  };
   for (int64_t column = 0; column < shape.back(); ++column)
-    set(index, row[column], column);
+    set(index, isFloat ? Number(row[column]) : round(row[column]), column);
 }
 
 void Tensor::copyRow(Index index, Tensor &source, Index from) {
-  llvm::copy(source.getBytes().slice(source.getByteOffset(from, 0),
-                                     shape.back() * elementBytes),
-             &getBytes()[getByteOffset(index, 0)]);
+  const char *bytes = &source.getBytes()[source.getByteOffset(from, 0)];
+  int64_t run = strides.back() == 1 ? shape.back() : 1;
+  for (int64_t column = 0; column < shape.back(); column += run)
+    std::copy_n(bytes + column * elementBytes, run * elementBytes,
+                &getBytes()[getByteOffset(index, column)]);
 }

@@ -36,8 +36,8 @@ class Tensor {
 public:
   /// Keeps the static extents and strides of `type`, takes the other extents
   /// from `shape`, and is otherwise dense. All bits start as ones, which in a
-  /// float type is a NaN.
-  Tensor(MemRefType type, Index shape);
+  /// float type is a NaN. An unaligned tensor starts one element late.
+  Tensor(MemRefType type, Index shape, bool isUnaligned = false);
   /// A dense tensor of `f64`, full of NaN, with the shape of `other`.
   static Tensor getWideLike(const Tensor &other);
 
@@ -45,9 +45,16 @@ public:
   Index getShape() const { return shape; }
   Index getStrides() const { return strides; }
   int64_t getSize(unsigned dim) const { return shape[dim]; }
+  size_t getRank() const { return shape.size(); }
+  /// Of the first element, in `getBytes()`.
+  size_t getOrigin() const { return origin; }
   bool contains(Index index) const;
   /// Calls `body` for each index into all but the last `skipped` dimensions.
   void forEachIndex(unsigned skipped, function_ref<void(Index)> body) const;
+
+  /// Calls `body` for `index`, or for each row under it if it leaves two
+  /// dimensions open.
+  void forEachRow(Index index, function_ref<void(Index)> body) const;
 
   // An index that is too short is padded with zeros; `column` is then added to
   // its last entry.
@@ -59,10 +66,10 @@ public:
   void setInteger(Index index, int64_t value) {
     set(index, Number::get(element, value));
   }
-  /// The floats along the last dimension.
+  /// The numbers along the last dimension. Integers round and saturate.
   std::vector<double> getRow(Index index) const;
   void setRow(Index index, ArrayRef<double> row);
-  /// Fills a contiguous row from `source`, whose elements are of the same type.
+  /// Fills a row from `source`, whose elements are of the same type.
   void copyRow(Index index, Tensor &source, Index from);
 
   /// Aligned as a device's allocation would be.
@@ -79,7 +86,7 @@ private:
   size_t elementBytes;
   bool isFloat;
   SmallVector<int64_t> shape, strides;
-  size_t byteCount = 0;
+  size_t origin, byteCount = 0;
   std::vector<Chunk> storage;
 };
 

@@ -1,0 +1,169 @@
+//===- Draw.cpp - Makes and fills the arguments of a function -------------===//
+
+#include "Draw.h"
+#include "View.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn::run;
+
+static constexpr int64_t kWildPage = 2147480000;
+/// Of stored values that have a scale: most of an 8-bit range is then in use.
+static constexpr double kScaledDeviation = 32;
+
+Tensor *Draw::create(Value buffer, SmallVector<int64_t> shape) {
+  if (!isa_and_present<BlockArgument>(buffer) || tensors.contains(buffer))
+    return nullptr;
+  auto type = cast<MemRefType>(buffer.getType());
+  shape.resize(type.getRank());
+  return &tensors.try_emplace(buffer, type, shape, isUnaligned(buffer))
+              .first->second;
+}
+
+Tensor *Draw::find(Value buffer) {
+  auto found = tensors.find(buffer);
+  return found == tensors.end() ? nullptr : &found->second;
+}
+
+void Draw::fillRow(Tensor &tensor, Index index, double deviation) {
+  std::vector<double> row(tensor.getShape().back());
+  std::ranges::generate(row, [&] { return deviation * drawNormal(); });
+  tensor.setRow(index, row);
+}
+
+/// Drawing each element of a large cache would take minutes, so its rows are
+/// random stretches of one long draw.
+void Draw::fillCacheRow(Tensor &cache, Index index, double deviation) {
+  constexpr int64_t kStockSize = 1 << 18;
+  Type element = cache.getElementType();
+  if (!stock || stock->getElementType() != element ||
+      stockDeviation != deviation) {
+    stock.emplace(MemRefType::get({kStockSize}, element), kStockSize);
+    fillRow(*stock, {}, stockDeviation = deviation);
+  }
+  std::uniform_int_distribution<int64_t> start(0, kStockSize -
+                                                      cache.getShape().back());
+  cache.forEachRow(
+      index, [&](Index part) { cache.copyRow(part, *stock, start(random)); });
+}
+
+void Draw::makeList(Value buffer, ArrayRef<int64_t> entries) {
+  if (Tensor *list = create(buffer, {std::ssize(entries)}))
+    list->forEachIndex(0, [&](Index at) {
+      list->setInteger(at, at[0] < std::ssize(entries) ? entries[at[0]] : 0);
+    });
+}
+
+int64_t Draw::makeStarts(Value buffer, ArrayRef<int64_t> lengths) {
+  SmallVector<int64_t> starts = {0};
+  for (int64_t length : lengths)
+    starts.push_back(starts.back() + length);
+  makeList(buffer, starts);
+  const Tensor &list = tensors.at(buffer);
+  return list.getInteger(list.getSize(0) - 1);
+}
+
+SmallVector<int64_t> Draw::shuffle(int64_t count) {
+  auto order = llvm::to_vector(llvm::seq(std::max<int64_t>(count, 1)));
+  llvm::shuffle(order.begin(), order.end(), random);
+  return order;
+}
+
+/// The first extent of a view's memory, if its type leaves that open.
+static int64_t getRows(ViewOpInterface view, int64_t wanted) {
+  MemRefType type = view.getMemory().getType();
+  return type.isDynamicDim(0) ? wanted : type.getDimSize(0);
+}
+
+SmallVector<int64_t> Draw::place(RaggedKVOp view, ArrayRef<int64_t> lengths) {
+  return {makeStarts(view.getStarts(), lengths) + kSpareRows};
+}
+
+SmallVector<int64_t> Draw::place(BatchedKVOp view, ArrayRef<int64_t> lengths) {
+  int64_t batch = std::ssize(lengths), longest = 0;
+  int64_t count = getRows(view, batch + (view.getRows() ? kSpareRows : 0));
+  SmallVector<int64_t> order = shuffle(count), rows, left, ends;
+  for (auto [sequence, length] : llvm::enumerate(lengths)) {
+    rows.push_back(order[sequence % order.size()]);
+    // Not random, since keys and values must agree on it.
+    left.push_back(view.getLeft() ? (7 * std::ssize(left) + 3) % 20 : 0);
+    ends.push_back(left.back() + length);
+    longest = std::max(longest, ends.back());
+  }
+  makeList(view.getRows(), rows);
+  makeList(view.getLeft(), left);
+  makeList(view.getLengths(), ends);
+  return {count, longest + kSpareRows};
+}
+
+SmallVector<int64_t> Draw::place(PagedKVOp view, ArrayRef<int64_t> lengths) {
+  int64_t page = view.getType().getPage(), total = 0, most = 0;
+  SmallVector<int64_t> counts, lastPages;
+  for (int64_t length : lengths) {
+    counts.push_back(llvm::divideCeilSigned(length, page));
+    lastPages.push_back(length == 0 ? 0 : (length - 1) % page + 1);
+    total += counts.back();
+    most = std::max(most, counts.back());
+  }
+  makeList(view.getLengths(), lengths);
+  makeList(view.getLastPage(), lastPages);
+  bool isList = bool(view.getOffsets());
+  if (isList)
+    makeStarts(view.getOffsets(), counts);
+
+  int64_t pages = getRows(view, total + 1), batch = std::ssize(lengths);
+  if (Tensor *table =
+          create(view.getTable(), {isList ? total + 1 : batch, most + 1})) {
+    SmallVector<int64_t> order = shuffle(pages);
+    size_t next = 0;
+    table->forEachIndex(0, [&](Index at) {
+      bool isUsed =
+          isList ? at[0] < total : at[0] < batch && at[1] < counts[at[0]];
+      table->setInteger(at, isUsed ? order[next++ % order.size()] : kWildPage);
+    });
+  }
+  return {pages, page};
+}
+
+void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
+  ViewOpInterface op = getView(value);
+  SmallVector<int64_t> shape =
+      TypeSwitch<Operation *, SmallVector<int64_t>>(op)
+          .Case<PagedKVOp, RaggedKVOp, BatchedKVOp>(
+              [&](auto view) { return place(view, lengths); });
+  int64_t heads = value.getType().getHeads();
+  shape.push_back(heads);
+  create(op.getMemory(), shape);
+  create(op.getTokenScales(), shape);
+
+  auto drawScale = [&] {
+    return std::uniform_real_distribution(0.4, 1.4)(random) / kScaledDeviation;
+  };
+  if (TypedValue<MemRefType> buffer = op.getScales()) {
+    int64_t extents[] = {std::ssize(lengths), heads};
+    Index wanted = Index(extents).take_back(buffer.getType().getRank());
+    if (Tensor *scales = create(buffer, llvm::to_vector(wanted)))
+      scales->forEachIndex(0, [&](Index at) { scales->set(at, drawScale()); });
+  }
+
+  // Another view may have filled other slots of the same memory.
+  Tensor *memory = find(op.getMemory()), *scales = find(op.getTokenScales());
+  if (!memory)
+    return;
+  double deviation = op.getScales() || scales ? kScaledDeviation : 1;
+  View view(value, [&](Value buffer) { return find(buffer); });
+  int64_t sequences = std::min(view.countSequences(), std::ssize(lengths));
+  for (int64_t sequence : llvm::seq(sequences)) {
+    for (int64_t position : llvm::seq(view.getLength(sequence))) {
+      SmallVector<int64_t> index = view.locate(sequence, position);
+      if (index.empty())
+        continue;
+      for (index.push_back(0); index.back() < heads; ++index.back()) {
+        fillCacheRow(*memory, index, deviation);
+        if (scales && scales->contains(index))
+          scales->set(index, drawScale());
+      }
+    }
+  }
+}

@@ -1,0 +1,56 @@
+//===- Draw.h - Makes and fills the arguments of a function -----*- C++ -*-===//
+
+#ifndef ATTN_TOOLS_RUN_DRAW_H
+#define ATTN_TOOLS_RUN_DRAW_H
+
+#include "Tensor.h"
+#include "attn/Dialect/Attn/IR/Attn.h"
+
+#include <random>
+
+namespace mlir::attn::run {
+
+/// Rows after the last sequence, which a kernel must leave alone.
+constexpr int64_t kSpareRows = 3;
+
+/// A buffer with several roles is made for the first, and the others adapt.
+class Draw {
+public:
+  Draw(ValueMap<Tensor> &tensors, uint64_t seed)
+      : tensors(tensors), random(seed) {}
+
+  /// Null unless `buffer` is an argument that has no value yet. Extents that
+  /// `shape` leaves out must be static.
+  Tensor *create(Value buffer, SmallVector<int64_t> shape);
+  /// Null if `buffer` has no value.
+  Tensor *find(Value buffer);
+
+  void makeList(Value buffer, ArrayRef<int64_t> entries);
+  /// Returns the last start.
+  int64_t makeStarts(Value buffer, ArrayRef<int64_t> lengths);
+  /// Makes the memory, tables and scales of sequences with these lengths.
+  void makeView(TypedValue<KVType> view, ArrayRef<int64_t> lengths);
+
+  double drawNormal() { return normal(random); }
+  void fillRow(Tensor &tensor, Index index, double deviation = 1);
+
+  ValueMap<Tensor> &tensors;
+  std::mt19937_64 random;
+
+private:
+  // These make the tables, and return the leading extents of the memory.
+  SmallVector<int64_t> place(PagedKVOp view, ArrayRef<int64_t> lengths);
+  SmallVector<int64_t> place(RaggedKVOp view, ArrayRef<int64_t> lengths);
+  SmallVector<int64_t> place(BatchedKVOp view, ArrayRef<int64_t> lengths);
+
+  SmallVector<int64_t> shuffle(int64_t count);
+  void fillCacheRow(Tensor &cache, Index index, double deviation);
+
+  std::normal_distribution<double> normal;
+  std::optional<Tensor> stock;
+  double stockDeviation = 0;
+};
+
+} // namespace mlir::attn::run
+
+#endif // ATTN_TOOLS_RUN_DRAW_H
