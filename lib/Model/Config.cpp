@@ -1,11 +1,10 @@
 //===- Config.cpp - A model's attention, from its config.json -------------===//
 
 #include "attn/Model/Config.h"
+#include "attn/Support/Json.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 #include "llvm/Support/SaveAndRestore.h"
 
 #include <map>
@@ -14,8 +13,6 @@ using namespace llvm;
 using mlir::attn::Layer;
 using mlir::attn::Model;
 
-static constexpr size_t kMaxBytes = 16 << 20;
-static constexpr int kMaxDepth = 64;
 static constexpr size_t kMaxKinds = 16;
 static constexpr int64_t kMaxCount = 1 << 20;
 
@@ -39,53 +36,6 @@ static constexpr StringLiteral kDefaults = R"({
   "qwen2": {"num_attention_heads": 32, "hidden_size": 4096},
   "qwen3": {"head_dim": 128}
 })";
-
-/// Python writes Infinity and NaN, which are no JSON; they become null. The
-/// parser recurses, so this is also where depth is bounded.
-static Expected<std::string> makeStrict(StringRef text) {
-  std::string strict;
-  int depth = 0;
-  for (bool inString = false; !text.empty();) {
-    if (!inString &&
-        (text.consume_front("Infinity") || text.consume_front("-Infinity") ||
-         text.consume_front("NaN"))) {
-      strict += "null";
-      continue;
-    }
-    char next = text.front();
-    size_t length = inString && next == '\\' ? 2 : 1;
-    strict += text.take_front(length);
-    text = text.substr(length);
-    if (next == '"')
-      inString = !inString;
-    else if (!inString && (next == '[' || next == '{') && ++depth > kMaxDepth)
-      return createStringError("it is nested more than %d deep", kMaxDepth);
-    else if (!inString && (next == ']' || next == '}'))
-      --depth;
-  }
-  return strict;
-}
-
-static Expected<json::Value> parseConfig(StringRef text) {
-  if (text.size() > kMaxBytes)
-    return createStringError("it is larger than %zu bytes", kMaxBytes);
-  // PowerShell writes UTF-16.
-  std::string utf8;
-  std::vector<char> aligned(text.begin(), text.end());
-  if (hasUTF16ByteOrderMark(aligned) && aligned.size() % 2 == 0 &&
-      convertUTF16ToUTF8String(aligned, utf8))
-    text = utf8;
-  text.consume_front("\xEF\xBB\xBF");
-  Expected<std::string> strict = makeStrict(text);
-  if (!strict)
-    return strict.takeError();
-  Expected<json::Value> value = json::parse(*strict);
-  if (!value)
-    return createStringError("it is not JSON: " + toString(value.takeError()));
-  if (!value->getAsObject())
-    return createStringError("it is not a JSON object");
-  return value;
-}
 
 namespace {
 using Names = std::initializer_list<StringRef>;
@@ -339,7 +289,7 @@ StringRef mlir::attn::getElementName(StringRef dtype) {
 }
 
 Expected<Model> mlir::attn::readModel(StringRef json) {
-  Expected<json::Value> config = parseConfig(json);
+  Expected<json::Value> config = mlir::attn::parseJsonObject(json);
   if (!config)
     return config.takeError();
   return Reader(*config->getAsObject()).read();

@@ -1,6 +1,7 @@
 //===- SelectSchedule.cpp - Choose schedules within the budget ------------===//
 
 #include "Candidates.h"
+#include "TuningTable.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "attn/Pipelines/Pipelines.h"
@@ -31,8 +32,10 @@ struct SelectSchedule : attn::impl::SelectScheduleBase<SelectSchedule> {
   }
 
   void runOnOperation() override {
-    if (failed(recordTarget()) || failed(selectAll()))
-      signalPassFailure();
+    if (failed(recordTarget()) || failed(readTables()) || failed(selectAll()))
+      return signalPassFailure();
+    if (list)
+      listed.print(llvm::outs());
   }
 
 private:
@@ -48,6 +51,15 @@ private:
     getOperation()->setAttr(AttnDialect::TargetAttrHelper::getNameStr(),
                             attribute);
     return success();
+  }
+
+  LogicalResult readTables() {
+    tables = listed = {};
+    if (tuning == "none")
+      return success();
+    if (!tuning.empty() && failed(tables.read(tuning, &getContext())))
+      return failure();
+    return tables.readBuiltIn(&getContext());
   }
 
   LogicalResult selectAll() {
@@ -103,19 +115,47 @@ private:
 
     Trial best;
     unsigned fitting = 0;
-    for (const Schedule &candidate : rankGpuCandidates(op, *chip)) {
-      FailureOr<Trial> trial =
-          tryOut(op, ScheduleAttr::get(&getContext(), candidate));
+    for (ScheduleAttr candidate : getCandidates(op)) {
+      FailureOr<Trial> trial = tryOut(op, candidate);
       if (failed(trial))
         return failure();
       bool fits = trial->memory.bytes <= budget;
-      if (fits || !best.schedule ||
+      if (fits && list)
+        listed.add({TuningKey::of(op, *chip), candidate});
+      if ((fits && fitting <= skip) || !best.schedule ||
           (fitting == 0 && trial->memory.bytes < best.memory.bytes))
         best = *trial;
-      if (fits && fitting++ == skip)
+      if (fits && fitting++ == skip && !list)
         break;
     }
     return best;
+  }
+
+  SetVector<ScheduleAttr> getCandidates(AttentionOpInterface op) {
+    SetVector<ScheduleAttr> candidates;
+    for (ScheduleAttr tuned : tables.lookup(TuningKey::of(op, *chip)))
+      if (suits(op, tuned))
+        candidates.insert(tuned);
+    for (const Schedule &ranked : rankGpuCandidates(op, *chip))
+      candidates.insert(ScheduleAttr::get(&getContext(), ranked));
+    return candidates;
+  }
+
+  /// An entry's ranges may take in ops that its schedule cannot run.
+  bool suits(AttentionOpInterface op, ScheduleAttr tuned) {
+    std::string cause;
+    {
+      ScopedDiagnosticHandler keep(
+          &getContext(), [&](Diagnostic &error) { cause = error.str(); });
+      op.setScheduleAttr(tuned);
+      LogicalResult verdict = verifyGpuSchedule(op, *chip);
+      op.setScheduleAttr(nullptr);
+      if (succeeded(verdict) && succeeded(tryOut(op, tuned)))
+        return true;
+    }
+    emitRemark(op.getLoc())
+        << "passing over the tuned " << tuned << ": " << cause;
+    return false;
   }
 
   /// Lowers a clone of `op` as far as the allocator, and asks that.
@@ -160,6 +200,7 @@ private:
 
   const Chip *chip = nullptr;
   int64_t budget = 0;
+  TuningTable tables, listed;
 };
 
 } // namespace

@@ -51,7 +51,8 @@ LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
                                 target, 0)))
     return failure();
   SmallVector<Stage> stages =
-      getStages({target.str(), options.smemBudget, skip});
+      getStages({target.str(), options.smemBudget, skip, options.tuning,
+                 options.listSchedules});
   auto findStage = [&](StringRef name) {
     return llvm::find_if(
         stages, [&](const Stage &stage) { return stage.name == name; });

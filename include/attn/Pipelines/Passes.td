@@ -8,10 +8,11 @@ include "mlir/Pass/PassBase.td"
 def SelectSchedule : Pass<"attn-select-schedule", "ModuleOp"> {
   let summary = "Choose each op's schedule within the shared-memory budget";
   let description = [{
-    Keeps a schedule that the user wrote, and otherwise takes the best-ranked
-    candidate that fits. To know what fits, it runs the real passes on a clone
-    and reads the allocator's total. A remark reports the choice; if nothing
-    fits, the error names the smallest budget that would do.
+    Keeps a schedule that the user wrote, and otherwise takes the first candidate
+    that fits: those of the tuning tables, then the ranked ones. To know what
+    fits, it runs the real passes on a clone and reads the allocator's total. A
+    remark reports the choice; if nothing fits, the error names the smallest
+    budget that would do.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"sm_90a\"",
@@ -19,7 +20,11 @@ def SelectSchedule : Pass<"attn-select-schedule", "ModuleOp"> {
     Option<"smemBudget", "smem-budget", "int64_t", "-1",
            "Bytes of shared memory for a block; at most, and by default, all that the target has">,
     Option<"skip", "skip", "unsigned", "0",
-           "Pass over this many candidates that fit, as after a spill">
+           "Pass over this many candidates that fit, as after a spill">,
+    Option<"tuning", "tuning", "std::string", "\"\"",
+           "A tuning table that goes before the built-in one, or 'none' for neither">,
+    Option<"list", "list", "bool", "false",
+           "Print every candidate that fits, as a tuning table">
   ];
 }
 

@@ -26,6 +26,11 @@ struct CompileOptions {
 
   /// Called before each function is compiled, with the number of those done.
   std::function<void(StringRef name, size_t done, size_t total)> progress = {};
+
+  /// The path of a tuning table, "none", or empty for the built-in one alone.
+  std::string tuning = {};
+  /// Has the schedule selector print its candidates.
+  bool listSchedules = false;
 };
 
 /// Parses the main buffer, and keeps its functions' argument names as

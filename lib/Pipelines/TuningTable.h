@@ -1,0 +1,60 @@
+//===- TuningTable.h - Schedules that were measured -------------*- C++ -*-===//
+//
+// docs/tuning.md describes the format.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATTN_LIB_PIPELINES_TUNINGTABLE_H
+#define ATTN_LIB_PIPELINES_TUNINGTABLE_H
+
+#include "attn/Dialect/Attn/IR/Attn.h"
+
+#include <map>
+#include <set>
+
+namespace mlir::attn {
+
+/// The ops that an entry is for.
+struct TuningKey {
+  struct Range {
+    int64_t low, high;
+  };
+
+  /// The narrowest key that covers `op`.
+  static TuningKey of(AttentionOpInterface op, const Chip &chip);
+
+  bool covers(const TuningKey &other) const;
+
+  StringRef target;
+  /// A size that is left out may be anything.
+  std::map<StringRef, Range> sizes;
+  std::set<StringRef> features;
+};
+
+class TuningTable {
+public:
+  struct Entry {
+    TuningKey key;
+    ScheduleAttr schedule;
+  };
+
+  // These append entries, or report what is wrong with them.
+  LogicalResult read(StringRef path, MLIRContext *context);
+  LogicalResult readBuiltIn(MLIRContext *context);
+
+  void add(Entry entry) { entries.push_back(std::move(entry)); }
+
+  /// The schedules of the entries that cover `key`, in order.
+  SmallVector<ScheduleAttr> lookup(const TuningKey &key) const;
+
+  void print(raw_ostream &out) const;
+
+private:
+  LogicalResult parse(StringRef text, StringRef name, MLIRContext *context);
+
+  std::vector<Entry> entries;
+};
+
+} // namespace mlir::attn
+
+#endif // ATTN_LIB_PIPELINES_TUNINGTABLE_H
