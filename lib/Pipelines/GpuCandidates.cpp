@@ -5,6 +5,7 @@
 #include "attn/Support/Formats.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -15,9 +16,12 @@ static constexpr int64_t kTileRegisters = 200;
 /// What a warpgroup that widens takes from each thread of two others.
 static constexpr int64_t kWideningRegisters = 16;
 
-/// What one block must keep in flight for the blocks of an H100, one to each
-/// processor, to saturate its memory.
-static constexpr double kSaturatingBytes = 64 * 1024;
+/// What a block keeps in flight. Two thirds of it saturate an H100's memory if
+/// every processor has a block, which is not so at the end of a launch.
+static constexpr double kSaturatingBytes = 96 * 1024;
+
+/// The most columns that one warp accumulates without help.
+static constexpr int64_t kWidestAccumulator = 256;
 
 /// A third of the L2 cache of an H100, and less than half of that of an A100.
 static constexpr int64_t kSectionMiB = 16;
@@ -40,7 +44,21 @@ static StringRef getObstacleToWgmma(AttentionOpInterface op) {
   if (hasBytes(op) && (op.getKeys().getType().getDim() % 16 != 0 ||
                        op.getValues().getType().getDim() % 16 != 0))
     return "wgmma needs the head sizes of an 8-bit cache to be multiples of 16";
+  if (hasBytes(op) && (getView(op.getValues()) == getView(op.getKeys()) ||
+                       op.getValues().getType().getDim() > kWidestAccumulator))
+    return "wgmma reads no 8-bit cache with a kv_slice or values wider than "
+           "256";
   return {};
+}
+
+/// Each column warp takes whole panels of the tile that holds the values.
+static bool suitsColumnWarps(AttentionOpInterface op, int64_t warps) {
+  KVType stored = getView(op.getValues()).getViewType();
+  int64_t panel =
+      std::gcd(llvm::alignTo(stored.getDim(), 16), hasBytes(op) ? 128 : 64);
+  return warps == 1 ||
+         (!op.getOperandType().isF32() &&
+          op.getValues().getType().getDim() % (warps * panel) == 0);
 }
 
 namespace {
@@ -56,11 +74,19 @@ public:
         bytesPerKey(getBytesPerKey(op)), isQuantized(hasBytes(op)),
         isF32(op.getOperandType().isF32()),
         hasTokenScales(getView(op.getValues()).getTokenScales()),
-        isRagged(op.isRagged()), isRare(op.getIfIrregular()) {}
+        isRagged(op.isRagged()),
+        // Without a cache, a prompt has about as many queries as keys.
+        isSplit(!isRagged || !isa<RaggedKVOp>(getView(op.getKeys()))),
+        isRare(op.getIfIrregular()) {
+    for (int64_t warps : {1, 2, 3, 4, 5, 7})
+      if ((warps == 1 || valueDim > kWidestAccumulator) &&
+          suitsColumnWarps(op, warps))
+        columnWarps.push_back(warps);
+  }
 
   /// Few rows are bound by memory: each warp streams keys of its own.
   void addStreaming() {
-    if (rows > 32)
+    if (rows > 32 || valueDim > kWidestAccumulator)
       return;
     for (int64_t warps : {4, 8, 2, 1})
       for (int64_t keys : {16, 32})
@@ -85,6 +111,8 @@ public:
   /// On Hopper many rows are bound by the tensor cores, which wide steps feed
   /// best.
   void addWarpgroups() {
+    if (valueDim > kWidestAccumulator)
+      return addWideWarpgroups();
     if (rows <= 32)
       return;
     // With small heads the exponentials take as long as the products, and a
@@ -96,8 +124,43 @@ public:
       addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
   }
 
+  /// Each warpgroup accumulates some of the columns, for the same 64 rows.
+  void addWideWarpgroups() {
+    for (int64_t groups : columnWarps)
+      for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
+        if (groups <= 3 && valueDim <= groups * kWidestAccumulator &&
+            suitsPages(keys, page) && suitsTensorCopies(page))
+          add({.tile = {64, keys},
+               .rowWarps = kWarpgroup,
+               .colWarps = groups,
+               .mma = MmaKind::Wgmma,
+               .depth = depth,
+               .load = LoadKind::Tma,
+               .rescale = Rescale::Lazy,
+               .pingPong = true,
+               .persistent = true},
+              static_cast<double>(groups));
+  }
+
+  /// The same by mma.sync. Every column warp computes the scores again.
+  void addWideSharing() {
+    for (int64_t columns : columnWarps)
+      for (int64_t warps : {4, 2, 1})
+        for (auto [keys, depth] : {std::pair(32, 3), {32, 2}, {16, 2}, {16, 1}})
+          if (warps * columns <= 8 && (warps == 1 || 8 * warps < rows))
+            add({.tile = {16 * warps, keys},
+                 .rowWarps = warps,
+                 .colWarps = columns,
+                 .depth = depth,
+                 .rescale = Rescale::Lazy},
+                1 / static_cast<double>(warps) +
+                    (warps * columns < 4 ? 0.1 : 0));
+  }
+
   /// Many rows are bound by the traffic through shared memory, for each score.
   void addSharing() {
+    if (valueDim > kWidestAccumulator)
+      return addWideSharing();
     for (int64_t warps : {4, 8, 2, 1})
       for (int64_t rowsPerWarp : {32, 16})
         for (int64_t keys : {128, 64, 32, 16})
@@ -154,6 +217,9 @@ private:
                                                valueDim - keys * 3 / 2 - 16,
                                            0, keys) /
                        8 * 8;
+    // So few would gain nothing, and may spill.
+    if (schedule.early < 16)
+      schedule.early = 0;
     for (int64_t queryDepth : {2, 1}) {
       schedule.queryDepth = queryDepth;
       add(schedule, rank);
@@ -168,7 +234,7 @@ private:
   }
 
   void add(Schedule schedule, double cost) {
-    int64_t columns = valueDim + schedule.tile.columns;
+    int64_t columns = valueDim / schedule.colWarps + schedule.tile.columns;
     if (schedule.query == Residence::Registers)
       columns += isF32 ? keyDim : keyDim / 2;
     // The weights of the step before are still in use.
@@ -181,13 +247,14 @@ private:
     if (isF32 && (schedule.tile.columns > 16 ||
                   schedule.tile.rows > 16 * schedule.rowWarps))
       return;
-    schedule.splits = kAutoSplits;
+    schedule.splits = isSplit ? kAutoSplits : 1;
     schedule.section = isRagged ? kSectionMiB : 0;
     tier.emplace_back(cost, schedule);
   }
 
   int64_t keyDim, valueDim, page, rows, bytesPerKey;
-  bool isQuantized, isF32, hasTokenScales, isRagged, isRare;
+  bool isQuantized, isF32, hasTokenScales, isRagged, isSplit, isRare;
+  SmallVector<int64_t> columnWarps;
   SmallVector<std::pair<double, Schedule>> tier;
 };
 } // namespace
@@ -224,6 +291,13 @@ LogicalResult attn::verifyGpuSchedule(AttentionOpInterface op,
     return op.emitOpError("needs widen exactly if wgmma reads an 8-bit cache");
   if (schedule.getLoad() == LoadKind::Tma && !suitsTensorCopies(page))
     return op.emitOpError("load = tma needs pages of at least 8 tokens");
+  if (!suitsColumnWarps(op, schedule.getColWarps()))
+    return op.emitOpError("col_warps must divide the values into whole panels, "
+                          "which have up to 128 bytes, and does not take f32");
+  if (schedule.getMma() == MmaKind::Wgmma &&
+      op.getValues().getType().getDim() >
+          schedule.getColWarps() * kWidestAccumulator)
+    return op.emitOpError("wgmma needs col_warps enough for 256 columns each");
   int64_t rows =
       schedule.getMma() == MmaKind::Swapped ? 8 : 16 * schedule.getRowWarps();
   if (tile.rows % rows != 0)

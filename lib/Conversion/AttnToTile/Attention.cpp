@@ -42,7 +42,7 @@ public:
         visibility(b, op, item), scales(b, op, item) {}
 
   void build() {
-    b.setInsertionPoint(scf::IfOp::create(b, item.exists).thenYield());
+
     int64_t slices = op.getScheduleAttr().getKvWarps();
     storeResults(
         addSinks(slices == 1 ? attend(getRun()) : attendInSlices(slices)));
@@ -155,7 +155,9 @@ private:
     Value scores =
         attn_tile::DotOp::create(b, query, keys, b.splat(tile, b.f32(0)),
                                  /*transposed=*/true);
-    Value values = load(op.getValues());
+    bool isSlice = getView(op.getValues()) == getView(op.getKeys());
+    Value values = isSlice ? b.slice(keys, 0, getPaddedDim(op.getValues()))
+                           : load(op.getValues());
 
     scores = scale(multiply(b, scores, loadScales(op.getKeys())),
                    scales.getScoreFactor());

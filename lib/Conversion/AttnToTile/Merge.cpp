@@ -162,7 +162,8 @@ void attn::tileMerge(MergeOp op, const Chip &chip) {
   // Merging is all latency on a GPU: many small items, each with all its loads
   // in flight at once.
   int64_t dim = op.getParts().getType().getDimSize(3);
-  TileShape tile = op.getWide() ? TileShape{8, std::gcd(dim, 128)}
-                                : TileShape{32, std::gcd(dim, 32)};
-  MergeTiler(op, chip.isCpu() ? TileShape{8, dim} : tile).build();
+  int64_t columns = std::gcd(dim, op.getWide() ? 128 : 32);
+  TileShape tile{op.getWide() && columns > 8 ? 8 : 32, columns};
+  MergeTiler(op, chip.isCpu() ? TileShape{8, dim > 256 ? 64 : dim} : tile)
+      .build();
 }

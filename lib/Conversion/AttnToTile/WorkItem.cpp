@@ -30,8 +30,12 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
                ? b.fetch(op.getKvHeads(), group)
                      .clamp(0, op.getKeys().getType().getHeads() - 1)
                : group;
+}
+
+void WorkItem::enterIf(Scalar exists) {
   if (op.getIfIrregular())
     exists = exists & isMappingIrregular();
+  b.setInsertionPoint(scf::IfOp::create(b, exists).thenYield());
 }
 
 Scalar WorkItem::takeEvenPartition(Scalar number, Scalar units) {
@@ -53,13 +57,14 @@ void WorkItem::locateAmongDecodes(Scalar number) {
     std::tie(sequence, partition, partitions) =
         std::tie(place.sequence, place.partition, place.partitions);
     slot = place.firstSlot + partition;
-    exists = partitions > 0;
+    enterIf(partitions > 0);
   } else {
     sequence = takeEvenPartition(number, work.countSequences(kernel.host));
-    exists = b.i1(true);
+    enterIf(b.i1(true));
   }
   count = count * work.tilesPerSequence;
-  // A branch on the queries would hold back the first read of the page table.
+  // No branch lies between these reads and the first of the page table, so all
+  // are in flight together.
   locateSequence();
   if (op.getQueryStarts())
     keys.length = (queries.count > 0).select(keys.length, 0);
@@ -79,7 +84,7 @@ void WorkItem::locateAmongPrompts(Scalar number) {
     tile = orderBySections(
         tile,
         (queries.first + queries.count) / work.tokensPerTile - firstTile + 1);
-  exists = tile.below(queries.count.ceilDiv(work.tokensPerTile));
+  enterIf(tile.below(queries.count.ceilDiv(work.tokensPerTile)));
   skipped = tile * work.tokensPerTile;
 }
 

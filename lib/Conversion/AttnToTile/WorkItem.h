@@ -14,14 +14,14 @@ namespace mlir::attn {
 /// the buffers.
 class WorkItem {
 public:
-  /// Builds the code that finds the item from its number.
+  /// Builds the code that finds the item from its number, and leaves the
+  /// builder
+  /// in a branch that spare items skip.
   WorkItem(KernelBuilder &kernel, AttentionOpInterface op);
 
   /// The number of items, on the host.
   Scalar count;
 
-  /// If not, the item is a spare one, and the rest means nothing.
-  Scalar exists;
   Scalar sequence, kvHead;
   /// Of the whole sequence.
   Queries queries;
@@ -55,6 +55,7 @@ private:
     return kernel.pass(kernel.host.dim(op.getQuery(), 0));
   }
 
+  void enterIf(Scalar exists);
   /// Each takes the item's number without its head.
   void locateAmongDecodes(Scalar number);
   void locateAmongPrompts(Scalar number);

@@ -19,17 +19,19 @@ std::pair<Position, Position> Position::divide(ScalarBuilder &b,
 }
 
 int64_t Axis::getCount() const {
-  return extent == 1
-             ? 1
-             : llvm::divideCeilSigned(extent, getPeriod()) * vector * blocks;
+  return extent == 1 ? 1
+                     : llvm::divideCeilSigned(getPartExtent(), getPeriod()) *
+                           vector * blocks;
 }
 
 Position Axis::getBase(ScalarBuilder &b) const {
   Scalar lane = ptx::getLane(b) / laneStride % lanes;
   Scalar warp = ptx::getThread(b) / kWarpSize % warps;
   int64_t perWarp = vector * lanes * blocks;
-  return {lane * vector + warp * perWarp,
-          (lanes - 1) * vector + (warps - 1) * perWarp + 1};
+  Scalar part = ptx::getThread(b) / (kWarpSize * partWarps) % parts;
+  return {lane * vector + warp * perWarp + part * getPartExtent(),
+          (lanes - 1) * vector + (warps - 1) * perWarp +
+              (parts - 1) * getPartExtent() + 1};
 }
 
 Position Axis::getPosition(ScalarBuilder &b, int64_t index) const {
@@ -77,6 +79,8 @@ Distribution::Distribution(Type type) {
     columns = {.extent = width};
     break;
   }
+  columns.parts = layout.getParts();
+  columns.partWarps = warps;
   if (layout.getDoubled())
     columns.vector *= 2;
 }

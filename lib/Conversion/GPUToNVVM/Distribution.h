@@ -45,13 +45,18 @@ struct Axis {
   int64_t blocks = 1;
   int64_t warps = 1;
 
+  /// Contiguous parts of the extent, each with `partWarps` warps of its own.
+  int64_t parts = 1;
+  int64_t partWarps = 1;
+
+  int64_t getPartExtent() const { return extent / parts; }
   /// The positions that all threads together cover without repeating.
   int64_t getPeriod() const { return vector * lanes * blocks * warps; }
   /// Whether the two differ at most in their extent.
   bool isArrangedLike(const Axis &other) const {
     return vector == other.vector && lanes == other.lanes &&
            laneStride == other.laneStride && blocks == other.blocks &&
-           warps == other.warps;
+           warps == other.warps && parts == other.parts;
   }
   /// How many positions a thread holds. Some may lie beyond the extent.
   int64_t getCount() const;

@@ -27,7 +27,7 @@ using namespace mlir::attn_tile;
 static bool canReduce(const Axis &from, const Axis &to) {
   if (from.extent == to.extent)
     return true;
-  return from.extent % from.getPeriod() == 0 &&
+  return from.parts == 1 && from.extent % from.getPeriod() == 0 &&
          (to.extent == 1 ? from.warps == 1 : to.extent % to.getPeriod() == 0);
 }
 

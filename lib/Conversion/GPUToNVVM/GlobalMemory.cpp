@@ -71,7 +71,7 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
   // Pairs alone would fill only half of each 32-byte sector.
   bool holdsPairs = tile.columns.vector == 2 && tile.packing == 2 &&
                     width == 2 && attn_gpu::getVectorWidth(op) == 8;
-  int64_t quads = holdsPairs ? tile.columns.extent / 32 : 0;
+  int64_t quads = holdsPairs ? tile.columns.getPartExtent() / 32 : 0;
   Scalar isFirst = tile.rows.isFirstCopy(b);
   isFirst = isFirst & tile.columns.isFirstCopy(b);
 
@@ -85,7 +85,10 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
         operands.getValue().drop_front(tile.getRegister(index, 0));
     for (int64_t quad : llvm::seq(quads)) {
       Values block = transposeQuad(b, values.slice(4 * quad, 4));
-      store({ptx::getLane(b) % 4 * 8, 25, 32 * quad}, block);
+      // A lane now starts at 8 times its number in the quad, not twice.
+      Position pair = tile.columns.getPosition(b, 0);
+      store({pair.base + ptx::getLane(b) % 4 * 6, pair.bound + 18, 32 * quad},
+            block);
     }
     for (int64_t column = 8 * quads; column < tile.columns.getCount();
          column += width) {

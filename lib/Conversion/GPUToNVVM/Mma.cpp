@@ -34,6 +34,17 @@ static bool isDoubled(Value operand) {
   return layout && layout.getDoubled();
 }
 
+Scalar attn::getOwnPart(ThreadBuilder &b, BufferType type, Value buffer,
+                        const Distribution &acc, bool transposed) {
+  int64_t extent = acc.columns.getPartExtent();
+  int64_t bytes = transposed
+                      ? extent / 8 * type.getGroupStride()
+                      : extent / type.getPanelColumns() * type.getPanelStride();
+  return b.wrap(b.frame.getWarp()) / acc.columns.partWarps % acc.columns.parts *
+             bytes +
+         buffer;
+}
+
 namespace {
 class MmaLowering {
 public:
@@ -53,7 +64,7 @@ public:
     sums.front() = operands.getAcc();
     for (int64_t step : llvm::seq(steps)) {
       SmallVector<Values> lhs = getLeftPairs(step);
-      for (int64_t square : llvm::seq(acc.columns.extent / 16))
+      for (int64_t square : llvm::seq(acc.columns.getPartExtent() / 16))
         multiply(lhs, loadRightSquare(square, step), square,
                  sums[step % chains]);
     }
@@ -104,9 +115,11 @@ private:
     int64_t column = 16 * (rowsContract ? square : step);
     auto load = [&](int64_t first, bool asPairs) {
       return loadSquare(
-          rhsType, operands.getRhs().front(), row,
-          [&](Scalar down) { return getRightRow(down); }, first, rowsContract,
-          asPairs);
+          rhsType,
+          getOwnPart(b, rhsType, operands.getRhs().front(), acc,
+                     op.getTransposed()),
+          row, [&](Scalar down) { return getRightRow(down); }, first,
+          rowsContract, asPairs);
     };
     if (rhsType.getElementBytes() == 2)
       return load(column, /*asPairs=*/!swapped);

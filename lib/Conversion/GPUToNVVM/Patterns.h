@@ -87,6 +87,11 @@ void dissolveRoles(attn_gpu::RolesOp roles, const KernelFrame &frame);
 /// Lowers fetches and the math that LLVM has no instruction for.
 void lowerScalarOps(Operation *root, const KernelFrame &frame);
 
+/// Where this warp's part of the right operand starts, for a product into
+/// `acc`.
+Scalar getOwnPart(ThreadBuilder &b, attn_gpu::BufferType type, Value buffer,
+                  const Distribution &acc, bool transposed);
+
 /// The address of an element of a buffer. In a swizzled one, only the
 /// elements of an aligned 16 bytes are adjacent.
 Scalar getSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,

@@ -47,12 +47,16 @@ static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
   BufferType rhs = op.getRhs().getType();
   auto lhs = dyn_cast<BufferType>(op.getLhs().getType());
   bool rowsContract = !op.getTransposed();
-  Scalar rhsStart = b.wrap(operands.getRhs().front()) / 16, lhsStart;
+  Distribution tile(op.getAcc().getType());
+  Scalar rhsStart = getOwnPart(b, rhs, operands.getRhs().front(), tile,
+                               op.getTransposed()) /
+                    16,
+         lhsStart;
   // The fence must come after whatever computes the registers.
   Values fragment, acc;
   if (lhs)
     lhsStart = b.wrap(operands.getLhs().front()) / 16 +
-               b.wrap(b.frame.getWarp()) / kWarpgroup *
+               b.wrap(b.frame.getWarp()) % tile.rows.warps / kWarpgroup *
                    (8 * lhs.getGroupStride() / 16);
   else
     fragment = ptx::pin(b, operands.getLhs());
@@ -67,7 +71,7 @@ static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
                   describe(lhs, lhsStart, step, /*rowsContract=*/false))
             : getSquare(op.getLhs().getType(), fragment, step);
     acc = ptx::startProduct(
-        b, rhs.getElementType(), op.getAcc().getType().getDimSize(1), left,
+        b, rhs.getElementType(), tile.columns.getPartExtent(), left,
         describe(rhs, rhsStart, step, rowsContract), rowsContract, acc);
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(b);

@@ -66,7 +66,7 @@ static LogicalResult verifySupported(Operation *op) {
       isScalarOp(op) ||
       (dim && dim.getConstantIndex() && !isa<MapOp>(op->getParentOp())) ||
       isa<AnyOp, AsRowOp, ConvertOp, DotOp, ForkOp, ForWorkOp, KernelOp, LoadOp,
-          MapOp, ReduceOp, SplatOp, StoreOp, attn_tile::YieldOp,
+          MapOp, ReduceOp, SliceOp, SplatOp, StoreOp, attn_tile::YieldOp,
           scf::ConditionOp, scf::ForOp, scf::IfOp, scf::YieldOp>(op) ||
       (isa<scf::WhileOp>(op) && llvm::none_of(op->getOperands(), isTile) &&
        llvm::none_of(op->getResults(), isTile));
@@ -236,8 +236,9 @@ private:
       b.setLoc(op.getLoc());
       TypeSwitch<Operation *>(&op)
           .Case<AnyOp, AsRowOp, ConvertOp, DotOp, ForkOp, ForWorkOp, LoadOp,
-                MapOp, ReduceOp, SplatOp, StoreOp, memref::DimOp, scf::ForOp,
-                scf::IfOp, scf::WhileOp>([&](auto typed) { emit(typed); })
+                MapOp, ReduceOp, SliceOp, SplatOp, StoreOp, memref::DimOp,
+                scf::ForOp, scf::IfOp, scf::WhileOp>(
+              [&](auto typed) { emit(typed); })
           .Default([&](Operation *scalar) { emitScalarOp(b, scalar); });
     }
     return block.getTerminator();
@@ -355,6 +356,14 @@ private:
     Tile result = place(op), input = result;
     input.data = tiles.at(op.getInput()).data;
     b.copy(input, result);
+  }
+
+  void emit(SliceOp op) {
+    Tile result = place(op), input = tiles.at(op.getInput());
+    b.forEachVector(result, [&](Scalar row, Scalar column) {
+      b.write(b.read(input, row, column + op.getFirst(), kLanes), result, row,
+              column);
+    });
   }
 
   void emit(DotOp op) {

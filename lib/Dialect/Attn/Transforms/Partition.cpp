@@ -18,6 +18,10 @@ using namespace mlir::attn;
 /// larger need no balancing.
 static constexpr int64_t kEvenBytes = 1 << 20;
 
+/// The device reads this much in the time that a merge adds. It takes about 6
+/// of 11 processors to read at that rate.
+static constexpr int64_t kMergeBytes = 6 << 20;
+
 /// An invariant op has a partition for each so many keys, up to the most.
 static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
 
@@ -82,6 +86,11 @@ private:
     Scalar wanted = countWantedShares();
     Scalar even =
         (wanted / sequences.max(1)).min(reach.ceilDiv(granule)).max(1);
+    // A merge costs more than a few idle processors do on short work.
+    Scalar idle = processors * 6 / 11 -
+                  sequences * (work.headTiles * work.tilesPerSequence);
+    even = (idle.max(1) * reach <= kMergeBytes / getBytesPerKey(op))
+               .select(b.index(1), even);
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
     // With a slot for each sequence, one is cut into pieces of the mean length.

@@ -225,6 +225,16 @@ static LogicalResult verifyOperandShapes(Op op) {
            << "needs a left operand of " << (kIsFma ? "f32" : "16 bits");
   if (rhs.getElementTypeBitWidth() == 8 && !std::is_same_v<Op, MmaAsyncOp>)
     rhs = rhs.clone(lhs.getElementType());
+  int64_t columns = op.getAcc().getType().getDimSize(1);
+  if (!op.getTransposed() && columns < rhs.getDimSize(1))
+    rhs = rhs.clone({rhs.getDimSize(0), columns});
+  int64_t unit =
+      op.getTransposed() ? 16 : op.getRhs().getType().getPanelColumns();
+  if (layout.getParts() != 1 && (kIsFma || layout.getParts() < 1 ||
+                                 columns % (layout.getParts() * unit) != 0))
+    return op.emitOpError() << "can divide its columns only on tensor cores, "
+                               "and in multiples of "
+                            << unit;
   return attn_tile::verifyProduct(op, lhs, rhs, op.getAcc().getType(),
                                   op.getTransposed());
 }
@@ -248,7 +258,8 @@ LogicalResult MmaAsyncOp::verify() {
   LayoutAttr layout = getLayout(acc);
   if (!layout || layout.getKind() != LayoutKind::Fragment ||
       layout.getDoubled() || layout.getWarps() % attn::kWarpgroup != 0 ||
-      acc.getDimSize(0) != 16 * layout.getWarps() || acc.getDimSize(1) > 256)
+      acc.getDimSize(0) != 16 * layout.getWarps() ||
+      acc.getDimSize(1) > 256 * layout.getParts())
     return emitOpError("accumulates up to 256 columns in a fragment layout of "
                        "whole warpgroups, with 16 rows a warp");
   return verifyOperandShapes(*this);

@@ -28,7 +28,9 @@ static bool hasColumns(Value value) {
 /// Whether the right operand of `dot` stays in 8 bits until `ldmatrix` has
 /// dealt it out.
 static bool takesBytes(DotOp dot, attn::ScheduleAttr schedule) {
-  auto widening = dot.getRhs().getDefiningOp<ConvertOp>();
+  auto slice = dot.getRhs().getDefiningOp<SliceOp>();
+  auto widening =
+      (slice ? slice.getInput() : dot.getRhs()).getDefiningOp<ConvertOp>();
   return widening &&
          widening.getInput().getType().getElementTypeBitWidth() == 8 &&
          widening.getType().getElementTypeBitWidth() == 16 &&
@@ -70,6 +72,8 @@ public:
     auto known = demands.find(sets.getOrInsertLeaderValue(tile));
     return known == demands.end() ? std::nullopt : std::optional(known->second);
   }
+
+  bool areJoined(Value a, Value b) const { return sets.isEquivalent(a, b); }
 
   void forEach(function_ref<void(ArrayRef<Value>)> visit) const {
     for (const auto *member : sets)
@@ -129,6 +133,7 @@ private:
         .Case([&](DotOp dot) {
           join({dot.getAcc(), dot.getResult()});
           sameRows.join(ArrayRef<Value>{dot.getLhs(), dot.getAcc()});
+          dots.push_back(dot);
         })
         .Case([&](scf::ForOp loop) {
           joinEach(loop.getInitArgs(), loop.getRegionIterArgs(),
@@ -155,7 +160,8 @@ private:
 
   LogicalResult constrainDot(DotOp dot) {
     bool swapped = kernel.getSchedule().getMma() == attn::MmaKind::Swapped;
-    int64_t warps = getTeamWarps(dot), rows = swapped ? 8 : 16 * warps;
+    int64_t warps = getTeamWarps(dot) / kernel.getSchedule().getColWarps(),
+            rows = swapped ? 8 : 16 * warps;
     if (swapped && warps > 1)
       return dot.emitOpError("can be swapped only by a single warp");
     if (dot.getType().getDimSize(0) % rows != 0 ||
@@ -189,9 +195,9 @@ private:
   }
 
   LayoutAttr getLayout(LayoutKind kind, int64_t warps, int64_t lanes = 0,
-                       ColumnPattern pattern = {}) {
+                       ColumnPattern pattern = {}, int64_t parts = 1) {
     return LayoutAttr::get(kernel.getContext(), kind, warps, lanes,
-                           pattern.doubled);
+                           pattern.doubled, parts);
   }
 
   LayoutAttr getLinearLayout(ArrayRef<Value> tiles) {
@@ -203,6 +209,20 @@ private:
     Operation *neighbour =
         Value(tiles.front()).getParentBlock()->getTerminator();
     return getLayout(LayoutKind::Linear, getTeamWarps(neighbour), lanes);
+  }
+
+  /// The column warps divide the results of products, but each needs the whole
+  /// of a tile that is multiplied again.
+  int64_t countParts(Value tile) {
+    auto isResult = [&](DotOp dot) { return sameColumns.areJoined(tile, dot); };
+    auto isOperand = [&](DotOp dot) {
+      return sameColumns.areJoined(tile, dot.getLhs());
+    };
+    int64_t parts = kernel.getSchedule().getColWarps();
+    return parts > 1 && llvm::any_of(dots, isResult) &&
+                   llvm::none_of(dots, isOperand)
+               ? parts
+               : 1;
   }
 
   void assign(ArrayRef<Value> tiles) {
@@ -218,11 +238,13 @@ private:
       tile.setType(type.cloneWithEncoding(
           getLayout(isOperand ? LayoutKind::Fragment : layout.getKind(),
                     layout.getWarps(), layout.getLanes(),
-                    sameColumns.getDemand(tile).value_or(ColumnPattern()))));
+                    sameColumns.getDemand(tile).value_or(ColumnPattern()),
+                    countParts(tile))));
     }
   }
 
   KernelOp kernel;
+  SmallVector<DotOp> dots;
   Groups<LayoutAttr> sameRows;
   Groups<ColumnPattern> sameColumns;
 };

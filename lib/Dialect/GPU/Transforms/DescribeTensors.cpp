@@ -102,7 +102,9 @@ static LogicalResult describe(KernelOp kernel, ArrayRef<LaunchOp> launches) {
   DenseMap<std::tuple<Value, Attribute, Type>, Value> maps;
   WalkResult result = kernel.walk([&](BulkCopyOp copy) -> WalkResult {
     auto access = cast<AccessOpInterface>(*copy);
-    if (copy.getBox().size() > 5 || *llvm::max_element(copy.getBox()) > 256 ||
+    if (copy.getBox().size() > 5 ||
+        llvm::any_of(access.getRowBox(),
+                     [](int64_t extent) { return extent > 256; }) ||
         (copy.getGather() && access.getRowsPerBox() % 8 != 0))
       return emitError(copy.getLoc(),
                        "a tensor copy takes up to 5 dimensions, extents up "

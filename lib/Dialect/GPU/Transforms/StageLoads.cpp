@@ -7,6 +7,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Iterators.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_STAGELOADS
@@ -18,15 +19,17 @@ using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::ScalarBuilder;
 
-/// Whether `op` widens 8-bit elements only for right operands. That happens
-/// on their way to the product.
-static bool isWideningForDots(Operation *op) {
+/// Whether `op` widens 8-bit elements or drops trailing columns, only for right
+/// operands. Products do both themselves.
+static bool isDoneByDots(Operation *op) {
   auto convert = dyn_cast<ConvertOp>(op);
-  return convert &&
-         convert.getInput().getType().getElementTypeBitWidth() == 8 &&
-         llvm::all_of(op->getUses(), [](OpOperand &use) {
+  auto slice = dyn_cast<SliceOp>(op);
+  return (convert ? convert.getInput().getType().getElementTypeBitWidth() == 8
+                  : slice && slice.getFirst() == 0) &&
+         llvm::all_of(op->getUses(), [&](OpOperand &use) {
            auto dot = dyn_cast<DotOp>(use.getOwner());
-           return dot && &use == &dot.getRhsMutable();
+           return dot && &use == &dot.getRhsMutable() &&
+                  !(slice && dot.getTransposed());
          });
 }
 
@@ -120,7 +123,7 @@ static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
            : ring;
   for (LoadOp load : loads) {
     b.setInsertionPoint(load);
-FillOp::create(b, ring, cast<AccessOpInterface>(*load).getAccess());
+    FillOp::create(b, ring, cast<AccessOpInterface>(*load).getAccess());
     if (wide)
       buildWidening(b, ring, used);
     load.replaceAllUsesWith(
@@ -237,11 +240,11 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
     attn::ScheduleAttr schedule = kernel.getSchedule();
-    kernel.walk([](ConvertOp convert) {
-      if (!isWideningForDots(convert))
+    kernel.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+      if (!isDoneByDots(op))
         return;
-      convert.replaceAllUsesWith(convert.getInput());
-      convert.erase();
+      op->replaceAllUsesWith(op->getOperands());
+      op->erase();
     });
     SmallVector<SmallVector<LoadOp>> groups;
     kernel.walk([&](LoadOp load) {

@@ -94,6 +94,8 @@ Value TileBuilder::reduce(Reduction kind, Value input, TileShape shape) {
 }
 
 Value TileBuilder::slice(Value tile, int64_t first, int64_t columns) {
+  if (getTileShape(tile).columns == columns)
+    return tile;
   return SliceOp::create(*this,
                          getTileType({getTileShape(tile).rows, columns},
                                      getElementTypeOrSelf(tile)),

@@ -49,6 +49,9 @@ def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
 
     Along an extent of 1, every thread has a copy.
 
+    With `parts`, there are that many sets of `warps` warps, and each holds one
+    contiguous part of the columns. Otherwise further sets hold copies.
+
     In a `doubled` fragment or transposed layout, a lane's runs of adjacent
     columns are twice as long. That is how `ldmatrix` deals out 8-bit elements.
 
@@ -59,8 +62,9 @@ def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
   let parameters = (ins EnumParameter<AttnGPU_Pattern>:$kind,
                         DefaultValuedParameter<"int64_t", "1">:$warps,
                         DefaultValuedParameter<"int64_t", "0">:$lanes,
-                        DefaultValuedParameter<"bool", "false">:$doubled);
-  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes, $doubled)^)? `>`";
+                        DefaultValuedParameter<"bool", "false">:$doubled,
+                        DefaultValuedParameter<"int64_t", "1">:$parts);
+  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes, $doubled, $parts)^)? `>`";
 }
 
 def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {

@@ -253,7 +253,8 @@ def AttnGPU_MmaOp : AttnGPU_ProductOp<"mma", [AllTypesMatch<["acc", "result"]>]>
   let summary = "An `attn_tile.dot` by `ldmatrix` and `mma.sync`";
   let description = [{
     With a `transposed` accumulator layout, `rhs` becomes the instruction's
-    16-row operand, and `lhs` needs only 8 rows.
+    16-row operand, and `lhs` needs only 8 rows. If `rhs` is not transposed, columns
+    that it has beyond the accumulator's are left out.
 
     An 8-bit `rhs` is widened in registers. The tile that has its columns, which is
     `lhs` if it is `transposed` and else the accumulator, has a `doubled` layout.
