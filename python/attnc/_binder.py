@@ -11,6 +11,7 @@ from attnc._operands import (
     INTEGERS,
     REALS,
     Operands,
+    Shape,
     dense_copy,
     has_unit_stride,
     is_aligned,
@@ -247,12 +248,8 @@ class Binder:
             operands.constants |= {"left": left, "right": right}
         if self.given("causal_each"):
             operands.values["causal"] = operands.values["causal_each"]
-            if (
-                operands.check("causal", (torch.bool, *INTEGERS), [self.sequences]).dtype
-                in INTEGERS
-            ):
-                operands.cast("causal_each", torch.bool)
-            self.bind_buffer("causal_each", _BOOL, [self.sequences])
+            operands.check("causal", (torch.bool, *INTEGERS), [self.sequences])
+            self.bind_buffer("causal_each", (), [self.sequences])
         if self.given("chunk"):
             operands.constants["chunk"] = min(operands.integer("chunk", 1, 2**63), 2**30)
 
@@ -261,19 +258,20 @@ class Binder:
         return max(-1, min(self.operands.integer("window", -(2**63), 2**63), 2**31 - 1))
 
     def bind_buffer(
-        self, name: str, dtypes: tuple[torch.dtype, ...], shape: list[int | None]
+        self, name: str, dtypes: tuple[torch.dtype, ...], shape: Shape, *reach: int
     ) -> None:
-        self.dtypes[name] = self.operands.broadcast(name, dtypes, shape)
+        self.dtypes[name] = self.operands.broadcast(name, dtypes, shape, reach)
 
     def bind_masks(self) -> None:
         operands, sequences, queries = self.operands, self.sequences, self.queries
+        rows = len(self.q)
         keys = self.slots[1] if self.is_full and not self.has("left_padding") else None
         for name, dtypes in (("mask", _BOOL), ("bias", REALS)):
             if self.given(name):
-                self.bind_buffer(name, dtypes, [sequences, self.heads, queries, keys])
+                self.bind_buffer(name, dtypes, [sequences, self.heads, queries, keys], rows, 2**30)
         for name, dtypes in (("tree_mask", _BOOL), ("tree_bias", REALS)):
             if self.given(name):
-                self.bind_buffer(name, dtypes, [sequences, queries, queries])
+                self.bind_buffer(name, dtypes, [sequences, queries, queries], rows, rows)
         if self.given("bit_mask"):
             self.dtypes["bit_mask"] = operands.check("bit_mask", (torch.uint8,), [None]).dtype
             operands.as_bytes("bit_mask")

@@ -39,9 +39,13 @@ def find_ptxas() -> str:
 
 
 @functools.cache
+def _hash_file(path: Path, changed: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def _digest(tool: str) -> str:
     path = Path(tool)
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else "absent"
+    return _hash_file(path, path.stat().st_ctime_ns) if path.is_file() else "absent"
 
 
 def _explain(result: subprocess.CompletedProcess[str]) -> str:

@@ -118,8 +118,13 @@ class Operands:
         tensor: Tensor = self.values[name]
         return tensor if has_unit_stride(tensor) else self.convert(name, dense_copy)
 
-    def broadcast(self, name: str, dtypes: Collection[torch.dtype], shape: Shape) -> torch.dtype:
-        """An input that a region reads. It may be larger where `shape` says None."""
+    def broadcast(
+        self, name: str, dtypes: Collection[torch.dtype], shape: Shape, reach: Sequence[int] = ()
+    ) -> torch.dtype:
+        """An input that a region reads. Where `shape` says None it may have any extent.
+
+        `reach` bounds the indices of the last dimensions, for which an extent of 1 then serves.
+        """
         tensor = self.check(name, dtypes)
         given = [1] * (len(shape) - tensor.ndim) + list(tensor.shape)
         if tensor.ndim > len(shape) or any(
@@ -127,10 +132,10 @@ class Operands:
             for want, got in zip(shape, given, strict=True)
         ):
             refuse(name, f"a shape that broadcasts to {_show(shape)}", _show(tensor.shape))
-        # An extent of 1 must serve every index.
+        bounds = [1] * (len(shape) - len(reach)) + list(reach)
         full = [
-            want if want is not None else 2**30 if got == 1 else got
-            for want, got in zip(shape, given, strict=True)
+            want if want is not None else bound if got == 1 else got
+            for want, got, bound in zip(shape, given, bounds, strict=True)
         ]
         if full != list(tensor.shape):
             steps = [0] * (len(shape) - tensor.ndim) + list(tensor.stride())

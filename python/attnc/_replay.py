@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from attnc import _native, kernels
 from attnc._function import Function
@@ -84,10 +85,10 @@ def _make_replay(launch: Launch, tensors: Sequence[Tensor], result: object) -> _
     return _Replay(run, make, returned[0] if returned else None, launch.function)
 
 
-def _picker(places: list[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+def _picker(places: list[int]) -> Callable[[tuple[Any, ...]], Any]:
     if len(places) > 1:
         return operator.itemgetter(*places)
-    return lambda values: tuple(values[place] for place in places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 def _is_constant(value: object) -> bool:
@@ -153,15 +154,15 @@ def replayed(hints: Sequence[str] = ()) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or recording.launches is not None:
+            if is_dynamo_compiling() or recording.launches is not None:
                 return function(*args, **kwargs)
-            given = (*args, *kwargs.values())
+            given = args + tuple(kwargs.values())
             key = (*kwargs, *map(type, given))
             if (form := forms.get(key)) is None:
                 form = _Form([*parameters[: len(args)], *kwargs], given, hints)
                 _keep(forms, key, form)
             tensors, numbers = form.tensors(given), form.numbers(given)
-            if not form.is_plain or (torch.is_grad_enabled() and any(map(_requires_grad, tensors))):
+            if not form.is_plain or (is_grad_enabled() and any(map(_requires_grad, tensors))):
                 return function(*args, **kwargs)
             for place in form.lists:
                 numbers += (tuple(given[place]),)
