@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnc import _qv
 from attnc._attention import attention
 from attnc._errors import ArgumentError
 from attnc._operands import refuse
@@ -36,30 +37,10 @@ def new_lse(q: Tensor) -> Tensor:
     return torch.empty((*batch, heads, tokens), dtype=torch.float32, device=q.device)
 
 
-def lacks_columns(tensor: Tensor) -> bool:
-    return tensor.shape[-1] % _HEAD_MULTIPLE != 0
-
-
 def pad_columns(tensor: Tensor) -> Tensor:
     """A copy whose head size is one that kernels take, unless it already is."""
     missing = -tensor.shape[-1] % _HEAD_MULTIPLE
     return torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor
-
-
-def join_columns(first: Tensor, second: Tensor) -> Tensor:
-    """Their concatenation: a view if they are adjacent in one tensor, else a copy."""
-    width = first.shape[-1]
-    if (
-        not torch.compiler.is_compiling()
-        and first.dtype == second.dtype
-        and first.shape[:-1] == second.shape[:-1]
-        and first.stride() == second.stride()
-        and first.stride(-1) == 1
-        and first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
-        and first.storage_offset() + width == second.storage_offset()
-    ):
-        return first.as_strided((*first.shape[:-1], width + second.shape[-1]), first.stride())
-    return torch.cat((first, second), -1)
 
 
 def quantise_into(out: Tensor, result: Tensor, scale: Tensor) -> Tensor:
@@ -93,12 +74,11 @@ def flash(
     if qv is not None:
         if qv.shape != (*q.shape[:-1], v.shape[-1]):
             refuse("qv", "the shape of 'q' with the head size of 'v'", list(qv.shape))
-        if options.pop("v_scale", None) is not None or options.get("k_scale") is not None:
-            if not _same_tensor(k_descale, v_descale):
-                refuse("v_descale", "the same tensor as 'k_descale', as there is 'qv'", "another")
-        q, k = join_columns(qv, q), join_columns(v, k)
-        return attention(q, k, v_head_size=v.shape[-1], **options)
-    if not (lacks_columns(q) or lacks_columns(v)):
+        options.pop("v_scale", None)
+        if k.element_size() == 1 and not _same_tensor(k_descale, v_descale):
+            refuse("v_descale", "the same tensor as 'k_descale', as there is 'qv'", "another")
+        return _qv.attend(q, k, v, qv, **options)
+    if q.shape[-1] % _HEAD_MULTIPLE == 0 == v.shape[-1] % _HEAD_MULTIPLE:
         return attention(q, k, v, **options)
 
     if k.shape[-1] != q.shape[-1]:
