@@ -26,12 +26,22 @@ static constexpr int64_t kWidestAccumulator = 256;
 /// A third of the L2 cache of an H100, and less than half of that of an A100.
 static constexpr int64_t kSectionMiB = 16;
 
+/// Whether a tile cuts pages no finer than one of a power of two would.
 static bool suitsPages(int64_t keys, int64_t page) {
-  return keys % 16 == 0 && (page == 0 || keys % page == 0 || page % keys == 0);
+  return std::gcd(page, keys) >= std::min(std::gcd(page, 128), keys);
 }
 
-/// A smaller page is less than one period of the swizzle.
-static bool suitsTensorCopies(int64_t page) { return page == 0 || page >= 8; }
+/// A box must be whole periods of the swizzle, which are 8 rows.
+static bool suitsTensorCopies(AttentionOpInterface op) {
+  auto hasPlainRows = [](Value view) {
+    TypedValue<MemRefType> memory = getView(view).getMemory();
+    return !isUnaligned(memory) && memory.getType().isLastDimUnitStride() &&
+           memory.getType().getRank() < 5;
+  };
+  return op.getKeys().getType().getPage() % 8 == 0 &&
+         !isUnaligned(op.getQuery()) && hasPlainRows(op.getKeys()) &&
+         hasPlainRows(op.getValues());
+}
 
 static bool hasBytes(AttentionOpInterface op) {
   return isByteFormat(op.getKeys().getType().getElementType());
@@ -74,7 +84,7 @@ public:
         bytesPerKey(getBytesPerKey(op)), isQuantized(hasBytes(op)),
         isF32(op.getOperandType().isF32()),
         hasTokenScales(getView(op.getValues()).getTokenScales()),
-        isRagged(op.isRagged()),
+        allowsTensorCopies(suitsTensorCopies(op)), isRagged(op.isRagged()),
         // Without a cache, a prompt has about as many queries as keys.
         isSplit(!isRagged || !isa<RaggedKVOp>(getView(op.getKeys()))),
         isRare(op.getIfIrregular()) {
@@ -118,7 +128,7 @@ public:
     // With small heads the exponentials take as long as the products, and a
     // third warpgroup hides more of them.
     if (rows > 128 && !isQuantized && keyDim <= 64 && valueDim <= 64 &&
-        suitsTensorCopies(page))
+        allowsTensorCopies)
       addWarpgroups(12, 96, /*rank=*/0);
     for (int64_t keys : {128, 96, 80, 64, 48})
       addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
@@ -129,7 +139,7 @@ public:
     for (int64_t groups : columnWarps)
       for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
         if (groups <= 3 && valueDim <= groups * kWidestAccumulator &&
-            suitsPages(keys, page) && suitsTensorCopies(page))
+            suitsPages(keys, page) && allowsTensorCopies)
           add({.tile = {64, keys},
                .rowWarps = kWarpgroup,
                .colWarps = groups,
@@ -200,7 +210,7 @@ private:
                       .mma = MmaKind::Wgmma,
                       .depth = 2,
                       .rescale = Rescale::Lazy};
-    if (!suitsTensorCopies(page)) {
+    if (!allowsTensorCopies) {
       if (!isQuantized)
         add(schedule, rank);
       return;
@@ -253,7 +263,8 @@ private:
   }
 
   int64_t keyDim, valueDim, page, rows, bytesPerKey;
-  bool isQuantized, isF32, hasTokenScales, isRagged, isSplit, isRare;
+  bool isQuantized, isF32, hasTokenScales, allowsTensorCopies, isRagged,
+      isSplit, isRare;
   SmallVector<int64_t> columnWarps;
   SmallVector<std::pair<double, Schedule>> tier;
 };
@@ -276,11 +287,8 @@ LogicalResult attn::verifyGpuSchedule(AttentionOpInterface op,
                                       const Chip &chip) {
   ScheduleAttr schedule = op.getScheduleAttr();
   TileShape tile = schedule.getTile();
-  int64_t page = op.getKeys().getType().getPage();
-  if (!suitsPages(tile.columns, page))
-    return op.emitOpError(
-        "a tile's keys must be a multiple of 16, and a multiple "
-        "or a divisor of the page size");
+  if (tile.columns % 16 != 0)
+    return op.emitOpError("a tile's keys must be a multiple of 16");
   if (schedule.getMma() == MmaKind::Wgmma && !chip.hasWgmma())
     return op.emitOpError() << chip.name << " has no wgmma";
   if (StringRef obstacle = getObstacleToWgmma(op);
@@ -289,8 +297,9 @@ LogicalResult attn::verifyGpuSchedule(AttentionOpInterface op,
   if ((schedule.getWiden() > 0) !=
       (schedule.getMma() == MmaKind::Wgmma && hasBytes(op)))
     return op.emitOpError("needs widen exactly if wgmma reads an 8-bit cache");
-  if (schedule.getLoad() == LoadKind::Tma && !suitsTensorCopies(page))
-    return op.emitOpError("load = tma needs pages of at least 8 tokens");
+  if (schedule.getLoad() == LoadKind::Tma && !suitsTensorCopies(op))
+    return op.emitOpError("load = tma needs contiguous, aligned rows, and "
+                          "pages of a multiple of 8 tokens");
   if (!suitsColumnWarps(op, schedule.getColWarps()))
     return op.emitOpError("col_warps must divide the values into whole panels, "
                           "which have up to 128 bytes, and does not take f32");

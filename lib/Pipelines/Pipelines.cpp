@@ -94,6 +94,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   }
   stages.append(
       {makeStage("attn-make-persistent", createMakePersistent, kOptional),
+       makeStage("attn-transpose-loads", createTransposeLoads, kOptional),
        makeStage("attn-assign-layouts", createAssignLayouts),
        makeStage("attn-stage-loads", createStageLoads),
        makeStage("attn-specialize-warps", createSpecializeWarps),

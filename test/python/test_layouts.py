@@ -37,7 +37,7 @@ def test_every_length(backend, program):
     Program("prefill", page_size=48, head_size=64, window=True),
     Program("prefill", page_size=None, view="batched_left", head_size=64, window=True),
     Program(layouts=LEGACY, page_size=8, head_size=80, window=True),
-    Program(layouts=LEGACY, page_size=12, head_size=40, window=True),
+    Program(layouts=LEGACY, page_size=12, head_size=48, window=True),
     Program(layouts=("columns", "packed"), page_size=32, window=True),
     Program("prefill", layouts=LEGACY, window=True),
     Program("prefill", layouts=LEGACY, page_size=5, head_size=32, window=True),

@@ -11,8 +11,14 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-/// The columns in which a row's total is kept until the end.
-static constexpr int64_t kTotalColumns = 8;
+/// The columns in which a row's total is kept until the end. Threads hold twice
+/// as many adjacent weights if 8-bit values are multiplied along their tokens.
+static int64_t getTotalColumns(AttentionOpInterface op) {
+  MemRefType values = getView(op.getValues()).getMemory().getType();
+  return values.getElementTypeBitWidth() == 8 && !values.isLastDimUnitStride()
+             ? 16
+             : 8;
+}
 
 /// Products take their columns 16 at a time.
 static int64_t getPaddedDim(TypedValue<KVType> view) {
@@ -113,7 +119,7 @@ private:
     Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
                          {tile.rows, getPaddedDim(op.getKeys())});
     SoftmaxState state = SoftmaxState::empty(
-        b, {tile.rows, getPaddedDim(op.getValues())}, kTotalColumns);
+        b, {tile.rows, getPaddedDim(op.getValues())}, getTotalColumns(op));
     SmallVector<Value> carried = state.getValues();
     if (scales.hasGain())
       carried.push_back(scales.getFirstGain());
