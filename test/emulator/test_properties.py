@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import pytest
 
-from attnc.testing import Backend, CompileError, Partitions, Program
+from attnc.testing import LEGACY, Backend, CompileError, Partitions, Program, features
 from attnc.testing.regions import MASKS, SCORES
 
-DRAWS = int(os.environ.get("ATTN_DRAWS", "60"))
+DRAWS = int(os.environ.get("ATTN_DRAWS", "80"))
 OPTIONAL_PASSES = (
     "attn-fold-scales",
     "attn-pipeline",
@@ -21,6 +21,8 @@ OPTIONAL_PASSES = (
     "attn-rotate-loop",
     "attn-make-persistent",
     "attn-take-turns",
+    "attn-pack-heads",
+    "attn-separate-short",
 )
 SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90a": 232448}
 
@@ -54,7 +56,9 @@ def draw_warpgroups(draw, program):
 
 def draw_schedule(draw, program, target):
     """A legal one that surely fits the chip, so that some budget must do."""
-    if target == "sm_90a" and draw.random() < 0.6:
+    is_plain = program.layouts == ("rows", "rows") and not (program.unaligned or program.kv_dtype)
+    is_plain &= program.dtype in ("f16", "bf16") and (program.page_size or 1).bit_count() == 1
+    if target == "sm_90a" and is_plain and draw.random() < 0.8:
         return draw_warpgroups(draw, program)
     while True:
         mma = draw.choice(["sync", "swapped"])
@@ -65,40 +69,64 @@ def draw_schedule(draw, program, target):
         rings = kv_warps * depth * keys * (program.head_size + program.v_size) * 2
         outputs = kv_warps * rows * max(program.head_size, program.v_size) * 4
         # Half as much again leaves room for the queries and for padding.
+        page = program.page_size or keys
+        if page.bit_count() > 1 and keys != 16:
+            continue
         if rows <= 512 and 1.5 * (rings + outputs) <= SHARED_MEMORY[target]:
             return (
                 f"tile = [{rows}, {keys}], row_warps = {row_warps}, kv_warps = {kv_warps}, "
                 f"mma = {mma}, query = {draw.choice(['shared', 'registers'])}, depth = {depth}, "
                 f"rescale = {draw.choice(['always', 'lazy', 'speculative'])}, "
                 f"load = {draw.choice(['async', 'streaming'])}, "
-                f"splits = {draw.choice(['auto', 1, 1, 2, 5])}"
+                f"splits = {draw.choice(['auto', 1, 1, 2, 5])}, "
+                f"merge = {draw.choice(['auto', 'narrow', 'wide'])}"
             )
 
 
-def draw_program(draw, target):
+def draw_fields(draw):
+    """One alternative of every feature, and then values that the factors do not list."""
+
     def head_size():
         return draw.choice([64, 128, 8 * draw.randint(1, 32), 8 * draw.randint(1, 16)])
 
-    op = draw.choice(["decode", "prefill"])
+    fields = features.fields_of(features.draw_choices(draw))
     kv_heads = draw.randint(1, 3)
+    group = draw.choice([1, 2, 3, 4, 5, 6, 7, 8, 16])
+    paged = {"page_size": draw.choice([1, 2, 5, 8, 16, 16, 24, 48, 256])}
+    unpaged = {"page_size": None, "view": draw.choice(["batched", "batched_rows", "batched_left"])}
     partitions = Partitions(draw.choice([None, 48, 128]), draw.choice(["lse", "max_sum"]))
-    program = Program(
-        op,
-        tokens=draw.choice([1, 1, 2, 5]) if op == "decode" else 1,
-        q_heads=kv_heads * draw.choice([1, 2, 3, 4, 5, 6, 7, 8, 16]),
-        kv_heads=kv_heads,
-        head_size=head_size(),
-        v_head_size=sometimes(draw, head_size()),
-        dtype=draw.choice(["f16", "bf16"]),
-        page_size=draw.choice([None, 1, 2, 8, 16, 16, 64, 256]),
-        causal=draw.random() < 0.5,
-        window=draw.random() < 0.3,
-        lse=draw.random() < 0.7,
-        score=sometimes(draw, draw.choice(sorted(SCORES))),
-        mask=sometimes(draw, draw.choice(sorted(MASKS))),
-        partitions=sometimes(draw, partitions, 0.2),
-    )
-    return replace(program, schedule=sometimes(draw, draw_schedule(draw, program, target), 0.7))
+    changes = [
+        (
+            0.7,
+            {
+                "head_size": head_size(),
+                "v_head_size": sometimes(draw, head_size()),
+                "kv_slice": False,
+            },
+        ),
+        (0.7, {"kv_heads": kv_heads, "q_heads": kv_heads * group}),
+        (0.1, {"q_heads": draw.randint(1, 9), "head_map": True}),
+        (0.5, paged if fields["page_size"] else unpaged),
+        (0.2, {"dtype": draw.choice(["f16", "bf16", "f32", "f8E5M2"])}),
+        (0.3, {"dtype": draw.choice(["f16", "bf16"]), "kv_dtype": None, "scales": None}),
+        (0.5, {"layouts": None, "unaligned": False}),
+        (0.1, {"layouts": draw.choice([(LEGACY[0], "rows"), ("rows", LEGACY[1])])}),
+        (0.6, {"score": sometimes(draw, draw.choice(sorted(SCORES)))}),
+        (0.6, {"mask": sometimes(draw, draw.choice(sorted(MASKS)))}),
+        (0.6, {"partitions": sometimes(draw, partitions, 0.2)}),
+    ]
+    for chance, change in changes:
+        if draw.random() < chance and features.has_meaning(fields | change):
+            fields |= change
+    return fields | {"layouts": fields.get("layouts") or ("rows", "rows")}
+
+
+def draw_program(draw, target):
+    program = Program(**draw_fields(draw))
+    # Large heads leave few schedules, and the budget chooses among those.
+    if target == "cpu" or program.head_size > 256 or program.dtype == "f32":
+        return program
+    return replace(program, schedule=sometimes(draw, draw_schedule(draw, program, target), 0.6))
 
 
 def draw_problem(draw, backend, program):
@@ -117,7 +145,7 @@ def draw_problem(draw, backend, program):
         seed=draw.getrandbits(32),
         peak=draw.choice([1, 1, 4]),
         window=window if program.window else (-1, -1),
-        layout=draw.choice(["NHD", "HND"]),
+        layout=draw.choice(features.orders_for(program)),
     )
 
 
@@ -154,3 +182,11 @@ def test_draw_matches_float64(seed):
     flags.append(f"--smem-budget={budget}")
     assert max(kernel.smem_bytes for kernel in backend.load(program, flags).kernels) <= budget
     backend.check(problem, flags)
+
+
+@pytest.mark.parametrize("seed", range(DRAWS // 2))
+def test_draw_on_the_cpu_matches_float64(seed):
+    draw, backend = random.Random(f"cpu {seed}"), Backend("cpu", "cpu")
+    problem = draw_problem(draw, backend, draw_program(draw, "cpu"))
+    print(problem.program, problem.sequences, problem.window, sep="\n")
+    backend.check(problem)

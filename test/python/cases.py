@@ -1,5 +1,7 @@
 """What several test files share."""
 
+import mmap
+
 import pytest
 import torch
 
@@ -35,3 +37,17 @@ each_paged_kernel = programs(DECODE, PREFILL, PARTITIONED, SPLIT)
 
 def same_bits(a, b):
     return torch.equal(a.contiguous().view(torch.uint8), b.contiguous().view(torch.uint8))
+
+
+def spread(tensor):
+    """A copy that spans over 2^31 elements and 2^32 bytes. Only the memory in use is touched."""
+    span = max(2**31, 2**32 // tensor.itemsize)
+    step = (span // (len(tensor) - 1) // 16 + 1024) * 16
+    size = step * (len(tensor) - 1) + tensor.stride(0)
+    if tensor.is_cuda:
+        storage = tensor.new_empty(size)
+    else:
+        no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
+        pages = mmap.mmap(-1, size * tensor.itemsize, flags=mmap.MAP_PRIVATE | no_reserve)
+        storage = torch.frombuffer(pages, dtype=tensor.dtype)
+    return storage.as_strided(tensor.shape, (step, *tensor.stride()[1:])).copy_(tensor)

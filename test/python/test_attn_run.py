@@ -19,6 +19,12 @@ def check(bundle):
     Program(view="batched_rows_left", tokens=2),
     Program("prefill", view="batched", unaligned=True),
     Program(layouts=LEGACY, sinks=True, partitions=Partitions(64, "max_sum")),
+    Program(layouts=LEGACY, kv_dtype="f8E4M3FN", scales="tensor"),
+    Program(kv_dtype="i8", scales="token"),
+    Program(kv_dtype="f8E5M2", scales="head", page_size=None),
+    Program("prefill", dtype="f8E4M3FN", scales="sequence"),
+    Program(dtype="f32"),
+    Program(kv_slice=True, kv_heads=1, head_size=576, v_head_size=512),
 )
 def test_check_passes(program):
     result = check(compile_bundle(program.text(), "cpu"))

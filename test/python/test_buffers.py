@@ -1,7 +1,7 @@
 """Strides, 64-bit offsets, empty tensors, and indices that are wrong on the device."""
 
 import math
-import mmap
+
 
 import pytest
 import torch
@@ -14,6 +14,7 @@ from cases import (
     programs,
     same_bits,
     sequences,
+    spread,
 )
 
 from attnc.testing import Program, check_output
@@ -53,27 +54,14 @@ def test_strided_views_give_same_bits(backend, program):
         assert same_bits(views["lse"], lse)
 
 
-def spread(tensor, step):
-    """A copy whose outermost stride is `step`. Only the memory in use is touched."""
-    size = step * len(tensor)
-    if tensor.is_cuda:
-        storage = tensor.new_empty(size)
-    else:
-        no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
-        pages = mmap.mmap(-1, size * tensor.itemsize, flags=mmap.MAP_PRIVATE | no_reserve)
-        storage = torch.frombuffer(pages, dtype=tensor.dtype)
-    view = storage.as_strided(tensor.shape, (step, *tensor.stride()[1:]))
-    return view.copy_(tensor)
-
-
 @programs(DECODE, PREFILL, RAGGED)
 def test_offsets_beyond_32_bits(backend, program):
     batch = [(1, 40), (1, 17), (1, 3)] if program.op == "decode" else [(2, 40), (9, 17)]
     problem = backend.problem(program, batch, poison=False)
     for name in ("q", "keys", "values", "out"):
-        # One at a time, as each spans over 2^31 elements and 2^32 bytes.
+        # One at a time, to bound the memory.
         tensor = problem.arguments[name]
-        problem.arguments[name] = spread(tensor, (2**31 // (len(tensor) - 1) // 8 + 1024) * 8)
+        problem.arguments[name] = spread(tensor)
         backend.check(problem)
         problem.arguments[name] = tensor
         torch.cuda.empty_cache()

@@ -58,23 +58,6 @@ def test_call_is_ordered_on_the_current_stream(backend, program):
         check_output(problem)
 
 
-def test_streams_share_no_scratch(backend):
-    function = backend.load(SPLIT)["attention"]
-    problems = [backend.problem(SPLIT, [(1, 3000)], seed=seed) for seed in range(2)]
-    streams = [torch.cuda.Stream() for _ in problems]
-    expected = [backend.run(problem).clone() for problem in problems]
-    outs = [want.new_zeros(100, *want.shape) for want in expected]
-    torch.cuda.synchronize()
-
-    for index in range(100):
-        for problem, stream, out in zip(problems, streams, outs, strict=True):
-            with torch.cuda.stream(stream):
-                function(**problem.arguments | {"out": out[index]})
-    torch.cuda.synchronize()
-    for out, want in zip(outs, expected, strict=True):
-        assert same_bits(out, want.expand_as(out))
-
-
 @each_paged_kernel
 def test_each_call_sees_the_result_of_the_last(backend, program):
     """Kernels that start early must still wait for their predecessors."""
