@@ -12,10 +12,15 @@ using namespace mlir;
 using namespace mlir::attn;
 
 /// The columns in which a row's total is kept until the end. Threads hold twice
-/// as many adjacent weights if 8-bit values are multiplied along their tokens.
+/// as many adjacent scores if an 8-bit cache is multiplied along its tokens.
 static int64_t getTotalColumns(AttentionOpInterface op) {
-  MemRefType values = getView(op.getValues()).getMemory().getType();
-  return values.getElementTypeBitWidth() == 8 && !values.isLastDimUnitStride()
+  auto hasBytesAlongTokens = [](Value view) {
+    MemRefType memory = getView(view).getMemory().getType();
+    return memory.getElementTypeBitWidth() == 8 &&
+           !memory.isLastDimUnitStride();
+  };
+  return hasBytesAlongTokens(op.getKeys()) ||
+                 hasBytesAlongTokens(op.getValues())
              ? 16
              : 8;
 }
