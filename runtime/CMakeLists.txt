@@ -28,8 +28,10 @@ target_link_libraries(attn_runtime PRIVATE
   attn_bundle attn_cuda_api Threads::Threads ${CMAKE_DL_LIBS})
 # It exports the C API alone, and brings its own C++ library. It is never
 # unloaded, because its threads outlive every call.
-target_link_options(attn_runtime PRIVATE
-  -static-libstdc++ -static-libgcc LINKER:-z,nodelete LINKER:--gc-sections
+if(NOT ATTN_SANITIZE)
+  target_link_options(attn_runtime PRIVATE -static-libstdc++ -static-libgcc)
+endif()
+target_link_options(attn_runtime PRIVATE LINKER:-z,nodelete LINKER:--gc-sections
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(attn_runtime PROPERTIES
   CXX_VISIBILITY_PRESET hidden

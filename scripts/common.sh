@@ -1,5 +1,12 @@
 # shellcheck shell=bash
-# Functions that the other scripts source.
+# What the other scripts share.
+
+# shellcheck disable=SC2034
+build_packages=(
+  clang-22 cmake flatbuffers-compiler git libflatbuffers-dev libgmock-dev
+  libgtest-dev liblld-22-dev libmlir-22-dev libpolly-22-dev libxxhash-dev libzstd-dev lld-22
+  llvm-22-dev llvm-22-tools mlir-22-tools ninja-build python3-venv zlib1g-dev
+)
 
 step() { printf '\n== %s\n' "$*"; }
 

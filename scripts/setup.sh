@@ -4,12 +4,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(
-  clang-22 cmake flatbuffers-compiler git libflatbuffers-dev libgmock-dev
-  libgtest-dev liblld-22-dev libmlir-22-dev libpolly-22-dev libxxhash-dev libzstd-dev lld-22
-  llvm-22-dev llvm-22-tools mlir-22-tools ninja-build python3-venv zlib1g-dev
-)
-
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
@@ -50,7 +44,7 @@ install_ptxas() {
     echo "warning: there is no ptxas, so bundles will carry PTX only" >&2
 }
 
-install_debian_packages "${packages[@]}"
+install_debian_packages "${build_packages[@]}"
 install_python_packages
 install_ptxas
 

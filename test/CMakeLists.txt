@@ -1,5 +1,8 @@
 add_subdirectory(emulator)
 add_subdirectory(runtime)
+if(ATTN_BUILD_FUZZERS)
+  add_subdirectory(fuzz)
+endif()
 
 if(NOT ATTN_BUILD_COMPILER)
   return()

@@ -10,6 +10,7 @@
 #include <cstring>
 
 using namespace attn::bundle;
+using std::to_string;
 
 namespace {
 constexpr std::array<uint8_t, 8> magic = {'A', 'T', 'T', 'N',
@@ -39,9 +40,8 @@ std::vector<uint8_t> attn::bundle::serialize(const BundleT &bundle) {
   return file;
 }
 
-/// What is wrong with the header or the payload's integrity; empty if nothing.
-static std::string findDamage(std::span<const uint8_t> file) {
-  using std::to_string;
+/// What is wrong with the header; if nothing, it is in `header`.
+static std::string readHeader(std::span<const uint8_t> file, Header &header) {
   if (file.empty())
     return "not a bundle: it is empty";
   if (!std::ranges::equal(
@@ -52,26 +52,37 @@ static std::string findDamage(std::span<const uint8_t> file) {
     return "the bundle is cut short: its " + to_string(file.size()) +
            " bytes do not hold a header";
 
-  Header header;
   std::memcpy(&header, file.data(), sizeof(header));
   if (header.version > formatVersion)
     return "the bundle has format version " + to_string(header.version) +
            ", which is newer than this runtime's " + to_string(formatVersion);
   if (header.version == 0)
     return "the bundle is corrupt: there is no format version 0";
+  if (header.payloadBytes >= FLATBUFFERS_MAX_BUFFER_SIZE)
+    return "the bundle is corrupt: it exceeds the format's limit of 2 GiB";
+  return {};
+}
 
+size_t attn::bundle::getFileBytes(std::span<const uint8_t> start) {
+  Header header;
+  return readHeader(start, header).empty()
+             ? sizeof(header) + header.payloadBytes
+             : 0;
+}
+
+/// What is wrong with the header or the payload's integrity; empty if nothing.
+static std::string findDamage(std::span<const uint8_t> file) {
+  Header header;
+  if (std::string damage = readHeader(file, header); !damage.empty())
+    return damage;
   std::span<const uint8_t> payload = file.subspan(sizeof(header));
   if (payload.size() < header.payloadBytes)
     return "the bundle is cut short: it has " + to_string(payload.size()) +
            " of its " + to_string(header.payloadBytes) + " payload bytes";
   if (payload.size() > header.payloadBytes)
-    return "the bundle is corrupt: " +
-           to_string(payload.size() - header.payloadBytes) +
-           " bytes follow its end";
+    return "the bundle is corrupt: more bytes follow its end";
   if (XXH3_64bits(payload.data(), payload.size()) != header.checksum)
     return "the bundle is corrupt: its checksum does not match";
-  if (payload.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)
-    return "the bundle is corrupt: it exceeds the format's limit of 2 GiB";
   return {};
 }
 
@@ -83,7 +94,11 @@ std::unique_ptr<BundleT> attn::bundle::parse(std::span<const uint8_t> file,
 
   // FlatBuffers reads in place, and the caller's bytes may not be aligned.
   std::vector<uint8_t> payload(file.begin() + sizeof(Header), file.end());
-  flatbuffers::Verifier verifier(payload.data(), payload.size());
+  // Unpacking copies a table for each reference to it, so allow no more than
+  // fit.
+  constexpr flatbuffers::uoffset_t maxDepth = 8, smallestTable = 4;
+  flatbuffers::Verifier verifier(payload.data(), payload.size(), maxDepth,
+                                 payload.size() / smallestTable);
   if (!VerifyBundleBuffer(verifier)) {
     error = "the bundle is corrupt: its tables are malformed";
     return nullptr;

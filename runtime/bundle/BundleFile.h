@@ -31,6 +31,10 @@ inline constexpr uint32_t maxTensorMapRank = 5;
 /// bytes.
 std::vector<uint8_t> serialize(const BundleT &bundle);
 
+/// The size of the file that begins with `start`, if that holds a header that
+/// this runtime accepts; otherwise 0.
+size_t getFileBytes(std::span<const uint8_t> start);
+
 /// Reads a file's contents. Returns a valid bundle, or null with the cause in
 /// `error`.
 std::unique_ptr<BundleT> parse(std::span<const uint8_t> file,

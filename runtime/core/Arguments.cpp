@@ -3,6 +3,7 @@
 #include "core/Arguments.h"
 
 #include <bit>
+#include <cmath>
 #include <limits>
 
 using namespace attn::runtime;
@@ -159,6 +160,8 @@ Status Arguments::bindTensor(const attn_argument_info &expected,
       reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
   if (memory && !tensor.data)
     return refuse(expected, "it has elements, but its data is null");
+  if (address < tensor.byte_offset || address + bytes < address)
+    return refuse(expected, "it reaches beyond the last address");
   if (address & (elementBytes - 1))
     return refuse(expected, "expected an address aligned to ", elementBytes,
                   " bytes, but it is off by ", address % elementBytes);
@@ -179,6 +182,10 @@ Status Arguments::bindScalar(const attn_argument_info &expected,
   if (wantsReal) {
     double real =
         isInteger ? static_cast<double>(value.as.integer) : value.as.real;
+    if (expected.dtype.bits == 32 && std::isfinite(real) &&
+        std::isinf(static_cast<float>(real)))
+      return refuse(expected, "expected a scalar of type f32, but the number "
+                              "is too large for that");
     bound.push_back({expected.dtype.bits == 64
                          ? std::bit_cast<int64_t>(real)
                          : std::bit_cast<uint32_t>(static_cast<float>(real)),

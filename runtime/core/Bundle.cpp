@@ -95,11 +95,10 @@ Status Bundle::open(const char *path, std::shared_ptr<const Bundle> &result) {
   if (!stream)
     return cannotRead();
 
-  // No bundle is larger, so `parse` will refuse whatever is cut off here.
-  constexpr size_t limit = size_t(1) << 31;
+  // A foreign file is refused by its first chunk, however long it is.
   constexpr size_t chunk = size_t(1) << 16;
   std::vector<uint8_t> file;
-  while (!feof(stream.get()) && file.size() <= limit) {
+  while (!feof(stream.get()) && file.size() <= bundle::getFileBytes(file)) {
     size_t size = file.size();
     file.resize(size + chunk);
     file.resize(size + fread(&file[size], 1, chunk, stream.get()));

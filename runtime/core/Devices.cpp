@@ -74,7 +74,7 @@ Status attn::runtime::findDevice(std::string_view name, const Device *&device) {
 }
 
 const std::vector<const Device *> &attn::runtime::listDevices() {
-  static const std::vector<const Device *> present = [] {
+  static const auto &present = *new std::vector([] {
     std::vector<const Device *> devices;
     const Device *device = nullptr;
     while (!findDevice(concat("cuda:", devices.size()), device).failed())
@@ -83,6 +83,6 @@ const std::vector<const Device *> &attn::runtime::listDevices() {
       if (!findDevice(name, device).failed())
         devices.push_back(device);
     return devices;
-  }();
+  }());
   return present;
 }

@@ -22,6 +22,14 @@ namespace {
 using Library = std::unique_ptr<void, int (*)(void *)>;
 using Entry = decltype(ThreadPool::Job::kernel);
 
+struct Descriptor {
+  ~Descriptor() {
+    if (number >= 0)
+      close(number);
+  }
+  int number;
+};
+
 class CpuDriver : public Driver {
 public:
   explicit CpuDriver(int threads)
@@ -93,24 +101,22 @@ static Status openLibrary(const KernelCode &code, Library &library) {
     return failure(ATTN_SYSTEM_ERROR, "cannot load kernel '", code.name,
                    "': ", cause);
   };
-  int file = memfd_create("attn-kernel", MFD_CLOEXEC);
-  if (file < 0)
+  Descriptor file{memfd_create("attn-kernel", MFD_CLOEXEC)};
+  if (file.number < 0)
     return refuse(std::generic_category().message(errno));
-
-  Status status;
-  for (auto rest = code.binary; !rest.empty() && !status.failed();) {
-    if (ssize_t written = write(file, rest.data(), rest.size()); written >= 0)
+  for (auto rest = code.binary; !rest.empty();) {
+    if (ssize_t written = write(file.number, rest.data(), rest.size());
+        written >= 0)
       rest = rest.subspan(written);
     else if (errno != EINTR)
-      status = refuse(std::generic_category().message(errno));
+      return refuse(std::generic_category().message(errno));
   }
-  if (!status.failed()) {
-    library.reset(dlopen(getFreshPath(file).c_str(), RTLD_NOW | RTLD_LOCAL));
-    if (!library)
-      status = refuse(dlerror());
-  }
-  close(file);
-  return status;
+  library.reset(
+      dlopen(getFreshPath(file.number).c_str(), RTLD_NOW | RTLD_LOCAL));
+  if (library)
+    return {};
+  const char *cause = dlerror();
+  return refuse(cause ? cause : "out of memory");
 }
 
 static bool hasX8664V3() {

@@ -4,6 +4,7 @@
 
 #include <xmmintrin.h>
 
+#include <system_error>
 #include <thread>
 
 using namespace attn::runtime;
@@ -33,6 +34,16 @@ void ThreadPool::serve(unsigned thread) {
   }
 }
 
+void ThreadPool::startThreads() {
+  try {
+    for (; startedThreads < scratch.size(); ++startedThreads)
+      std::thread(&ThreadPool::serve, this, startedThreads).detach();
+  } catch (const std::system_error &) {
+    // The system has no more threads to give, and the others can do the work.
+    startedThreads = scratch.size();
+  }
+}
+
 void ThreadPool::run(const Job &job) {
   std::scoped_lock myTurn(turn);
   size_t lines = (job.scratchBytes + sizeof(CacheLine) - 1) / sizeof(CacheLine);
@@ -43,8 +54,7 @@ void ThreadPool::run(const Job &job) {
   if (job.items == 1)
     return takeItems(job, 0);
 
-  for (; startedThreads < scratch.size(); ++startedThreads)
-    std::thread(&ThreadPool::serve, this, startedThreads).detach();
+  startThreads();
 
   std::unique_lock lock(mutex);
   openJob = &job;

@@ -31,6 +31,7 @@ public:
   void run(const Job &job);
 
 private:
+  void startThreads();
   [[noreturn]] void serve(unsigned thread);
   void takeItems(const Job &job, unsigned thread);
 

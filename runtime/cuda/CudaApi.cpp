@@ -29,7 +29,8 @@ static Status loadLibrary(Api &api) {
 
 Status Api::get(const Api *&api) {
   static Api instance;
-  static const Status status = loadLibrary(instance);
+  // Never destroyed: other threads may still be calling while the process ends.
+  static const Status &status = *new Status(loadLibrary(instance));
   api = status.failed() ? nullptr : &instance;
   return status;
 }

@@ -2,6 +2,7 @@
 
 #include "TestBundle.h"
 
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <cstring>
@@ -49,8 +50,11 @@ TEST(BundleFile, DescribesItself) {
 }
 
 TEST(BundleFile, OpensByPath) {
-  std::string path = testing::TempDir() + "attn-opens-by-path.attn";
-  std::vector<uint8_t> file = serialize(makeScaleBundle());
+  std::string path = testing::TempDir() + "attn $(opens) 'by' path;" +
+                     std::to_string(getpid());
+  BundleT longerThanOneRead = makeScaleBundle();
+  longerThanOneRead.source.resize(200'000, ' ');
+  std::vector<uint8_t> file = serialize(longerThanOneRead);
   std::ofstream(path) << std::string(file.begin(), file.end());
   EXPECT_TRUE(openBundle(path.c_str())) << attn_last_error();
   std::remove(path.c_str());
@@ -60,13 +64,18 @@ TEST(BundleFile, OpensByPath) {
   EXPECT_THAT(attn_last_error(), HasSubstr("Is a directory"));
 }
 
+TEST(BundleFile, RefusesAForeignFileWithoutReadingItAll) {
+  EXPECT_FALSE(openBundle("/dev/zero"));
+  EXPECT_THAT(attn_last_error(), HasSubstr("/dev/zero: not a bundle"));
+}
+
 TEST(BundleFile, RefusesEveryPrefix) {
   std::vector<uint8_t> file = makeFile();
   EXPECT_THAT(refusal({}), HasSubstr("it is empty"));
   for (size_t size = 1; size < file.size(); ++size)
     EXPECT_THAT(refusal(std::span(file).first(size)), HasSubstr("cut short"));
   file.push_back(0);
-  EXPECT_THAT(refusal(file), HasSubstr("1 bytes follow its end"));
+  EXPECT_THAT(refusal(file), HasSubstr("more bytes follow its end"));
 }
 
 TEST(BundleFile, RefusesEveryChangedByte) {

@@ -16,19 +16,34 @@ set_target_properties(attn_mock_cuda PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/mock)
 
-add_executable(attn_runtime_tests
-  BundleFileTest.cpp CallTest.cpp CpuTest.cpp CudaTest.cpp)
-target_link_libraries(attn_runtime_tests PRIVATE
-  attn_bundle attn_runtime attn_mock_cuda GTest::gmock GTest::gtest_main)
-target_compile_definitions(attn_runtime_tests PRIVATE XXH_INLINE_ALL
-  KERNEL_1="$<TARGET_FILE:attn_test_kernel_1>"
-  KERNEL_2="$<TARGET_FILE:attn_test_kernel_2>")
-add_dependencies(attn_runtime_tests attn_test_kernel_1 attn_test_kernel_2)
-set_target_properties(attn_runtime_tests PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+function(attn_add_runtime_test name)
+  set(target attn_${name}_tests)
+  add_executable(${target} ${ARGN})
+  target_link_libraries(${target} PRIVATE
+    attn_bundle attn_runtime attn_mock_cuda GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${target} PRIVATE XXH_INLINE_ALL
+    KERNEL_1="$<TARGET_FILE:attn_test_kernel_1>"
+    KERNEL_2="$<TARGET_FILE:attn_test_kernel_2>")
+  add_dependencies(${target} attn_test_kernel_1 attn_test_kernel_2)
+  set_target_properties(${target} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_test(NAME ${name} COMMAND ${target})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT ATTN_NUM_THREADS=4)
+endfunction()
 
-add_test(NAME runtime COMMAND attn_runtime_tests)
-set_tests_properties(runtime PROPERTIES ENVIRONMENT ATTN_NUM_THREADS=4)
+attn_add_runtime_test(runtime
+  BundleFileTest.cpp CallTest.cpp CpuTest.cpp CudaTest.cpp)
+attn_add_runtime_test(threads ThreadsTest.cpp)
+# It replaces malloc, as the sanitizers do.
+if(NOT ATTN_SANITIZE)
+  attn_add_runtime_test(exhaustion ExhaustionTest.cpp)
+endif()
+
+add_executable(attn_abi_test AbiTest.c)
+target_link_libraries(attn_abi_test PRIVATE attn_runtime)
+set_target_properties(attn_abi_test PROPERTIES
+  C_STANDARD 11 RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME abi COMMAND attn_abi_test)
 
 if(TARGET attn-compile)
   add_test(NAME example-compile

@@ -33,6 +33,7 @@ TEST(Call, NamesAWrongTensor) {
                  "'out': expected strides [1], but dimension 0 has stride 2");
   EXPECT_REFUSED(call.out.strides = &zero, "has stride 0");
   EXPECT_REFUSED(call.in.data = nullptr, "its data is null");
+  EXPECT_REFUSED(call.in.byte_offset = -4, "beyond the last address");
   EXPECT_REFUSED(call.in.byte_offset = 2, "aligned to 4 bytes");
   EXPECT_REFUSED((call.in.memory = {ATTN_MEMORY_CUDA, 1}),
                  "expected a tensor on the host, but got one on cuda:1");
@@ -43,6 +44,7 @@ TEST(Call, NamesAWrongTensor) {
 TEST(Call, NamesAWrongScalar) {
   EXPECT_REFUSED(call.values[1] = call.values[0],
                  "'factor': expected a scalar of type f32, but got a tensor");
+  EXPECT_REFUSED(call.values[1] = attn_real_value(1e39), "is too large");
   EXPECT_REFUSED(call.values[3] = attn_real_value(1), "but got a real number");
   EXPECT_REFUSED(call.values[3] = attn_integer_value(1LL << 31),
                  "i32, but 2147483648 does not fit");

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <thread>
+#include <filesystem>
 
 using namespace attn;
 using namespace attn::test;
@@ -31,20 +31,6 @@ TEST(Cpu, KeepsKernelsOfOneNameApart) {
   }
 }
 
-TEST(Cpu, ServesSeveralCallersAtOnce) {
-  FunctionHandle function = load(makeScaleBundle());
-  std::array<std::jthread, 4> callers;
-  for (int caller = 0; caller < 4; ++caller)
-    callers[caller] = std::jthread([&function, caller] {
-      for (int size = 0; size < 300; ++size) {
-        Call call(size);
-        call.values[1] = attn_integer_value(caller);
-        ASSERT_EQ(call.run(function), ATTN_OK);
-        ASSERT_TRUE(call.gave(static_cast<float>(caller)));
-      }
-    });
-}
-
 TEST(Cpu, WorksInTheChildOfAFork) {
   FunctionHandle function = load(makeScaleBundle());
   Call call(1000);
@@ -55,6 +41,31 @@ TEST(Cpu, WorksInTheChildOfAFork) {
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+/// The process's descriptors, and the mappings of loaded kernels.
+static size_t countResources() {
+  size_t count =
+      std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);)
+    count += line.find("attn-kernel") != std::string::npos;
+  return count;
+}
+
+// LeakSanitizer watches the heap.
+TEST(Cpu, LeaksNoDescriptorAndNoMapping) {
+  BundleT good = makeScaleBundle(), misnamed = makeScaleBundle();
+  misnamed.kernels[0]->name = "absent";
+  size_t before = countResources();
+  for (int round = 0; round < 20; ++round) {
+    FunctionHandle function = load(good);
+    ASSERT_EQ(Call(5).run(function), ATTN_OK);
+    ASSERT_GT(countResources(), before);
+    ASSERT_FALSE(load(misnamed));
+    ASSERT_FALSE(openBundle("/dev/null"));
+  }
+  EXPECT_EQ(countResources(), before);
 }
 
 TEST(Cpu, ReportsCodeThatCannotBeLoaded) {

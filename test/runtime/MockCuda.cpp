@@ -6,6 +6,7 @@
 
 #include <cstring>
 #include <deque>
+#include <mutex>
 
 using namespace attn::runtime::cuda;
 
@@ -24,7 +25,7 @@ struct attn::runtime::cuda::OpaqueModule {
 };
 
 static constexpr Result invalidValue = 1;
-static attn::test::MockCuda mock;
+static thread_local attn::test::MockCuda mock;
 static OpaqueContext devices[] = {
     {0, 9, 0, 232448}, {1, 8, 6, 101376}, {2, 10, 0, 232448}, {3, 7, 5, 65536}};
 
@@ -87,6 +88,8 @@ Result cuCtxPopCurrent_v2(Context *) {
 Result cuModuleLoadDataEx(Module *module, const void *data, unsigned,
                           JitOption *, void **) {
   static std::deque<OpaqueModule> modules;
+  static std::mutex mutex;
+  std::scoped_lock lock(mutex);
   std::string image = static_cast<const char *>(data);
   if (image.starts_with(".version 9.9"))
     return errorUnsupportedPtxVersion;

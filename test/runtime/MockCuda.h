@@ -32,6 +32,7 @@ struct MockCuda {
   bool failLaunches = false;
 };
 
+/// Each thread has its own, as it has its own stack of contexts in CUDA.
 MockCuda &getMockCuda();
 
 } // namespace attn::test
