@@ -41,7 +41,7 @@ static std::optional<bundle::Element> getElement(Type type) {
   return std::nullopt;
 }
 
-static bool isPassable(Type type) {
+bool mlir::attn::isPassable(Type type) {
   auto buffer = dyn_cast<MemRefType>(type);
   if (!buffer)
     return type.isF32() || (type.isIntOrIndex() && getElement(type));
@@ -49,7 +49,11 @@ static bool isPassable(Type type) {
   int64_t offset = 0;
   return succeeded(buffer.getStridesAndOffset(strides, offset)) &&
          offset == 0 && !buffer.getMemorySpace() &&
-         getElement(buffer.getElementType());
+         getElement(buffer.getElementType()) &&
+         !buffer.getElementType().isIndex() &&
+         llvm::all_of(strides, [](int64_t stride) {
+           return stride >= 0 || ShapedType::isDynamic(stride);
+         });
 }
 
 LogicalResult mlir::attn::verifyEntryPoint(func::FuncOp function) {
@@ -60,8 +64,8 @@ LogicalResult mlir::attn::verifyEntryPoint(func::FuncOp function) {
     if (!isPassable(argument.getType()))
       return emitError(argument.getLoc())
              << "an argument must be an integer, an f32, or a strided memref "
-                "without offset of integers, f8E4M3FN, f8E5M2, f16, bf16 or "
-                "f32; not "
+                "of i1 to i64, f8E4M3FN, f8E5M2, f16, bf16 or f32 with no "
+                "offset and no negative stride; not "
              << argument.getType();
   return success();
 }

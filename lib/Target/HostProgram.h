@@ -11,6 +11,9 @@ namespace mlir::attn {
 
 namespace bundle = ::attn::bundle;
 
+/// Whether the runtime can pass a value of `type`.
+bool isPassable(Type type);
+
 /// Reports what keeps the runtime from calling a function of this type.
 LogicalResult verifyEntryPoint(func::FuncOp function);
 

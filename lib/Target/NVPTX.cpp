@@ -1,10 +1,10 @@
 //===- NVPTX.cpp - PTX, and cubins through ptxas --------------------------===//
 
+#include "attn/Support/Files.h"
 #include "attn/Target/KernelCode.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/FileUtilities.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
@@ -41,23 +41,6 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
                                   chip.name, "+ptx80", {}, std::nullopt));
 }
 
-namespace {
-/// A temporary file that lasts as long as this object.
-struct TemporaryFile {
-  explicit TemporaryFile(StringRef suffix)
-      : error(fs::createTemporaryFile("attnc", suffix, path)), remover(path) {}
-
-  std::string read() const {
-    auto buffer = llvm::MemoryBuffer::getFile(path);
-    return buffer ? (*buffer)->getBuffer().str() : "";
-  }
-
-  SmallString<128> path;
-  std::error_code error;
-  llvm::FileRemover remover;
-};
-} // namespace
-
 /// The number before `unit` in ptxas's report.
 static unsigned findFigure(StringRef report, StringRef unit) {
   SmallVector<StringRef> groups;
@@ -79,27 +62,25 @@ static void readReport(StringRef report, KernelCode &code) {
 
 static LogicalResult assemble(Location location, const Chip &chip,
                               StringRef ptxas, KernelCode &code) {
-  TemporaryFile source("ptx"), cubin("cubin"), log("log");
-  for (const TemporaryFile *file : {&source, &cubin, &log})
-    if (file->error)
-      return emitError(location, "cannot create a temporary file: ")
-             << file->error.message();
-  if (llvm::Error error =
-          llvm::writeToOutput(source.path, [&](raw_ostream &stream) {
-            stream << code.ptx;
-            return llvm::Error::success();
-          }))
-    return emitError(location, llvm::toString(std::move(error)));
+  TemporaryFile source, cubin, log;
+  for (TemporaryFile *file : {&source, &cubin, &log})
+    if (llvm::Error error = file->create(file == &source ? code.ptx : ""))
+      return emitError(location, llvm::toString(std::move(error)));
 
   std::string cause;
   int status = llvm::sys::ExecuteAndWait(
-      ptxas, {ptxas, "-v", "-arch", chip.name, source.path, "-o", cubin.path},
-      std::nullopt, {StringRef(), log.path.str(), log.path.str()}, 0, 0,
-      &cause);
+      ptxas,
+      {ptxas, "-v", "-arch", chip.name, source.getPath(), "-o",
+       cubin.getPath()},
+      std::nullopt, {StringRef(), log.getPath(), log.getPath()}, 0, 0, &cause);
   std::string report = log.read(), binary = cubin.read();
-  if (status != 0 || binary.empty())
+  if (cause.empty())
+    cause = status == 0 ? "it wrote no cubin"
+                        : "exit status " + std::to_string(status);
+  if (status != 0 || !binary.starts_with("\177ELF"))
     return emitError(location)
-           << "'" << ptxas << "' failed: " << cause << report;
+           << "'" << ptxas << "' failed: " << cause
+           << (report.empty() ? "" : "\n") << StringRef(report).rtrim();
   code.binary.assign(binary.begin(), binary.end());
   readReport(report, code);
   return success();

@@ -1,12 +1,10 @@
 //===- X86.cpp - A kernel as a shared object for x86-64-v3 ----------------===//
 
+#include "attn/Support/Files.h"
 #include "attn/Target/KernelCode.h"
 #include "lld/Common/Driver.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Object/ObjectFile.h"
-#include "llvm/Support/FileSystem.h"
-#include "llvm/Support/FileUtilities.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -56,20 +54,10 @@ static llvm::Error verifySelfContained(StringRef object) {
 
 /// lld reads and writes only files.
 static llvm::Expected<std::vector<uint8_t>> linkShared(StringRef object) {
-  SmallString<128> input, output;
-  llvm::FileRemover inputRemover, outputRemover;
-  for (auto [path, remover] :
-       {std::pair(&input, &inputRemover), std::pair(&output, &outputRemover)}) {
-    if (std::error_code error =
-            llvm::sys::fs::createTemporaryFile("attn", "o", *path))
-      return llvm::createStringError("cannot create a temporary file: " +
-                                     error.message());
-    remover->setFile(*path);
-  }
-  if (llvm::Error error = llvm::writeToOutput(input, [&](raw_ostream &stream) {
-        stream << object;
-        return llvm::Error::success();
-      }))
+  TemporaryFile input, output;
+  if (llvm::Error error = input.create(object))
+    return std::move(error);
+  if (llvm::Error error = output.create())
     return std::move(error);
 
   static std::mutex linkerState;
@@ -78,14 +66,12 @@ static llvm::Expected<std::vector<uint8_t>> linkShared(StringRef object) {
   llvm::raw_string_ostream log(messages);
   lld::Result result =
       lld::lldMain({"ld.lld", "--shared", "--strip-all", "--threads=1",
-                    input.c_str(), "-o", output.c_str()},
+                    input.getPath().c_str(), "-o", output.getPath().c_str()},
                    log, log, {{lld::Gnu, &lld::elf::link}});
   if (result.retCode != 0)
     return llvm::createStringError(messages);
-  auto linked = llvm::MemoryBuffer::getFile(output);
-  if (!linked)
-    return llvm::createFileError(output, linked.getError());
-  return llvm::arrayRefFromStringRef((*linked)->getBuffer()).vec();
+  std::string linked = output.read();
+  return std::vector<uint8_t>(linked.begin(), linked.end());
 }
 
 FailureOr<KernelCode> attn::compileForCpu(LLVM::LLVMFuncOp kernel) {

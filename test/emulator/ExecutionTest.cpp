@@ -13,8 +13,8 @@ using namespace attn::emulator;
 using testing::HasSubstr;
 
 TEST(Decoding, RefusesByName) {
-  EXPECT_EQ(Snippet("\n\natom.global.add.u32 r0, [out], 1;").run(),
-            "PTX line 3: unsupported instruction 'atom.global.add.u32'");
+  EXPECT_EQ(Snippet("\n\nred.global.add.u32 [out], 1;").run(),
+            "PTX line 3: unsupported instruction 'red.global.add.u32'");
   EXPECT_THAT(Snippet("add.rz.f32 r0, r0, r0;").run(),
               HasSubstr("'add.rz.f32': it has the modifier .rz"));
   EXPECT_THAT(Snippet("mov.u32 r0, %clock;").run(),

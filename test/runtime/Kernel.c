@@ -11,7 +11,9 @@ struct Block {
   float scale;
 };
 
-void scale(const struct Block *block, int32_t item, volatile float *scratch) {
+void scale(const void *parameters, int32_t item, void *memory) {
+  const struct Block *block = parameters;
+  volatile float *scratch = memory;
   if ((uintptr_t)scratch % 64 || (uintptr_t)block->workspace % 256)
     return;
   for (int i = 0; i < 256; ++i)

@@ -2,17 +2,23 @@
 
 #include "attn/Model/Program.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Support/Files.h"
 #include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
-#include "mlir/Support/FileUtilities.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
+#include "attn/Target/Program.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/PrettyStackTrace.h"
+#include "llvm/Support/Program.h"
+#include "llvm/Support/Signals.h"
 #include "llvm/Support/WithColor.h"
+
+#include <sysexits.h>
 
 using namespace mlir;
 namespace cl = llvm::cl;
@@ -80,20 +86,30 @@ static std::string choosePtxas(const Flags &flags) {
       }))
     llvm::WithColor::warning(llvm::errs(), "attn-compile")
         << "no ptxas was found, so the bundle carries PTX only, which the "
-           "driver "
-           "compiles when it is loaded\n";
-  return ptxas == "none" ? "" : ptxas;
+           "driver compiles when it is loaded\n";
+  if (ptxas.empty() || ptxas == "none")
+    return "";
+  llvm::ErrorOr<std::string> onPath = llvm::sys::findProgramByName(ptxas);
+  return onPath ? *onPath : ptxas;
 }
 
-/// The file appears whole, or not at all.
-static LogicalResult write(StringRef path,
-                           function_ref<void(raw_ostream &)> print) {
-  llvm::Error error = llvm::writeToOutput(path, [&](raw_ostream &stream) {
-    print(stream);
-    return llvm::Error::success();
-  });
-  return error ? fail("cannot write " + llvm::toString(std::move(error)))
-               : success();
+/// A bug in the compiler ends like any other failure, after LLVM's stack dump.
+static void reportCrashesAt(StringRef input) {
+  static const std::string message =
+      input.str() + ": error: attnc failed internally\n";
+  llvm::setBugReportMsg("");
+  llvm::sys::AddSignalHandler(
+      [](void *) {
+        llvm::errs() << message;
+        _Exit(EX_SOFTWARE);
+      },
+      nullptr);
+}
+
+static LogicalResult write(StringRef path, StringRef contents) {
+  if (llvm::Error error = attn::writeFile(path, contents))
+    return fail(llvm::toString(std::move(error)));
+  return success();
 }
 
 static LogicalResult listPasses(const Flags &flags) {
@@ -106,11 +122,10 @@ static LogicalResult listPasses(const Flags &flags) {
 }
 
 static FailureOr<std::string> readFile(StringRef path) {
-  std::string error;
-  std::unique_ptr<llvm::MemoryBuffer> file = openInputFile(path, &error);
-  if (!file)
-    return fail(error);
-  return file->getBuffer().str();
+  llvm::Expected<std::string> text = attn::readText(path);
+  if (!text)
+    return fail(llvm::toString(text.takeError()));
+  return std::move(*text);
 }
 
 static FailureOr<std::string> writeModelProgram(const Flags &flags) {
@@ -167,18 +182,18 @@ static LogicalResult compile(const Flags &flags) {
                                flags.startAfter,
                                flags.stopAfter};
 
-  FailureOr<std::string> program =
+  if (llvm::sys::fs::equivalent(flags.input, flags.output))
+    return fail("-o names the program itself, '" + flags.input + "'");
+  FailureOr<std::string> text =
       isModel ? writeModelProgram(flags) : readFile(flags.input);
-  if (failed(program))
+  if (failed(text))
     return failure();
-  // Editors on Windows may begin a file with a byte-order mark.
-  StringRef text = *program;
-  text.consume_front("\xEF\xBB\xBF");
+  StringRef name = isModel ? "<model>" : flags.input.c_str();
   llvm::SourceMgr source;
-  source.AddNewSourceBuffer(
-      llvm::MemoryBuffer::getMemBuffer(text, isModel ? "<model>"
-                                                     : flags.input.c_str()),
-      SMLoc());
+  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*text, name), SMLoc());
+  if (failed(attn::verifyNesting(source)))
+    return failure();
+  reportCrashesAt(name);
 
   DialectRegistry registry;
   attn::registerDialects(registry);
@@ -195,24 +210,24 @@ static LogicalResult compile(const Flags &flags) {
       llvm::errs() << '[' << done + 1 << '/' << total << "] " << name << '\n';
     };
   OwningOpRef<ModuleOp> module = attn::parseProgram(source, context);
-  if (!module)
+  if (!module ||
+      (options.startAfter.empty() && failed(attn::verifyProgram(*module))))
     return failure();
 
   if (!options.stopAfter.empty()) {
     if (failed(attn::lowerProgram(*module, targets.front(), options)))
       return failure();
-    return write(flags.output,
-                 [&](raw_ostream &stream) { module->print(stream); });
+    std::string printed;
+    llvm::raw_string_ostream(printed) << *module;
+    return write(flags.output, printed);
   }
   // Linking code for the CPU resets every flag.
   std::string output = flags.output;
   FailureOr<std::vector<uint8_t>> bundle =
-      attn::compileBundle(*module, text, options);
+      attn::compileBundle(*module, *text, options);
   if (failed(bundle))
     return failure();
-  return write(output, [&](raw_ostream &stream) {
-    stream << llvm::toStringRef(*bundle);
-  });
+  return write(output, llvm::toStringRef(*bundle));
 }
 
 int main(int argc, char **argv) {

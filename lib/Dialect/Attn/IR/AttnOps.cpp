@@ -2,8 +2,7 @@
 
 #include "Verifiers.h"
 #include "attn/Support/Formats.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
+#include "attn/Dialect/Attn/IR/ScalarOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Builders.h"
 
@@ -149,24 +148,6 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
                  failed(verifyBuffer(op, "lse", op.getLse(), {kAny, heads})));
 }
 
-static bool isRegionScalar(Type type) {
-  return type.isF16() || type.isBF16() || type.isF32() || type.isIndex() ||
-         llvm::any_of(ArrayRef{1u, 8u, 16u, 32u, 64u}, [&](unsigned width) {
-           return type.isSignlessInteger(width);
-         });
-}
-
-/// Whether every target, and the reference, can evaluate `op`.
-static bool isRegionOp(Operation &op) {
-  if (isa<arith::RemFOp, arith::ScalingExtFOp, arith::ScalingTruncFOp>(op))
-    return false;
-  return isa_and_present<arith::ArithDialect>(op.getDialect()) ||
-         isa<YieldOp, memref::LoadOp, math::AbsFOp, math::AbsIOp, math::CeilOp,
-             math::CopySignOp, math::ExpOp, math::Exp2Op, math::FloorOp,
-             math::FmaOp, math::LogOp, math::Log2Op, math::RsqrtOp,
-             math::SqrtOp, math::TanhOp>(op);
-}
-
 static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
                                         Region &region, TypeRange arguments,
                                         Type result) {
@@ -180,10 +161,10 @@ static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
     return op->emitOpError()
            << "the " << name << " region must yield " << result;
   for (Operation &inner : region.front()) {
-    if (!isRegionOp(inner))
+    if (!isScalarOp(&inner) && !isa<YieldOp, memref::LoadOp>(inner))
       return inner.emitOpError()
              << "is not supported in a " << name << " region";
-    if (!llvm::all_of(inner.getResultTypes(), isRegionScalar))
+    if (!llvm::all_of(inner.getResultTypes(), isScalarType))
       return inner.emitOpError("must give a scalar: an integer, index, f16, "
                                "bf16 or f32");
     auto load = dyn_cast<memref::LoadOp>(inner);

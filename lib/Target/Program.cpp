@@ -1,0 +1,146 @@
+//===- Program.cpp - What the compiler takes as a program -----------------===//
+
+#include "attn/Target/Program.h"
+#include "HostProgram.h"
+#include "attn/Dialect/Attn/IR/ScalarOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+static constexpr int64_t kMaxNesting = 64;
+/// Of a function's body, and of each region in it. A region's ops are repeated
+/// for each score that a thread holds.
+static constexpr size_t kMaxOps = 1024;
+
+//===----------------------------------------------------------------------===//
+// Text
+//===----------------------------------------------------------------------===//
+
+/// `text` after its first character, or after the comment, string or arrow that
+/// it starts with.
+static StringRef skipToken(StringRef text) {
+  if (text.starts_with("//"))
+    return text.drop_until([](char c) { return c == '\n'; });
+  if (text.consume_front("->"))
+    return text;
+  if (text.consume_front("\""))
+    while (!text.empty() && text.front() != '"')
+      text = text.substr(text.front() == '\\' ? 2 : 1);
+  return text.substr(1);
+}
+
+LogicalResult attn::verifyNesting(const llvm::SourceMgr &source) {
+  StringRef text = source.getMemoryBuffer(source.getMainFileID())->getBuffer();
+  for (int64_t depth = 0; !text.empty(); text = skipToken(text)) {
+    if (StringRef(")]}>").contains(text.front()) && depth > 0)
+      --depth;
+    if (StringRef("([{<").contains(text.front()) && ++depth > kMaxNesting) {
+      source.PrintMessage(
+          SMLoc::getFromPointer(text.data()), llvm::SourceMgr::DK_Error,
+          "brackets nest at most " + Twine(kMaxNesting) + " deep");
+      return failure();
+    }
+  }
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Functions
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyArguments(func::FuncOp function) {
+  if (failed(verifyEntryPoint(function)))
+    return failure();
+  llvm::StringSet<> names;
+  for (BlockArgument argument : function.getArguments()) {
+    std::string name = describeBuffer(argument);
+    if (!names.insert(name).second)
+      return emitError(argument.getLoc())
+             << "two arguments have the name '" << name << "'";
+  }
+  return success();
+}
+
+static LogicalResult verifyLaunch(attn_tile::LaunchOp launch) {
+  if (!SymbolTable::lookupNearestSymbolFrom<attn_tile::KernelOp>(
+          launch, launch.getKernel()))
+    return launch.emitOpError("must name an attn_tile.kernel");
+  return success();
+}
+
+/// The host has shapes, scalars and workspace, but no loops and no data.
+static LogicalResult verifyHostOp(Operation *op) {
+  auto allowIf = [&](bool condition, StringRef rule) {
+    return condition ? success() : op->emitOpError(rule);
+  };
+  if (isa_and_present<AttnDialect>(op->getDialect()))
+    return success();
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<func::ReturnOp, scf::YieldOp, memref::DeallocOp,
+            memref::ExtractAlignedPointerAsIndexOp,
+            memref::ExtractStridedMetadataOp, attn_tile::RequireOp>(
+          [](auto) { return success(); })
+      .Case(verifyLaunch)
+      .Case([&](scf::IfOp branch) {
+        return allowIf(branch.getNumResults() == 0, "cannot have results here");
+      })
+      .Case([&](memref::AllocOp alloc) {
+        return allowIf(isPassable(alloc.getType()),
+                       "must give a buffer that could be an argument");
+      })
+      .Case([&](memref::DimOp dim) {
+        std::optional<uint64_t> index = dim.getConstantIndex();
+        auto type = dyn_cast<MemRefType>(dim.getSource().getType());
+        return allowIf(type && index && *index < type.getShape().size(),
+                       "must name one of the dimensions by a constant");
+      })
+      .Default([&](Operation *) {
+        return allowIf(
+            isScalarOp(op) && llvm::all_of(op->getResultTypes(), isScalarType),
+            "is not supported in a function, which has only attn ops, scf.if, "
+            "memref.alloc, memref.dim and the arithmetic of regions");
+      });
+}
+
+static LogicalResult verifyBody(Region &body) {
+  for (Operation &op : body.getOps()) {
+    if (failed(verifyHostOp(&op)))
+      return failure();
+    if (isa<scf::IfOp>(op))
+      for (Region &branch : op.getRegions())
+        if (failed(verifyBody(branch)))
+          return failure();
+  }
+  return success();
+}
+
+static LogicalResult verifySize(func::FuncOp function) {
+  WalkResult result = function.walk([](Block *block) -> WalkResult {
+    size_t count = block->getOperations().size();
+    if (count <= kMaxOps)
+      return WalkResult::advance();
+    return block->getParentOp()->emitOpError()
+           << "has a region of " << count << " ops, but the limit is "
+           << kMaxOps;
+  });
+  return failure(result.wasInterrupted());
+}
+
+LogicalResult attn::verifyProgram(ModuleOp module) {
+  for (Operation &op : module.getOps()) {
+    if (isa<attn_tile::KernelOp>(op))
+      continue;
+    auto function = dyn_cast<func::FuncOp>(op);
+    if (!function)
+      return op.emitOpError(
+          "is not supported in a program, which is a list of func.func");
+    if (failed(verifyArguments(function)) || failed(verifySize(function)) ||
+        failed(verifyBody(function.getBody())))
+      return failure();
+  }
+  return success();
+}
