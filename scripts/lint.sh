@@ -18,9 +18,7 @@ mapfile -t sources < <(find examples include lib python runtime test tools \
   -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
 check clang-format clang-format-22 --dry-run --Werror "${sources[@]}"
-check clang-tidy run-clang-tidy-22 -p build -j "$(nproc)" -quiet -hide-progress \
-  -header-filter "^$PWD/(include|lib|python|runtime|test|tools)/" \
-  "^$PWD/(examples|lib|python|runtime|test|tools)/"
+check clang-tidy .venv/bin/python scripts/tidy.py
 check "ruff check" .venv/bin/ruff check
 check "ruff format" .venv/bin/ruff format --check
 check mypy .venv/bin/mypy

@@ -33,7 +33,7 @@ static StringRef skipToken(StringRef text) {
   return text.substr(1);
 }
 
-LogicalResult attn::verifyNesting(const llvm::SourceMgr &source) {
+LogicalResult mlir::attn::verifyNesting(const llvm::SourceMgr &source) {
   StringRef text = source.getMemoryBuffer(source.getMainFileID())->getBuffer();
   for (int64_t depth = 0; !text.empty(); text = skipToken(text)) {
     if (StringRef(")]}>").contains(text.front()) && depth > 0)
@@ -130,7 +130,7 @@ static LogicalResult verifySize(func::FuncOp function) {
   return failure(result.wasInterrupted());
 }
 
-LogicalResult attn::verifyProgram(ModuleOp module) {
+LogicalResult mlir::attn::verifyProgram(ModuleOp module) {
   for (Operation &op : module.getOps()) {
     if (isa<attn_tile::KernelOp>(op))
       continue;
