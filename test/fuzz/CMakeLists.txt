@@ -25,3 +25,12 @@ add_dependencies(fuzz-bundle attn_bundle_seed)
 foreach(library attn_bundle attn_runtime)
   target_compile_options(${library} PRIVATE -O1 -fsanitize=fuzzer-no-link)
 endforeach()
+
+find_package(LLVM 22.1 REQUIRED CONFIG PATHS /usr/lib/llvm-22)
+file(GLOB configs configs/*.json)
+attn_add_fuzzer(config ConfigFuzzer.cpp ${configs})
+target_sources(fuzz-config PRIVATE
+  ${PROJECT_SOURCE_DIR}/lib/Model/Config.cpp ${PROJECT_SOURCE_DIR}/lib/Model/Program.cpp)
+target_include_directories(fuzz-config PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(fuzz-config SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(fuzz-config PRIVATE LLVMSupport)
