@@ -7,6 +7,7 @@ set(package ${CMAKE_INSTALL_LIBDIR}/cmake/attnc)
 set(sources ${PROJECT_SOURCE_DIR}/runtime/include)
 set_target_properties(attn_runtime PROPERTIES EXPORT_NAME runtime
   INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${sources}>)
+add_library(attnc::runtime ALIAS attn_runtime)
 write_basic_package_version_file(attncConfigVersion.cmake
   COMPATIBILITY SameMajorVersion)
 

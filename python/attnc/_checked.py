@@ -11,7 +11,7 @@ def _fetch(tensor: Tensor) -> Tensor:
     return tensor.to("cpu", torch.int64)
 
 
-def check_range(
+def _check_range(
     name: str, values: Tensor, least: Tensor | int, most: Tensor | int, meaning: str
 ) -> None:
     """`meaning` says where the bounds come from."""
@@ -26,7 +26,7 @@ def _check_starts(name: str, starts: Tensor, end: int, buffer: str) -> Tensor:
     """Returns the size of each part."""
     starts = _fetch(starts)
     before = torch.cat([starts.new_zeros(1), starts[:-1]])
-    check_range(name, starts, before, end, f"offsets into '{buffer}' never decrease")
+    _check_range(name, starts, before, end, f"offsets into '{buffer}' never decrease")
     return starts.diff()
 
 
@@ -49,19 +49,19 @@ def _check_pages(call: Call, table: Tensor, queries: Tensor) -> Tensor:
         starts = _fetch(call.page_starts)[:-1]
     if call.last_page is not None:
         last = _fetch(call.last_page).masked_fill(pages == 0, page)
-        check_range("last_page", last, 0, page, "the tokens of a page")
+        _check_range("last_page", last, 0, page, "the tokens of a page")
         keys = (pages - 1) * page + last
     else:
         assert call.lengths is not None
         keys = _fetch(call.lengths)
-        check_range("lengths", keys, 0, pages * page, "what 'page_table' holds")
+        _check_range("lengths", keys, 0, pages * page, "what 'page_table' holds")
 
     # Entries past the end, or left of every query's window, may hold anything.
     first = (keys - queries - call.left).clamp(min=0) * (call.left >= 0) // page
     used = torch.zeros_like(table, dtype=torch.bool)
     for begin, end in torch.stack([starts + first, starts + (keys + page - 1) // page], 1).tolist():
         used.view(-1)[begin:end] = True
-    check_range("page_table", table * used, 0, (len(call.k) - 1) * used, "the pages of 'k'")
+    _check_range("page_table", table * used, 0, (len(call.k) - 1) * used, "the pages of 'k'")
     return keys
 
 
@@ -71,13 +71,13 @@ def _count_keys(call: Call, queries: Tensor) -> Tensor:
     if call.k_starts is not None:
         return _check_starts("k_starts", call.k_starts, len(call.k), "k")
     if call.rows is not None:
-        check_range("rows", _fetch(call.rows), 0, len(call.k) - 1, "the rows of 'k'")
+        _check_range("rows", _fetch(call.rows), 0, len(call.k) - 1, "the rows of 'k'")
     capacity = call.k.shape[1]
     keys = torch.full_like(queries, capacity) if call.lengths is None else _fetch(call.lengths)
-    check_range("lengths", keys, 0, capacity, "the tokens of a row of 'k'")
+    _check_range("lengths", keys, 0, capacity, "the tokens of a row of 'k'")
     if call.left_padding is None:
         return keys
-    check_range("left_padding", _fetch(call.left_padding), 0, keys, "the length")
+    _check_range("left_padding", _fetch(call.left_padding), 0, keys, "the length")
     return keys - _fetch(call.left_padding)
 
 
@@ -92,13 +92,17 @@ def _check_extents(name: str, tensor: Tensor | None, rows: Tensor, columns: Tens
 
 def check_contents(call: Call) -> None:
     """The call's shapes and types are known to be right."""
-    if call.q.is_cuda and torch.cuda.is_current_stream_capturing():
-        return
+    if not (call.q.is_cuda and torch.cuda.is_current_stream_capturing()):
+        with torch.device("cpu"):
+            _check_contents(call)
+
+
+def _check_contents(call: Call) -> None:
     queries = _count_queries(call)
     keys = _count_keys(call, queries)
     if call.kv_head_map is not None:
         heads = call.k.shape[1 if call.k_starts is not None else 2]
-        check_range("kv_head_map", _fetch(call.kv_head_map), 0, heads - 1, "the heads of 'k'")
+        _check_range("kv_head_map", _fetch(call.kv_head_map), 0, heads - 1, "the heads of 'k'")
     if len(queries) == 0:
         return
     _check_extents("mask", call.mask, queries, keys)
@@ -113,4 +117,4 @@ def check_contents(call: Call) -> None:
             "bit_mask_starts", call.bit_mask_starts, len(call.bit_mask), "bit_mask"
         )
         least = (queries * keys + 7) // 8
-        check_range("bit_mask_starts", room, least, len(call.bit_mask), "bytes up to the next one")
+        _check_range("bit_mask_starts", room, least, len(call.bit_mask), "bytes up to the next one")
