@@ -1,6 +1,6 @@
 """Attention kernels for torch tensors, compiled on demand or ahead of time."""
 
-from attnc import kernels
+from attnc import cache, kernels
 from attnc._attention import attention
 from attnc._bundle import Bundle, Kernel, load
 from attnc._devices import Device, devices
@@ -29,6 +29,7 @@ __all__ = [
     "NoKernelError",
     "Traced",
     "attention",
+    "cache",
     "devices",
     "kernels",
     "load",

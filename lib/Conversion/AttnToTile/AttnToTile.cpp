@@ -1,6 +1,7 @@
 //===- AttnToTile.cpp - Replace attention ops by kernels ------------------===//
 
 #include "AttnToTile.h"
+#include "CacheOps.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -22,7 +23,7 @@ using namespace mlir::attn;
 static std::string nameKernel(func::FuncOp function, Operation *op) {
   std::string stem = ("attn_" + function.getName()).str();
   std::ranges::replace_if(stem, [](char c) { return !llvm::isAlnum(c); }, '_');
-  if (isa<PartialOp, MergeOp>(op))
+  if (!isa<DecodeOp, PrefillOp>(op))
     stem += "_" + op->getName().stripDialect().str();
   std::string name = stem;
   for (int repeat = 1;
@@ -123,6 +124,26 @@ void KernelBuilder::launch(Scalar items) {
                               outs);
 }
 
+Scalar attn::findLast(ScalarBuilder &b, Scalar count,
+                      function_ref<Scalar(Scalar)> holds) {
+  SmallVector<Value> range = {b.i32(0), count};
+  auto search = scf::WhileOp::create(b, ValueRange(range).getTypes(), range,
+                                     nullptr, nullptr);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(search.getBeforeBody());
+  ValueRange tested = search.getBeforeArguments();
+  scf::ConditionOp::create(b, b.wrap(tested[1]) - tested[0] > 1, tested);
+
+  b.setInsertionPointToStart(search.getAfterBody());
+  Scalar low = b.wrap(search.getAfterArguments()[0]);
+  Scalar high = b.wrap(search.getAfterArguments()[1]);
+  Scalar middle = (low + high) / 2;
+  Scalar reached = holds(middle);
+  scf::YieldOp::create(
+      b, ValueRange{reached.select(middle, low), reached.select(high, middle)});
+  return b.wrap(search.getResult(0));
+}
+
 static LogicalResult tile(Operation *op, const Chip &chip) {
   if (!op->getParentOfType<func::FuncOp>())
     return op->emitOpError("must be inside a func.func");
@@ -143,7 +164,8 @@ namespace {
 struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
   void runOnOperation() override {
     FailureOr<TargetAttr> target = TargetAttr::lookup(getOperation());
-    if (failed(target))
+    if (failed(target) ||
+        failed(tileCacheOps(getOperation(), target->getChipInfo())))
       return signalPassFailure();
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
       if (!isa<AttentionOpInterface, MergeOp>(op))

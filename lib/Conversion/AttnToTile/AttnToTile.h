@@ -39,6 +39,11 @@ private:
   attn_tile::ForWorkOp work;
 };
 
+/// The last number below `count` for which `holds` does, or else 0, by a binary
+/// search. It must hold for no number after one for which it does not.
+Scalar findLast(ScalarBuilder &b, Scalar count,
+                function_ref<Scalar(Scalar)> holds);
+
 /// Builds the kernel of an op that has a schedule and no short forms.
 void tileAttention(AttentionOpInterface op);
 

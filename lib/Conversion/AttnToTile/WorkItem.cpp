@@ -1,7 +1,6 @@
 //===- WorkItem.cpp - The queries and keys of one work item ---------------===//
 
 #include "WorkItem.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -180,24 +179,11 @@ void WorkItem::requireShapes() {
 /// enough for any length and needs no prefix sum. This is a binary search.
 Scalar WorkItem::findSequence(Scalar tokenTile) {
   Scalar tokens = getQueryRows();
-  SmallVector<Value> range = {b.i32(0),
-                              kernel.pass(work.countSequences(kernel.host))};
-  auto search = scf::WhileOp::create(b, ValueRange(range).getTypes(), range,
-                                     nullptr, nullptr);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(search.getBeforeBody());
-  ValueRange tested = search.getBeforeArguments();
-  scf::ConditionOp::create(b, b.wrap(tested[1]) - tested[0] > 1, tested);
-
-  b.setInsertionPointToStart(search.getAfterBody());
-  Scalar low = b.wrap(search.getAfterArguments()[0]);
-  Scalar high = b.wrap(search.getAfterArguments()[1]);
-  Scalar middle = (low + high) / 2;
-  Scalar start = b.fetch(op.getQueryStarts(), middle).clamp(0, tokens);
-  Scalar reached = start / work.tokensPerTile + middle <= tokenTile;
-  scf::YieldOp::create(
-      b, ValueRange{reached.select(middle, low), reached.select(high, middle)});
-  return b.wrap(search.getResult(0));
+  Scalar sequences = kernel.pass(work.countSequences(kernel.host));
+  return findLast(b, sequences, [&](Scalar candidate) {
+    Scalar start = b.fetch(op.getQueryStarts(), candidate).clamp(0, tokens);
+    return start / work.tokensPerTile + candidate <= tokenTile;
+  });
 }
 
 Access WorkItem::accessRows(Value buffer, bool hasColumns) {

@@ -1,0 +1,200 @@
+//===- CacheWrite.cpp - The tile programs of cache_write and rotate -------===//
+
+#include "CacheOps.h"
+#include "attn/Support/Formats.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+#include <cmath>
+
+using namespace mlir;
+using namespace mlir::attn;
+using attn_tile::getTileShape;
+
+//===----------------------------------------------------------------------===//
+// Rotation
+//===----------------------------------------------------------------------===//
+
+static Scalar fetchReal(TileBuilder &b, Value buffer, ValueRange indices) {
+  Scalar element = b.fetch(buffer, indices);
+  return element.getType().isF32()
+             ? element
+             : b.wrap(arith::ExtFOp::create(b, b.getF32Type(), element));
+}
+
+/// Rotates `tile`, which was loaded from `source`. An element's partner is
+/// fetched again, from a line that the load has just brought near, so any
+/// pairing works in any layout.
+static Value rotate(TokenKernel &kernel, Value tile, Value source,
+                    Value rotation) {
+  TileBuilder &b = kernel.device;
+  auto rotary = rotation.getDefiningOp<RotaryOp>();
+  kernel.requireExtent(rotary.getSin(), 0, kernel.host.dim(rotary.getCos(), 0),
+                       "as in '" + describeBuffer(rotary.getCos()) + "'");
+  Scalar position = TokenPosition(kernel, rotary.getPositions())
+                        .position.clamp(-1, INT32_MAX)
+                        .toI32();
+  int64_t pairs = rotary.getPairs();
+  return b.map(b.convert(tile, b.getF32Type()), [&](const Elements &x) {
+    Scalar isFirst, pair, partner;
+    if (rotary.getInterleaved()) {
+      isFirst = (x.column & 1).equals(0);
+      pair = x.column / 2;
+      partner = x.column ^ 1;
+    } else {
+      isFirst = x.column < pairs;
+      pair = isFirst.select(x.column, x.column - pairs);
+      partner = isFirst.select(x.column + pairs, pair);
+    }
+    Scalar cos = fetchReal(b, rotary.getCos(), {position, pair});
+    Scalar sin = fetchReal(b, rotary.getSin(), {position, pair});
+    Scalar other =
+        fetchReal(b, source, {kernel.token, kernel.firstHead + x.row, partner});
+    Scalar turned = x[0].fma(cos, other * isFirst.select(-sin, sin));
+    return (x.column < 2 * pairs).select(turned, x[0]);
+  });
+}
+
+void attn::tileRotate(RotateOp op, const Chip &chip) {
+  TokenKernel kernel(op, op.getInput(), op.getInput().getType().getDimSize(2),
+                     chip);
+  Value tile = kernel.load(op.getInput());
+  kernel.store(rotate(kernel, tile, op.getInput(), op.getRotation()),
+               op.getOut());
+  kernel.launch();
+}
+
+//===----------------------------------------------------------------------===//
+// Writes
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// One cache_write in a kernel that may hold several.
+class Write {
+public:
+  /// Loads the sources.
+  Write(TokenKernel &kernel, CacheWriteOp op)
+      : kernel(kernel), b(kernel.device), op(op),
+        element(op.getCache().getType().getElementType()) {
+    for (Value source : op.getSources())
+      parts.push_back(kernel.load(source));
+  }
+
+  void finish(TokenPosition &position) {
+    place = position.locateIn(op.getCache());
+    if (Value rotation = op.getRotation())
+      parts.back() =
+          rotate(kernel, parts.back(), op.getSources().back(), rotation);
+    if (op.getScales())
+      divideBy(readScales(position));
+    else if (op.getTokenScales())
+      divideBy(writeTokenScales());
+    storeParts();
+  }
+
+private:
+  Value widen(Value tile) { return b.convert(tile, b.getF32Type()); }
+
+  Access accessPlace(Value buffer) {
+    Access access = kernel.accessHeads(buffer, {place.page, place.offset});
+    access.rowEnd = place.isInside.select(access.rowEnd, 0);
+    return access;
+  }
+
+  void requireHeads(Value scales, int64_t dimension) {
+    kernel.requireExtent(scales, dimension, kernel.host.dim(op.getCache(), 2),
+                         "the number of heads");
+  }
+
+  Value readScales(const TokenPosition &position) {
+    TypedValue<MemRefType> scales = op.getScales();
+    MemRefType type = scales.getType();
+    if (type.getRank() == 2)
+      kernel.requireExtent(scales, 0, position.sequences,
+                           "the number of sequences");
+    if (type.getRank() > 0)
+      requireHeads(scales, type.getRank() - 1);
+    return kernel.generate([&](const Elements &x) {
+      SmallVector<Value> indices = {position.sequence,
+                                    kernel.firstHead + x.row};
+      return b.fetch(scales, ArrayRef(indices).take_back(type.getRank()));
+    });
+  }
+
+  /// One infinite element should not turn all the others into zeros.
+  Value findLargestFinite(Value part) {
+    Value sizes = b.map(widen(part), [](const Elements &x) {
+      Scalar size = x[0].abs();
+      return (size < HUGE_VAL).select(size, 0);
+    });
+    return b.reduce(attn_tile::Reduction::Max, sizes,
+                    {getTileShape(part).rows, 1});
+  }
+
+  Value writeTokenScales() {
+    Value buffer = op.getTokenScales();
+    for (int64_t dimension : {0, 1})
+      kernel.requireExtent(buffer, dimension,
+                           kernel.host.dim(op.getCache(), dimension),
+                           "as in '" + describeBuffer(op.getCache()) + "'");
+    requireHeads(buffer, 2);
+
+    SmallVector<Value> maxima = llvm::map_to_vector(
+        parts, [&](Value part) { return findLargestFinite(part); });
+    Value scales = b.map(maxima, [&](const Elements &x) {
+      Scalar largest = x.inputs.front().max(x.inputs.back());
+      // A row of zeros needs a scale that it can be divided by.
+      return (largest / getLargestValue(element))
+          .max(double{std::numeric_limits<float>::min()});
+    });
+    b.store(scales, accessPlace(buffer));
+    return scales;
+  }
+
+  void divideBy(Value scales) {
+    for (Value &part : parts)
+      part = b.map({widen(part), scales},
+                   [](const Elements &x) { return x[0] / x[1]; });
+  }
+
+  void storeParts() {
+    // A cache of five dimensions holds a head's columns in groups.
+    MemRefType cache = op.getCache().getType();
+    int64_t group = cache.getRank() == 5 ? cache.getDimSize(4) : 1, column = 0;
+    for (Value part : parts) {
+      int64_t width = getTileShape(part).columns;
+      Access access = accessPlace(op.getCache());
+      access.indices[3] = b.i32(column / group);
+      access.box[3] = width / group;
+      b.store(getElementTypeOrSelf(part) == element ? part : widen(part),
+              access);
+      column += width;
+    }
+  }
+
+  TokenKernel &kernel;
+  TileBuilder &b;
+  CacheWriteOp op;
+  Type element;
+  SmallVector<Value> parts;
+  CachePlace place;
+};
+} // namespace
+
+void attn::tileCacheWrites(ArrayRef<CacheWriteOp> ops, const Chip &chip) {
+  int64_t width = 0;
+  for (CacheWriteOp op : ops) {
+    ArrayRef<int64_t> shape = op.getCache().getType().getShape();
+    width = std::max(width, ShapedType::getNumElements(shape.drop_front(3)));
+  }
+  CacheWriteOp first = ops.front();
+  TokenKernel kernel(ops.back(), first.getSources().front(), width, chip);
+
+  // The loads go first, so that they are under way while the place is found.
+  SmallVector<Write, 2> writes;
+  for (CacheWriteOp op : ops)
+    writes.emplace_back(kernel, op);
+  TokenPosition position(kernel, first.getPositions());
+  for (Write &write : writes)
+    write.finish(position);
+  kernel.launch();
+}

@@ -1,0 +1,231 @@
+"""Writes to KV caches, copies their blocks, and merges attention states.
+
+A cache is [pages, page, heads, size] with any strides, so permute other layouts to that shape. It
+may also be [pages, page, heads, size / x, x], and an unpaged cache is one whose pages are its rows.
+If it holds FP8 or int8, values are divided by a scale, rounded and saturated.
+
+Every function runs on a CUDA device or the CPU, on torch's current stream, and reads nothing back.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from attnc.cache import _blocks, _states, _tokens
+
+__all__ = [
+    "Rotary",
+    "append",
+    "copy_blocks",
+    "merge_many",
+    "merge_states",
+    "rotate",
+    "swap_blocks",
+    "write",
+    "write_mla",
+]
+
+Scale = Tensor | float | None
+
+
+class Rotary(NamedTuple):
+    """A rotary embedding of the first 2n elements of each head."""
+
+    cos: Tensor
+    """[positions, n]."""
+    sin: Tensor
+    interleaved: bool = False
+    """Pairs are neighbours, as in GPT-J, and not n apart, as in GPT-NeoX and Llama."""
+
+
+def write(
+    key: Tensor,
+    value: Tensor | None,
+    key_cache: Tensor,
+    value_cache: Tensor | None,
+    slots: Tensor,
+    *,
+    k_scale: Scale = None,
+    v_scale: Scale = None,
+    k_token_scales: Tensor | None = None,
+    v_token_scales: Tensor | None = None,
+    rotary: Rotary | None = None,
+    positions: Tensor | None = None,
+) -> None:
+    """Stores token t in cache[slots[t] // page, slots[t] % page], in one launch.
+
+    Args:
+        key, value: [tokens, heads, size]. Tokens after the last of `slots` are left out.
+        slots: int32 or int64. A token whose slot is negative or past the cache is skipped.
+        k_scale, v_scale: a number, or a tensor that broadcasts to [heads].
+        k_token_scales, v_token_scales: float32 [pages, page, heads]. Instead of taking a scale,
+            the kernel finds one for each token and head that clips nothing, and stores it here.
+        rotary: applied to the keys, at `positions` [tokens].
+    """
+    _tokens.write(
+        key, value, key_cache, value_cache,
+        _factor(k_scale, key), _factor(v_scale, key), k_token_scales, v_token_scales,
+        slots, *_unpack(rotary), positions,
+    )  # fmt: skip
+
+
+def write_mla(
+    latent: Tensor,
+    rope: Tensor,
+    cache: Tensor,
+    slots: Tensor,
+    *,
+    scale: Scale = None,
+    token_scales: Tensor | None = None,
+    rotary: Rotary | None = None,
+    positions: Tensor | None = None,
+) -> None:
+    """Like `write`, stores `latent` [tokens, 512] and `rope` [tokens, 64] side by side.
+
+    Other sizes work too. The dimension of the one head may be left out of any argument. A token has
+    one scale for both parts, and `rotary` applies to `rope`.
+    """
+    factor = _factor(scale, latent)
+    _tokens.write_mla(latent, rope, cache, factor, token_scales, slots, *_unpack(rotary), positions)
+
+
+def append(
+    key: Tensor,
+    value: Tensor | None,
+    key_cache: Tensor,
+    value_cache: Tensor | None,
+    lengths: Tensor,
+    *,
+    starts: Tensor | None = None,
+    page_table: Tensor | None = None,
+    rows: Tensor | None = None,
+    k_scale: Scale = None,
+    v_scale: Scale = None,
+    k_token_scales: Tensor | None = None,
+    v_token_scales: Tensor | None = None,
+    rotary: Rotary | None = None,
+    rotary_offsets: Tensor | None = None,
+) -> None:
+    """Like `write`, stores new token i of sequence s at its position lengths[s] + i.
+
+    Args:
+        key, value: [sequences, tokens, heads, size], or [tokens, heads, size] with `starts`.
+        lengths: [sequences], before appending; it is not changed. A sequence whose length is
+            negative is skipped, and so is a token that the cache has no room for.
+        starts: [sequences + 1]; sequence s has tokens starts[s] to starts[s + 1] - 1.
+        page_table: [sequences, most pages]. Without it, sequence s is in cache[rows[s]], or
+            without `rows` in cache[s].
+        k_scale, v_scale: a number, or a tensor that broadcasts to [sequences, heads].
+        rotary: applied to the keys at their positions, or else at rotary_offsets[s] + i.
+    """
+    _tokens.append(
+        key, value, key_cache, value_cache,
+        _factor(k_scale, key), _factor(v_scale, key), k_token_scales, v_token_scales,
+        lengths, starts, page_table, rows, *_unpack(rotary), rotary_offsets,
+    )  # fmt: skip
+
+
+def rotate(
+    x: Tensor,
+    rotary: Rotary,
+    positions: Tensor | None = None,
+    *,
+    offsets: Tensor | None = None,
+    starts: Tensor | None = None,
+    fixed: bool = False,
+) -> Tensor:
+    """Returns `x`, such as queries, with the embedding that `write` and `append` give keys.
+
+    Args:
+        x: [tokens, heads, size] with `positions` [tokens] or with `starts`, and otherwise
+            [sequences, tokens, heads, size].
+        offsets: [sequences]; token i of sequence s is at offsets[s] + i, or if `fixed` at
+            offsets[s].
+    """
+    out = _like("x", x)
+    _tokens.rotate(x, out, *_unpack(rotary), positions, offsets, starts, fixed)
+    return out
+
+
+def copy_blocks(caches: Sequence[Tensor], pairs: Tensor) -> None:
+    """Sets cache[to] = cache[from], bit for bit, for each cache and each row (from, to) of `pairs`.
+
+    Args:
+        caches: any tensors whose first dimension is the block: keys, values and their scales.
+        pairs: int32 or int64 [n, 2]. A pair with a number outside a tensor is skipped for it. No
+            block may be written twice, or both read and written.
+    """
+    _blocks.copy_blocks(_listed("caches", caches), pairs)
+
+
+def swap_blocks(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tensor) -> None:
+    """Like `copy_blocks`, sets destination[to] = source[from].
+
+    Between two devices, `pairs` must be on the CPU, and a number past a tensor's end is an error.
+    A copy to or from pinned memory is complete only once the current stream reaches it.
+    """
+    _blocks.swap_blocks(_listed("sources", sources), _listed("destinations", destinations), pairs)
+
+
+def merge_states(
+    a: Tensor,
+    a_lse: Tensor,
+    b: Tensor,
+    b_lse: Tensor,
+    *,
+    out: Tensor | None = None,
+    out_lse: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Combines attention over two disjoint sets of keys. Returns `out` and `out_lse`.
+
+    Args:
+        a, b: [tokens, heads, size].
+        a_lse, b_lse: float32 [tokens, heads] with any strides; natural logarithms. Where one is
+            infinite, of either sign, that side is empty. Two empty sides give 0 and -inf.
+        out, out_lse: where to put the results; they may be either side itself.
+    """
+    out = _like("a", a) if out is None else out
+    out_lse = _like("a_lse", a_lse) if out_lse is None else out_lse
+    _states.merge_states(a, a_lse, b, b_lse, out, out_lse)
+    return out, out_lse
+
+
+def merge_many(
+    outs: Tensor, lses: Tensor, *, out: Tensor | None = None, out_lse: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Like `merge_states`, for `outs` [n, tokens, heads, size] and `lses` [n, tokens, heads].
+
+    The results must not overlap these.
+    """
+    out = _like("outs", outs, drop=1) if out is None else out
+    out_lse = _like("lses", lses, drop=1) if out_lse is None else out_lse
+    _states.merge_many(outs, lses, out, out_lse)
+    return out, out_lse
+
+
+def _like(name: str, tensor: Tensor, drop: int = 0) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"argument '{name}': expected a tensor, but got {type(tensor).__name__}")
+    return tensor.new_empty(tensor.shape[drop:])
+
+
+def _factor(scale: Scale, tokens: Tensor) -> Tensor | None:
+    if isinstance(scale, (int, float)) and isinstance(tokens, Tensor):
+        return torch.full((), scale, dtype=torch.float32, device=tokens.device)
+    return scale  # type: ignore[return-value]
+
+
+def _unpack(rotary: Rotary | None) -> tuple[Tensor | None, Tensor | None, bool]:
+    if rotary is None:
+        return None, None, False
+    if not isinstance(rotary, Rotary):
+        raise TypeError(f"argument 'rotary': expected a Rotary, but got {type(rotary).__name__}")
+    return rotary.cos, rotary.sin, bool(rotary.interleaved)
+
+
+def _listed(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if isinstance(tensors, Tensor):
+        raise TypeError(f"argument '{name}': expected a sequence of tensors, but got one tensor")
+    return list(tensors)

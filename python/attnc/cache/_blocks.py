@@ -1,0 +1,188 @@
+"""Copies of whole blocks. On one device they are compiled; between two, torch makes them."""
+
+import functools
+import math
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnc._operands import INTEGERS, Operands, is_aligned, refuse
+from attnc._scalar import ELEMENTS
+from attnc.cache._checks import check_pairs
+from attnc.cache._launch import Program, custom_op, launch
+
+_WORD_BYTES = 4
+_ROW_BYTES = 512
+_TENSORS_A_LAUNCH = 8
+
+Couple = tuple[str, str]
+"""The names of a source and of its destination, which may be the same."""
+
+
+def _find_runs(source: Tensor, destination: Tensor) -> tuple[list[int], list[list[int]]]:
+    """A block's extents, as few as can be, and the strides of both tensors along them.
+
+    The last extent is contiguous in both.
+    """
+    extents, strides = [1], [(1, 1)]
+    for dim in sorted(range(1, source.ndim), key=source.stride):
+        steps = (source.stride(dim), destination.stride(dim))
+        if steps == tuple(step * extents[0] for step in strides[0]):
+            extents[0] *= source.shape[dim]
+        elif source.shape[dim] > 1:
+            extents.insert(0, source.shape[dim])
+            strides.insert(0, steps)
+    return extents, [list(side) for side in zip(*strides, strict=True)]
+
+
+def _block_stride(tensor: Tensor) -> int:
+    return tensor.stride(0) if len(tensor) > 1 else 0
+
+
+def _view_words(tensor: Tensor, extents: list[int], strides: list[int]) -> Tensor:
+    rows = tensor.as_strided([len(tensor), *extents], [_block_stride(tensor), *strides])
+    return rows.view(torch.float32)
+
+
+def _as_words(operands: Operands, couple: Couple) -> None:
+    """Views a source and its destination as rows of 32 bits, which are copied whatever they are."""
+    (*outer, run), strides = _find_runs(*(operands.values[name] for name in couple))
+    for name, steps in dict(zip(couple, strides, strict=True)).items():
+        tensor = operands.values[name]
+        size = tensor.element_size()
+        counts = [run, tensor.storage_offset(), _block_stride(tensor), *steps[:-1]]
+        if any(count * size % _WORD_BYTES for count in counts):
+            expected = f"blocks made of aligned runs of a multiple of {_WORD_BYTES} bytes"
+            refuse(name, expected, f"shape {list(tensor.shape)} and strides {tensor.stride()}")
+        row = math.gcd(run, _ROW_BYTES // size)
+        # One odd row is better than many tiny ones.
+        row = run if row * size < _ROW_BYTES // 4 else row
+        view = {"extents": [*outer, run // row, row], "strides": [*steps[:-1], row, 1]}
+        operands.convert(name, functools.partial(_view_words, **view))
+
+
+def _check_alike(couple: Couple, source: Tensor, destination: Tensor) -> None:
+    def describe(tensor: Tensor) -> str:
+        return f"blocks of {tensor.dtype} and shape {list(tensor.shape[1:])}"
+
+    for name, tensor in zip(couple, (source, destination), strict=True):
+        if not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"argument '{name}': expected a tensor, but got {type(tensor).__name__}"
+            )
+        if tensor.ndim == 0:
+            refuse(name, "a dimension of blocks", "shape []")
+    if describe(source) != describe(destination):
+        refuse(couple[1], f"{describe(source)}, like '{couple[0]}'", describe(destination))
+
+
+def _write_program(operands: Operands, group: Sequence[Couple]) -> Program:
+    in_place = group[0][0] == group[0][1]
+    program = Program(operands, "copy" if in_place else "swap")
+    program.words.append(ELEMENTS[operands.values["pairs"].dtype])
+    kinds = []
+    for number, couple in enumerate(group):
+        shape = list(operands.values[couple[0]].shape[1:])
+        # Without a stride of 1, words are copied one by one, at any alignment.
+        unit = -1 if all(is_aligned(operands.values[name]) for name in couple) else None
+        program.words.append("x".join(map(str, shape)) + ("" if unit else "unaligned"))
+        for name, role in zip(couple, ("source", "cache" if in_place else "target"), strict=True):
+            program.aliases[name] = f"{role}{number}"
+            kind = program.declare(name, ["?", *shape], unit)
+        kinds.append(kind)
+    sources, targets = (
+        ", ".join(f"%{program.aliases[couple[side]]}" for couple in group) for side in (0, 1)
+    )
+    pairs, types = program.typed("pairs", ["?", 2]), ", ".join(kinds)
+    program.lines += [
+        f"attn.copy_blocks {sources} into {targets} pairs({pairs})",
+        f"    : {types} -> {types}",
+    ]
+    return program
+
+
+def _find_couples(names: Collection[str]) -> list[Couple]:
+    return [
+        (name, name.replace("sources", "destinations"))
+        for name in names
+        if name.startswith(("caches", "sources"))
+    ]
+
+
+def _bind(operands: Operands) -> list[Program]:
+    operands.check("pairs", INTEGERS, [None, 2])
+    couples = []
+    for couple in _find_couples(operands.values):
+        source, destination = map(operands.check, couple)
+        _check_alike(couple, source, destination)
+        if source.numel() and destination.numel():
+            _as_words(operands, couple)
+            couples.append(couple)
+    starts = range(0, len(couples), _TENSORS_A_LAUNCH)
+    return [_write_program(operands, couples[i : i + _TENSORS_A_LAUNCH]) for i in starts]
+
+
+def _check(call: dict[str, Any]) -> None:
+    for source, destination in _find_couples(call):
+        check_pairs(call["pairs"], call[source], call[destination])
+
+
+@functools.cache
+def _number(name: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{name}[{number}]" for number in range(count))
+
+
+def _launch(names: Sequence[str], tensors: Sequence[Tensor], pairs: Tensor) -> None:
+    if isinstance(pairs, Tensor) and pairs.is_cpu and isinstance(tensors[0], Tensor):
+        pairs = pairs.to(tensors[0].device)
+    launch(_bind, (*names, "pairs"), (*tensors, pairs), _check)
+
+
+def _copy(caches: Sequence[Tensor], pairs: Tensor) -> None:
+    if caches:
+        _launch(_number("caches", len(caches)), caches, pairs)
+
+
+def _coalesce(pairs: Tensor) -> list[list[int]]:
+    """Runs of pairs that count up together: their first source, first destination and length."""
+    runs: list[list[int]] = []
+    for origin, target in pairs.tolist():
+        if runs and origin - runs[-1][0] == target - runs[-1][1] == runs[-1][2]:
+            runs[-1][2] += 1
+        else:
+            runs.append([origin, target, 1])
+    return runs
+
+
+def _transfer(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tensor) -> None:
+    """Nothing is copied until every block number has been checked."""
+    Operands({"pairs": pairs}, model="pairs").check("pairs", INTEGERS, [None, 2])
+    if not pairs.is_cpu:
+        refuse("pairs", "a tensor on the CPU, to copy between devices", f"one on {pairs.device}")
+    for source, destination in zip(sources, destinations, strict=True):
+        pairs = check_pairs(pairs, source, destination)
+    for origin, target, count in _coalesce(pairs):
+        for source, destination in zip(sources, destinations, strict=True):
+            blocks = source[origin : origin + count]
+            destination[target : target + count].copy_(blocks, non_blocking=True)
+
+
+def _swap(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tensor) -> None:
+    count = len(sources)
+    if len(destinations) != count:
+        refuse("destinations", f"{count} tensors, like 'sources'", len(destinations))
+    names = (_number("sources", count), _number("destinations", count))
+    for origin, target, source, destination in zip(*names, sources, destinations, strict=True):
+        _check_alike((origin, target), source, destination)
+    if len({tensor.device for tensor in (*sources, *destinations)}) > 1:
+        _transfer(sources, destinations, pairs)
+    elif count:
+        _launch(names[0] + names[1], (*sources, *destinations), pairs)
+
+
+copy_blocks = custom_op("copy_blocks", "Tensor(a!)[] caches, Tensor pairs", _copy)
+swap_blocks = custom_op(
+    "swap_blocks", "Tensor[] sources, Tensor(a!)[] destinations, Tensor pairs", _swap
+)

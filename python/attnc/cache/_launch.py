@@ -1,0 +1,159 @@
+"""What all cache operations do: write a program, plan its launch once, and be a torch op."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attnc import _native, kernels
+from attnc._errors import ArgumentError
+from attnc._operands import Operands, is_aligned, refuse
+from attnc._scalar import ELEMENTS
+
+_MOST_PLANS = 4096
+_WIDEST_HEAD = 1024
+
+
+def buffer_type(tensor: Tensor, shape: Sequence[object], unit: int | None = -1) -> str:
+    """Dimension `unit` is dense, and the other strides are free."""
+    strides = ["?"] * len(shape)
+    if unit is not None:
+        strides[unit] = "1"
+    extents = "x".join(map(str, shape))
+    return f"memref<{extents}x{ELEMENTS[tensor.dtype]}, strided<[{', '.join(strides)}]>>"
+
+
+class Program:
+    """One function over some of a call's operands. `words` must tell it from every other."""
+
+    def __init__(self, operands: Operands, *words: str) -> None:
+        self.operands, self.words = operands, list(words)
+        self.arguments: dict[str, str] = {}
+        self.aliases: dict[str, str] = {}
+        """The arguments' names, for operands whose own will not do."""
+        self.lines: list[str] = []
+        self._unaligned: set[str] = set()
+
+    def declare(self, name: str, shape: Sequence[object], unit: int | None = -1) -> str:
+        """Makes an operand an argument, and returns its type."""
+        kind = self.arguments[name] = buffer_type(self.operands.values[name], shape, unit)
+        return kind
+
+    def typed(self, name: str, shape: Sequence[object], unit: int | None = None) -> str:
+        return f"%{name} : {self.declare(name, shape, unit)}"
+
+    def int_list(self, name: str) -> str:
+        self.arguments[name] = "memref<?xi32>"
+        return f"%{name}"
+
+    def heads(self, name: str, *, written: bool = False) -> str:
+        """Declares a [tokens, heads, size] operand, or one whose tokens have two dimensions."""
+        tensor = self.operands.values[name]
+        heads, size = tensor.shape[-2:]
+        if heads == 0 or not 0 < size <= _WIDEST_HEAD or size % 8:
+            expected = f"heads whose size is a multiple of 8 up to {_WIDEST_HEAD}"
+            refuse(name, expected, f"shape {list(tensor.shape)}")
+        self.operands.token_rows(name, batched=tensor.ndim == 4, heads=True, written=written)
+        self.words.append(f"{size}{ELEMENTS[tensor.dtype]}")
+        return self.declare(name, ["?", heads, size])
+
+    def allow_any_alignment(self, name: str, unit: int) -> None:
+        """For an operand that is too large to be copied into line."""
+        tensor = self.operands.values[name]
+        if kernels.target_for(tensor.device) != "cpu" and not is_aligned(tensor, unit):
+            self._unaligned.add(name)
+            self.words.append("unaligned")
+
+    @property
+    def name(self) -> str:
+        return "_".join(self.words)
+
+    def text(self) -> str:
+        arguments = ",".join(
+            f"\n    %{self.aliases.get(name, name)}: {kind}"
+            + " {attn.unaligned}" * (name in self._unaligned)
+            for name, kind in self.arguments.items()
+        )
+        return "\n  ".join([f"func.func @{self.name}({arguments}) {{", *self.lines, "return\n}\n"])
+
+
+Binder = Callable[[Operands], Sequence[Program]]
+"""Checks a call's operands, notes their conversions, and gives the programs to run."""
+
+
+class _Plan:
+    """All that is the same for calls that differ only in their tensors' contents."""
+
+    def __init__(self, bind: Binder, names: Sequence[str], values: Sequence[Any]) -> None:
+        operands = Operands(dict(zip(names, values, strict=True)), model=names[0])
+        places = {name: place for place, name in enumerate(names)}
+        self.launches = []
+        for program in bind(operands):
+            function = kernels.provide(program.name, program.text, operands.device)
+            pick = operator.itemgetter(*(places[name] for name in program.arguments))
+            self.launches.append((function, function.load(operands.device).address, pick))
+        self.launch = _native.binding().run
+        self.conversions = [(places[name], convert) for name, convert in operands.conversions]
+        self.staged = [places[name] for name in operands.staged]
+
+    def run(self, given: Sequence[Any]) -> None:
+        values = list(given)
+        for place, convert in self.conversions:
+            values[place] = convert(values[place])
+        for function, code, pick in self.launches:
+            # None of these programs has a workspace.
+            if status := self.launch(code, 0, 0, *pick(values)):
+                function.check(status, pick(values))
+        for place in self.staged:
+            given[place].copy_(values[place].view_as(given[place]))
+
+
+_plans: dict[tuple[Binder, int], _Plan] = kernels.memo()
+
+
+def launch(
+    bind: Binder,
+    names: Sequence[str],
+    values: Sequence[Any],
+    check: Callable[[dict[str, Any]], None] | None = None,
+) -> None:
+    """The first operand decides the device. In checked mode, `check` reads the operands."""
+    key = (bind, _native.fingerprint(values))
+    if (plan := _plans.get(key)) is None:
+        plan = _Plan(bind, names, values)
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        if key[1]:
+            _plans[key] = plan
+    if check and kernels.settings().checked:
+        check(dict(zip(names, values, strict=True)))
+    plan.run(values)
+
+
+def custom_op(name: str, schema: str, run: Callable[..., None]) -> Callable[..., None]:
+    """Registers `run`, which only writes its arguments, as torch.ops.attnc.`name`.
+
+    The result goes through the dispatcher only while torch compiles, as that takes longer than
+    most of these kernels.
+    """
+    torch.library.define(f"attnc::{name}", f"({schema}) -> ()")
+    torch.library.impl(f"attnc::{name}", "CompositeExplicitAutograd", run)
+    torch.library.register_fake(f"attnc::{name}", lambda *_: None)
+    op = getattr(torch.ops.attnc, name).default
+
+    def call(*values: Any) -> None:
+        if torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values):
+            raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
+        (op if torch.compiler.is_compiling() else run)(*values)
+
+    return call
+
+
+def define(
+    name: str, schema: str, bind: Binder, check: Callable[[dict[str, Any]], None] | None = None
+) -> Callable[..., None]:
+    """A custom op whose operands are its arguments, by the names in `schema`."""
+    names = [argument.split()[-1] for argument in schema.split(",")]
+    return custom_op(name, schema, lambda *values: launch(bind, names, values, check))
