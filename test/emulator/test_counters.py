@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from attnc.testing import Backend, Program
+from attnc.testing import LEGACY, Backend, Program
 from attnc.testing.emulator import counting
 
 HEAD_SIZES = [64, 80, 128, 256]
@@ -62,7 +62,7 @@ def executions(emulator, problem, *opcodes):
     return [sum(n for line, n in runs if re.search(rf"\s({op})", line)) for op in opcodes]
 
 
-@pytest.mark.parametrize("page_size", [None, 8, 16, 256])
+@pytest.mark.parametrize("page_size", [None, 8, 16, 24, 256])
 def test_hopper_prefill_runs_on_wgmma_and_tensor_copies(page_size):
     emulator = Backend("emulator", "sm_90a")
     program = Program("prefill", head_size=128, page_size=page_size)
@@ -74,6 +74,25 @@ def test_hopper_prefill_runs_on_wgmma_and_tensor_copies(page_size):
     assert copies
     # Whole tiles need nothing else.
     assert not others
+
+
+@pytest.mark.parametrize("kv_dtype", [None, "f8E4M3FN"])
+def test_legacy_decode_copies_as_plain_decode_does(emulator, kv_dtype):
+    def moves(**layout):
+        program = Program(q_heads=4, kv_heads=1, head_size=128, kv_dtype=kv_dtype, **layout)
+        problem = emulator.problem(program, [(1, 1024)])
+        return executions(emulator, problem, r"cp\.async\.cg", r"ld\.global")
+
+    copies, loads = moves()
+    assert copies
+    assert moves(layouts=LEGACY) == [copies, loads]
+
+
+def test_legacy_decode_is_free_of_bank_conflicts(emulator):
+    program = Program(q_heads=4, kv_heads=1, head_size=128, layouts=LEGACY)
+    loop = main_loop(emulator, emulator.problem(program, [(1, 4096)]))
+    assert loop
+    assert not any(line.bank_conflicts for line in loop.values())
 
 
 def test_a_window_reads_only_its_own_pages(emulator):

@@ -42,19 +42,6 @@ public:
   }
 
 private:
-  /// Goes on in the body of a loop that stays one, and gives its variable.
-  Scalar enterRolledLoop(int64_t end, int64_t step) {
-    auto loop = scf::ForOp::create(b, b.i32(0), b.i32(end), b.i32(step));
-    MLIRContext *context = b.getContext();
-    auto never = LLVM::LoopUnrollAttr::get(
-        context, /*disable=*/b.getBoolAttr(true), {}, {}, {}, {}, {}, {});
-    loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
-                                         context, {}, {}, {}, never, {}, {}, {},
-                                         {}, {}, {}, {}, {}, {}, {}, {}));
-    b.setInsertionPointToStart(loop.getBody());
-    return b.wrap(loop.getInductionVar());
-  }
-
   /// Neighbouring threads take chunks that are neighbours in global memory:
   /// those of one row, or, if columns are packed, of several rows.
   void copyByChunks() {
@@ -88,7 +75,7 @@ private:
     // A helper warp has few registers, and copies in this way only at the
     // edges.
     if (b.frame.hasRoles()) {
-      Scalar first = enterRolledLoop(rows.extent, rows.getPeriod());
+      Scalar first = b.enterRolledLoop(rows.extent, rows.getPeriod());
       copyRow({firstRow.base + first, rows.getCount() * rows.getPeriod()});
       return;
     }
@@ -117,7 +104,7 @@ private:
     int64_t chunks = type.getRows() * type.getColumns() / width;
     TileLocator locator(b, op, operands);
     Scalar thread = ptx::getThread(b) % threads;
-    Scalar number = enterRolledLoop(chunks, threads) + thread;
+    Scalar number = b.enterRolledLoop(chunks, threads) + thread;
     Position row{number % type.getRows(), type.getRows()};
     Position column{number / type.getRows() * width,
                     (chunks + threads) * width};

@@ -11,6 +11,8 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
+static constexpr int64_t kUnrolledBoxes = 8;
+
 /// Of the first box and panel, innermost first.
 static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
                                      ArrayRef<ValueRange> operands) {
@@ -27,43 +29,73 @@ static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
   return {offset, zero, zero, zero, indices.front()};
 }
 
+/// Starts the copies of one box, whose outermost coordinate is `index`.
+static void copyBox(ThreadBuilder &b, BulkCopyOp op,
+                    Converted<BulkCopyOp> operands, ArrayRef<Scalar> origin,
+                    Scalar box, Value index) {
+  BufferType type = op.getBuffer().getType();
+  int64_t rows = cast<attn_tile::AccessOpInterface>(*op).getRowsPerBox();
+  Values coordinates(origin.begin(), origin.end());
+  coordinates.back() = index;
+  if (op.getWrap())
+    coordinates.end()[-2] = (origin.end()[-2] + box * rows) %
+                            op.getMemref().getType().getDimSize(1);
+  Scalar offset = box * (rows / 8 * type.getGroupStride());
+  int64_t copies =
+      type.getInterleaved() ? 1 : type.getColumns() / type.getPanelColumns();
+  for (int64_t panel : llvm::seq(copies)) {
+    coordinates.front() = origin.front() + panel * type.getPanelColumns();
+    ptx::copyTensor(b,
+                    b.wrap(operands.getBuffer().front()) +
+                        (offset + panel * type.getPanelStride()),
+                    b.frame.getTensorMap(op.getMap()), coordinates,
+                    operands.getBarrier().front());
+  }
+}
+
 static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
                             Converted<BulkCopyOp> operands) {
   auto access = cast<attn_tile::AccessOpInterface>(*op);
   BufferType type = op.getBuffer().getType();
+  int64_t boxes = access.getFilledRows() / access.getRowsPerBox();
   SmallVector<Scalar> origin = getOrigin(b, op, operands.getIndices());
+  auto enterOneLane = [&] {
+    b.setInsertionPoint(scf::IfOp::create(b, ptx::elect(b)).thenYield());
+  };
+  auto expectBytes = [&] {
+    ptx::expectBytes(b, operands.getBarrier().front(),
+                     access.getFilledRows() * type.getColumns() *
+                         type.getElementBytes());
+  };
   // While the lanes are still together, each tells the index that it holds.
-  SmallVector<Scalar> outermost;
-  for (int64_t box : llvm::seq(access.getFilledRows() / access.getRowsPerBox()))
-    outermost.push_back(
-        op.getGather()
-            ? origin.back() +
-                  ptx::shuffleFrom(b, operands.getGather()[box / kWarpSize],
-                                   b.i32(box % kWarpSize))
-            : origin.back());
+  auto getIndex = [&](Value holder, Value lane) {
+    return origin.back() + ptx::shuffleFrom(b, holder, lane);
+  };
 
-  b.setInsertionPoint(scf::IfOp::create(b, ptx::elect(b)).thenYield());
-  Value barrier = operands.getBarrier().front();
-  ptx::expectBytes(b, barrier,
-                   access.getFilledRows() * type.getColumns() *
-                       type.getElementBytes());
-  int64_t copies =
-      type.getInterleaved() ? 1 : type.getColumns() / type.getPanelColumns();
-  int64_t boxStride = access.getRowsPerBox() / 8 * type.getGroupStride();
-  for (auto [box, index] : llvm::enumerate(outermost))
-    for (int64_t panel : llvm::seq(copies)) {
-      Values coordinates(origin.begin(), origin.end());
-      coordinates.front() = origin.front() + panel * type.getPanelColumns();
-      coordinates.back() = index;
-      if (op.getWrap())
-        coordinates.end()[-2] =
-            (origin.end()[-2] + box * access.getRowsPerBox()) %
-            op.getMemref().getType().getDimSize(1);
-      ptx::copyTensor(b,
-                      b.wrap(operands.getBuffer().front()) +
-                          (box * boxStride + panel * type.getPanelStride()),
-                      b.frame.getTensorMap(op.getMap()), coordinates, barrier);
+  // A helper warp has too few registers for the coordinates of many boxes.
+  if ((op.getWrap() || boxes > kUnrolledBoxes) && boxes <= kWarpSize) {
+    {
+      OpBuilder::InsertionGuard guard(b);
+      enterOneLane();
+      expectBytes();
     }
+    Scalar box = b.enterRolledLoop(boxes, 1);
+    Value index = getIndex(operands.getGather().front(), box);
+    enterOneLane();
+    copyBox(b, op, operands, origin, box, index);
+    return {};
+  }
+
+  SmallVector<Scalar> indices;
+  for (int64_t box : llvm::seq(boxes))
+    indices.push_back(op.getGather()
+                          ? getIndex(operands.getGather()[box / kWarpSize],
+                                     b.i32(box % kWarpSize))
+                          : origin.back());
+  enterOneLane();
+  expectBytes();
+  for (int64_t box : llvm::seq(boxes))
+    copyBox(b, op, operands, origin, b.i32(box), indices[box]);
   return {};
 }
 

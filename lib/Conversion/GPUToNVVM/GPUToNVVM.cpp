@@ -23,6 +23,18 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn_tile;
 
+Scalar ThreadBuilder::enterRolledLoop(int64_t end, int64_t step) {
+  Value zero = i32(0), limit = i32(end);
+  auto loop = scf::ForOp::create(*this, zero, limit, i32(step));
+  auto never = LLVM::LoopUnrollAttr::get(context, /*disable=*/getBoolAttr(true),
+                                         {}, {}, {}, {}, {}, {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       context, {}, {}, {}, never, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}));
+  setInsertionPointToStart(loop.getBody());
+  return wrap(loop.getInductionVar());
+}
+
 /// Whether threads can fold `from` onto `to` without shared memory.
 static bool canReduce(const Axis &from, const Axis &to) {
   if (from.extent == to.extent)

@@ -20,6 +20,9 @@ public:
                 const KernelFrame &frame)
       : ScalarBuilder(location, builder), frame(frame) {}
 
+  /// Goes on in the body of a loop that is never unrolled; gives its variable.
+  Scalar enterRolledLoop(int64_t end, int64_t step);
+
   const KernelFrame &frame;
 };
 
