@@ -26,7 +26,16 @@ Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
   Scalar sequences = countSequences(b);
   if (!op.isRagged())
     return sequences * tilesPerSequence;
-  return b.dim(op.getQuery(), 0) / tokensPerTile + sequences;
+  Scalar each = getTilesForEach(b);
+  return (each > 0).select(sequences * each,
+                           b.dim(op.getQuery(), 0) / tokensPerTile + sequences);
+}
+
+Scalar WorkDivision::getTilesForEach(ScalarBuilder &b) {
+  Scalar sequences = countSequences(b),
+         each = getMostQueries(b, op).ceilDiv(tokensPerTile);
+  return (sequences * (each - 1) <= b.dim(op.getQuery(), 0) / tokensPerTile)
+      .select(each, 0);
 }
 
 /// The host computes with a call's own scalars, but with no arithmetic on them.

@@ -16,9 +16,14 @@ static constexpr int64_t kTileRegisters = 200;
 /// What a warpgroup that widens takes from each thread of two others.
 static constexpr int64_t kWideningRegisters = 16;
 
-/// What a block keeps in flight. Two thirds of it saturate an H100's memory if
-/// every processor has a block, which is not so at the end of a launch.
-static constexpr double kSaturatingBytes = 96 * 1024;
+/// What a block keeps in flight. 64 KiB on each processor saturate an H100's
+/// memory, and at the end of a launch not every processor has a block.
+static constexpr double kSaturatingBytes = 80 * 1024;
+
+/// Smaller keys take more instructions a byte, so they need more blocks on a
+/// processor rather than deeper rings.
+static constexpr int64_t kSmallKeyBytes = 256;
+static constexpr double kSmallBlockBytes = 32 * 1024;
 
 /// The most columns that one warp accumulates without help.
 static constexpr int64_t kWidestAccumulator = 256;
@@ -110,7 +115,9 @@ public:
                .depth = depth,
                .load = LoadKind::Streaming,
                .rescale = Rescale::Lazy},
-              std::abs(std::log2(inFlight / kSaturatingBytes)) +
+              std::abs(std::log2(inFlight / (bytesPerKey > kSmallKeyBytes
+                                                 ? kSaturatingBytes
+                                                 : kSmallBlockBytes))) +
                   (warps == 4 ? 0 : 0.25) +
                   // Small blocks come and go fastest when there is nothing to
                   // do.

@@ -114,21 +114,38 @@ private:
     }
 
     Trial best;
-    unsigned fitting = 0;
-    for (ScheduleAttr candidate : getCandidates(op)) {
+    bool bestFits = false;
+    SmallVector<ScheduleAttr> candidates = getCandidates(op).takeVector();
+    std::ranges::stable_partition(candidates, [&](ScheduleAttr candidate) {
+      return !isKnownToSpill(candidate);
+    });
+    for (ScheduleAttr candidate : candidates) {
       FailureOr<Trial> trial = tryOut(op, candidate);
       if (failed(trial))
         return failure();
       bool fits = trial->memory.bytes <= budget;
       if (fits && list)
         listed.add({TuningKey::of(op, *chip), candidate});
-      if ((fits && fitting <= skip) || !best.schedule ||
-          (fitting == 0 && trial->memory.bytes < best.memory.bytes))
-        best = *trial;
-      if (fits && fitting++ == skip && !list)
+      if (!bestFits &&
+          (fits || !best.schedule || trial->memory.bytes < best.memory.bytes))
+        std::tie(best, bestFits) = std::pair(*trial, fits);
+      if (fits && !list)
         break;
     }
     return best;
+  }
+
+  bool isKnownToSpill(ScheduleAttr candidate) {
+    auto getNeeds = [](ScheduleAttr schedule) {
+      return std::tuple(schedule.getTile(), schedule.getWarps(),
+                        schedule.getMma(), schedule.getQuery(),
+                        schedule.getEarly());
+    };
+    auto spilling = getOperation()->getAttrOfType<ArrayAttr>(kSpillingAttrName);
+    return spilling && llvm::any_of(spilling, [&](Attribute other) {
+             return isa<ScheduleAttr>(other) &&
+                    getNeeds(cast<ScheduleAttr>(other)) == getNeeds(candidate);
+           });
   }
 
   SetVector<ScheduleAttr> getCandidates(AttentionOpInterface op) {

@@ -45,13 +45,12 @@ OwningOpRef<ModuleOp> mlir::attn::parseProgram(const llvm::SourceMgr &source,
 }
 
 LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
-                                       const CompileOptions &options,
-                                       unsigned skip) {
+                                       const CompileOptions &options) {
   if (failed(TargetAttr::verify([&] { return emitError(module.getLoc()); },
                                 target, 0)))
     return failure();
   SmallVector<Stage> stages =
-      getStages({target.str(), options.smemBudget, skip, options.tuning,
+      getStages({target.str(), options.smemBudget, options.tuning,
                  options.listSchedules});
   auto findStage = [&](StringRef name) {
     return llvm::find_if(
@@ -85,7 +84,9 @@ struct Attempt {
   std::unique_ptr<bundle::FunctionT> function;
   std::unique_ptr<bundle::VariantT> variant;
   std::vector<std::unique_ptr<bundle::KernelT>> kernels;
-  std::string schedules, complaint;
+  /// The schedules that ptxas complains about, and its last complaint.
+  SmallVector<Attribute> spilling;
+  std::string complaint;
 };
 
 class BundleBuilder {
@@ -117,23 +118,26 @@ public:
 private:
   /// Registers can only be estimated, so ptxas has the last word on a schedule.
   FailureOr<Attempt> compileBest(func::FuncOp function, StringRef target) {
-    FailureOr<Attempt> first = compile(function, target, 0);
+    FailureOr<Attempt> first = compile(function, target, {});
     if (failed(first) || first->complaint.empty())
       return first;
-    std::string schedules = first->schedules, complaint = first->complaint;
-    for (unsigned skip = 1; skip < kMaxAttempts && hasChoice(function);
-         ++skip) {
+    SetVector<Attribute> spilling(llvm::from_range, first->spilling);
+    std::string complaint = first->complaint;
+    for (unsigned attempt = 1; attempt < kMaxAttempts && hasChoice(function);
+         ++attempt) {
       emitRemark(function.getLoc())
           << "trying another schedule, since " << complaint;
-      FailureOr<Attempt> next = compile(function, target, skip);
+      FailureOr<Attempt> next =
+          compile(function, target, spilling.getArrayRef());
       if (failed(next) || next->complaint.empty())
         return next;
-      if (std::exchange(schedules, next->schedules) == next->schedules)
+      if (!spilling.set_union(next->spilling))
         break;
       complaint = next->complaint;
     }
-    emitWarning(function.getLoc()) << target << ": keeping " << first->schedules
-                                   << ", although " << first->complaint;
+    emitWarning(function.getLoc())
+        << target << ": keeping " << first->spilling.back() << ", although "
+        << first->complaint;
     return first;
   }
 
@@ -145,12 +149,14 @@ private:
   }
 
   FailureOr<Attempt> compile(func::FuncOp source, StringRef target,
-                             unsigned skip) {
+                             ArrayRef<Attribute> spilling) {
     OwningOpRef<ModuleOp> clone = module.clone();
     for (auto other : llvm::make_early_inc_range(clone->getOps<func::FuncOp>()))
       if (other.getName() != source.getName())
         other.erase();
-    if (failed(lowerProgram(*clone, target, options, skip)))
+    (*clone)->setAttr(kSpillingAttrName,
+                      ArrayAttr::get(module.getContext(), spilling));
+    if (failed(lowerProgram(*clone, target, options)))
       return failure();
 
     auto function = *clone->getOps<func::FuncOp>().begin();
@@ -202,7 +208,7 @@ private:
     kernel.binary = std::move(code->binary);
     if (!code->complaint.empty()) {
       attempt.complaint = code->complaint;
-      attempt.schedules = kernel.schedule;
+      attempt.spilling.push_back(schedule);
     }
     return success();
   }

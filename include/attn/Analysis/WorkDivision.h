@@ -29,6 +29,9 @@ public:
   /// The host does not know ragged lengths, so it allows each sequence a
   /// started tile, and some tiles stay empty.
   Scalar countTokenTiles(ScalarBuilder &b);
+  /// The tiles of the longest sequence, if allowing each that many leaves no
+  /// more empty; otherwise 0.
+  Scalar getTilesForEach(ScalarBuilder &b);
 
 private:
   AttentionOpInterface op;

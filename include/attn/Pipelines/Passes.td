@@ -13,14 +13,15 @@ def SelectSchedule : Pass<"attn-select-schedule", "ModuleOp"> {
     fits, it runs the real passes on a clone and reads the allocator's total. A
     remark reports the choice; if nothing fits, the error names the smallest
     budget that would do.
+
+    Schedules in the module's `attn.spilling` are passed over, with those that
+    need the same registers, as long as another fits.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"sm_90a\"",
            "cpu, sm_80, sm_86, sm_89 or sm_90a">,
     Option<"smemBudget", "smem-budget", "int64_t", "-1",
            "Bytes of shared memory for a block; at most, and by default, all that the target has">,
-    Option<"skip", "skip", "unsigned", "0",
-           "Pass over this many candidates that fit, as after a spill">,
     Option<"tuning", "tuning", "std::string", "\"\"",
            "A tuning table that goes before the built-in one, or 'none' for neither">,
     Option<"list", "list", "bool", "false",

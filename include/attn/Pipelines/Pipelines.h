@@ -9,6 +9,9 @@
 
 namespace mlir::attn {
 
+/// A module's list of the schedules that ptxas has complained about.
+constexpr StringLiteral kSpillingAttrName = "attn.spilling";
+
 /// One pass of the lowering, with the clean-up that follows it.
 struct Stage {
   StringLiteral name;

@@ -38,9 +38,9 @@ struct CompileOptions {
 OwningOpRef<ModuleOp> parseProgram(const llvm::SourceMgr &source,
                                    MLIRContext &context);
 
-/// Runs the stages for one target. `skip` is the schedule selector's.
+/// Runs the stages for one target.
 LogicalResult lowerProgram(ModuleOp module, StringRef target,
-                           const CompileOptions &options, unsigned skip = 0);
+                           const CompileOptions &options);
 
 /// The contents of the bundle file for `module`, which was parsed from
 /// `source`.

@@ -67,7 +67,10 @@ Scalar Split::countPartitions(const Group &group, Scalar member) {
   Scalar weight = getWeight(group.firstSequence + member);
   if (std::optional<uint64_t> most = op.getMost())
     return weight.min(*most);
-  return weight.min(weight * kernel.pass(slots) / group.totalWeight);
+  Scalar isLong =
+      weight > kernel.pass(kernel.host.wrap(op.getWhole()) / op.getGranule());
+  return isLong.select(
+      weight.min(weight * kernel.pass(slots) / group.totalWeight), 1);
 }
 
 Split::Place Split::choose(function_ref<Place(Scalar)> ifEven,

@@ -74,15 +74,23 @@ void WorkItem::locateAmongPrompts(Scalar number) {
   // Later tiles tend to see more keys, so they go first.
   Scalar tokenTile = takeEvenPartition(number, tokenTiles);
   tokenTile = kernel.pass(tokenTiles) - 1 - tokenTile;
-  sequence = findSequence(tokenTile);
+  Scalar each = kernel.pass(work.getTilesForEach(kernel.host)),
+         isRegular = each > 0;
+  sequence =
+      b.choose(
+           isRegular, [&] { return SmallVector<Value>{tokenTile / each}; },
+           [&] { return SmallVector<Value>{findSequence(tokenTile)}; })
+          .front();
   locateSequence();
 
   Scalar firstTile = queries.first / work.tokensPerTile;
-  Scalar tile = tokenTile - sequence - firstTile;
+  Scalar tile =
+      tokenTile - isRegular.select(sequence * each, sequence + firstTile);
   if (op.getScheduleAttr().getSection() != 0)
     tile = orderBySections(
-        tile,
-        (queries.first + queries.count) / work.tokensPerTile - firstTile + 1);
+        tile, isRegular.select(each, (queries.first + queries.count) /
+                                             work.tokensPerTile -
+                                         firstTile + 1));
   enterIf(tile.below(queries.count.ceilDiv(work.tokensPerTile)));
   skipped = tile * work.tokensPerTile;
 }

@@ -55,8 +55,7 @@ private:
   void splitPrompts() {
     Scalar partitions = b.index(schedule.getSplits());
     if (isAutomatic()) {
-      Scalar tiles = work.countTokenTiles(b).min(
-          sequences * getMostQueries(b, op).ceilDiv(work.tokensPerTile));
+      Scalar tiles = work.countTokenTiles(b);
       partitions = (processors / (tiles * work.headTiles).max(1))
                        .min(reach / (granule * kTilesForPrompts))
                        .max(1);
@@ -79,40 +78,50 @@ private:
 
   /// The operands of `attn.split`.
   struct Dealing {
-    Scalar even, slots;
+    Scalar even, slots, whole;
   };
 
-  Dealing dealByLoad() {
-    Scalar wanted = countWantedShares();
-    Scalar even =
-        (wanted / sequences.max(1)).min(reach.ceilDiv(granule)).max(1);
-    // A merge costs more than a few idle processors do on short work.
+  /// The keys below which a merge costs more than the idle processors do.
+  Scalar getWholeKeys() {
     Scalar idle = processors * 6 / 11 -
                   sequences * (work.headTiles * work.tilesPerSequence);
-    even = (idle.max(1) * reach <= kMergeBytes / getBytesPerKey(op))
-               .select(b.index(1), even);
+    return (b.index(kMergeBytes) / idle.max(1)).min(kEvenBytes) /
+           getBytesPerKey(op);
+  }
+
+  Dealing dealByLoad() {
+    Scalar wanted = countWantedShares(), whole = getWholeKeys();
+    Scalar even =
+        (wanted / sequences.max(1)).min(reach.ceilDiv(granule)).max(1);
+    even = (reach > whole).select(even, 1);
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
+    // Blocks that start early pile up on some processors unless they fill all.
+    Scalar least = schedule.getKvWarps() > 1
+                       ? wanted.max(processors * 2 /
+                                    (work.headTiles * work.tilesPerSequence))
+                       : wanted;
     // With a slot for each sequence, one is cut into pieces of the mean length.
-    Scalar slots = sequences.min(SplitOp::kGroup).clamp(wanted, wanted * 4);
-    return {isEven.select(even, 0), slots.min(SplitOp::kMaxSlots)};
+    Scalar slots = sequences.min(SplitOp::kGroup).clamp(least, wanted * 4);
+    return {isEven.select(even, 0), slots.min(SplitOp::kMaxSlots), whole};
   }
 
   Dealing dealByLength() {
     Scalar most = reach.ceilDiv(kInvariantKeys).min(kInvariantPartitions);
     return {(most <= 1).select(b.index(1), 0),
-            sequences.min(SplitOp::kGroup) * most};
+            sequences.min(SplitOp::kGroup) * most, b.index(0)};
   }
 
   void splitDecodes() {
     bool byLength = isAutomatic() && op.getInvariant();
-    auto [even, slots] =
-        byLength        ? dealByLength()
-        : isAutomatic() ? dealByLoad()
-                        : Dealing{b.index(schedule.getSplits()), b.index(0)};
+    auto [even, slots, whole] =
+        byLength ? dealByLength()
+        : isAutomatic()
+            ? dealByLoad()
+            : Dealing{b.index(schedule.getSplits()), b.index(0), b.index(0)};
     Value split = SplitOp::create(
         b, b.getType<SplitType>(), op.getKeys(), b.dim(op.getQuery(), 0),
-        op.getQueryStarts(), op.getFewKeys(), even, slots, reach,
+        op.getQueryStarts(), op.getFewKeys(), even, slots, reach, whole,
         op.getTokens(), byLength ? kInvariantKeys : granule,
         byLength ? b.getI64IntegerAttr(kInvariantPartitions) : nullptr);
     Scalar allSlots =

@@ -126,7 +126,7 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
     written. Prompts and decodes may come in any order.
 
     `longest(%n)` promises that no sequence has more than `n` queries, and saves
-    a batch of decodes the launch for prompts. If the promise is broken, the rows
+    a batch of decodes the launch for prompts. If the promise is broken, rows
     of longer sequences may stay unwritten.
 
     Internal: a sequence is *short* if it has at most `tokens` queries and more
@@ -167,24 +167,26 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
     128 sequences have `slots` slots, which the device deals in proportion to
     their lengths, up to `reach`, with at least a `granule` of keys for each.
     With `most`, a sequence has one for each granule up to that many, whatever
-    the others have. A sequence with a single partition takes no slot.
+    the others have. A sequence of up to `whole` keys is not dealt any, and one
+    with a single partition takes no slot.
 
     `starts` and `few` choose the short sequences among `rows` query rows, as
     in `attn.prefill`.
 
     ```mlir
-    %split = attn.split %k rows(%rows) even(%c0) slots(%slots) reach(%reach)
+    %split = attn.split %k rows(%rows) even(%c0) slots(%slots) reach(%reach) whole(%c0)
         {granule = 64, tokens = 1} : !kv
     ```
   }];
   let arguments = (ins Attn_KVType:$keys, Index:$rows, Optional<Attn_IntList>:$starts,
                        Optional<Index>:$fewKeys, Index:$even, Index:$slots,
-                       Index:$reach, Attn_Count<4096>:$tokens,
+                       Index:$reach, Index:$whole, Attn_Count<4096>:$tokens,
                        Attn_Count<65536>:$granule, OptionalAttr<Attn_Count<16>>:$most);
   let results = (outs Attn_SplitType:$result);
   let assemblyFormat = [{
     $keys `rows` `(` $rows `)` (`starts` `(` $starts^ `)` `few` `(` $fewKeys `)`)?
-    `even` `(` $even `)` `slots` `(` $slots `)` `reach` `(` $reach `)` attr-dict
+    `even` `(` $even `)` `slots` `(` $slots `)` `reach` `(` $reach `)`
+    `whole` `(` $whole `)` attr-dict
     `:` qualified(type($keys))
   }];
   let hasVerifier = 1;
