@@ -257,6 +257,9 @@ private:
     // The weights of the step before are still in use.
     if (schedule.overlap)
       columns += schedule.tile.columns / 2;
+    // A second kind of result takes some addresses.
+    if (schedule.mma == MmaKind::Wgmma && isSplit && schedule.widen == 0)
+      columns += 32;
     if (schedule.tile.rows / schedule.rowWarps * columns / kWarpSize >
         getTileRegisters(schedule))
       return;

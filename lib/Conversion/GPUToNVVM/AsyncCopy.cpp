@@ -24,7 +24,9 @@ class CopyLowering {
 public:
   CopyLowering(ThreadBuilder &b, CopyOp op, Converted<CopyOp> operands)
       : b(b), op(op), operands(operands), type(op.getBuffer().getType()),
-        elementBytes(type.getElementBytes()), chunk(getVectorWidth(op)) {}
+        elementBytes(type.getElementBytes()), chunk(getVectorWidth(op)),
+        condition(op.getCondition() ? operands.getCondition().front()
+                                    : Value()) {}
 
   void lower() {
     if (chunk * elementBytes < kSmallestChunkBytes)
@@ -93,12 +95,14 @@ private:
     Value to = (streaming ? getOpaqueSharedAddress : getSharedAddress)(
         b, type, operands.getBuffer().front(), row, column);
     ptx::copyAsync(b, to, from.address, chunk * elementBytes,
-                   from.isPresent.select(elements * elementBytes, 0),
+                   from.isPresent.select(elements * elementBytes, 0), condition,
                    streaming);
   }
 
   /// Assumes nothing of strides or alignment, and is done when it returns.
   void copyByElements() {
+    if (condition)
+      b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
     int64_t width = kVectorBytes / elementBytes, perWord = 4 / elementBytes;
     int64_t threads = kWarpSize * op.getWarpsAttr().getInt();
     int64_t chunks = type.getRows() * type.getColumns() / width;
@@ -133,6 +137,8 @@ private:
   int64_t elementBytes;
   /// In elements.
   int64_t chunk;
+  /// May be null.
+  Value condition;
 };
 } // namespace
 

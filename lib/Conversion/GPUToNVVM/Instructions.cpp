@@ -200,18 +200,22 @@ void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
 }
 
 void ptx::copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
-                    Value read, bool evictFirst) {
+                    Value read, Value condition, bool evictFirst) {
+  Values inputs = {to, from, read};
+  if (condition)
+    inputs.push_back(condition);
   // Only whole chunks can bypass L1.
   std::string copy = llvm::formatv(
-      "cp.async.{0}.shared.global{1} [$0], [$1], {2}, $2",
-      bytes == 16 ? "cg" : "ca", evictFirst ? ".L2::cache_hint" : "", bytes);
+      "{3}cp.async.{0}.shared.global{1} [$0], [$1], {2}, $2",
+      bytes == 16 ? "cg" : "ca", evictFirst ? ".L2::cache_hint" : "", bytes,
+      condition ? "@$3 " : "");
   assemble(b,
            evictFirst
                ? "{ .reg .b64 policy; "
                  "createpolicy.fractional.L2::evict_first.b64 policy, 1.0; " +
                      copy + ", policy; }"
                : copy + ";",
-           {to, from, read});
+           inputs);
 }
 
 Scalar ptx::increment(ScalarBuilder &b, Value address, Value condition) {

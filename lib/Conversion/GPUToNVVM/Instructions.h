@@ -58,7 +58,7 @@ void storeShared(ScalarBuilder &b, Value address, ValueRange values);
 
 /// Starts writing 4, 8 or 16 `bytes`: the first `read` as a copy, then zeros.
 void copyAsync(ScalarBuilder &b, Value to, Value from, int64_t bytes,
-               Value read, bool evictFirst);
+               Value read, Value condition, bool evictFirst);
 
 /// Adds 1 if `condition` holds, and then gives the old value.
 Scalar increment(ScalarBuilder &b, Value address, Value condition);

@@ -197,10 +197,15 @@ static void lowerFill(FillOp fill, const Cursor &tail,
   ScalarBuilder b(fill);
   Value buffer = tail.getBuffer(b);
   tail.advance(b);
-  if (fill.getCondition())
-    b.setInsertionPoint(scf::IfOp::create(b, fill.getCondition()).thenYield());
-  buildCopy(b, fill, buffer)
-      .setStreaming(schedule.getLoad() == attn::LoadKind::Streaming);
+  // Behind a branch, ptxas would read the first page ids only after the length.
+  Value condition = fill.getCondition();
+  bool branches = condition && fill->getParentOfType<scf::ForOp>();
+  if (branches)
+    b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+  CopyOp copy = buildCopy(b, fill, buffer);
+  copy.setStreaming(schedule.getLoad() == attn::LoadKind::Streaming);
+  if (condition && !branches)
+    copy.getConditionMutable().assign(condition);
   b.setInsertionPoint(fill);
   NVVM::CpAsyncCommitGroupOp::create(b);
 }

@@ -131,15 +131,16 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
   }];
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
                        Tile_Access<MemRead>.arguments,
-                       (ins I64Attr:$warps, UnitAttr:$streaming));
+                       (ins Optional<I1>:$condition, I64Attr:$warps, UnitAttr:$streaming));
   let assemblyFormat = !strconcat("$buffer `,`", Tile_AccessFormat,
       [{
-    `warps` $warps (`streaming` $streaming^)? attr-dict
+    (`if` $condition^)? `warps` $warps (`streaming` $streaming^)? attr-dict
     `:` type($memref) `->` type($buffer)
   }]);
   let builders = [OpBuilder<(ins "Value":$buffer, "const attn_tile::Access &":$access,
                                  "int64_t":$warps),
-    !strconcat("build($_builder, $_state, buffer,", Tile_AccessFields, ", warps);")>];
+    !strconcat("build($_builder, $_state, buffer,", Tile_AccessFields,
+               ", /*condition=*/Value(), warps);")>];
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getBuffer().getType().getTileType(); }
   }];
