@@ -1,0 +1,229 @@
+"""The backend for multi-head and grouped-query attention: `--attention-backend ATTNC`."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from vllm import envs
+from vllm.config import VllmConfig, get_current_vllm_config_or_none
+from vllm.distributed.parallel_state import get_dcp_group, get_dcp_world_size_and_rank
+from vllm.platforms.interface import DeviceCapability
+from vllm.v1.attention.backend import (
+    AttentionBackend,
+    AttentionCGSupport,
+    AttentionImpl,
+    AttentionMetadataBuilder,
+    AttentionType,
+    CommonAttentionMetadata,
+    MultipleOf,
+)
+from vllm.v1.kv_cache_interface import AttentionSpec
+
+from attnc._adapt import unsupported
+from attnc._shards import Shard
+from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Batch, Layer, Scales
+from attnc.vllm_ops._formats import PLAIN, QUANTISED
+
+_ENCODERS = (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
+
+
+class Capabilities:
+    """What the backends with and without MLA have in common."""
+
+    @staticmethod
+    def get_supported_kernel_block_sizes(kv_cache_spec: object = None) -> list[MultipleOf]:
+        # Any size works. Where vLLM is free to choose, this keeps it to fast ones.
+        return [MultipleOf(16)]
+
+    @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        return 0 < head_size <= 576 and head_size % (8 if head_size <= 256 else 64) == 0
+
+    @classmethod
+    def supports_compute_capability(cls, capability: DeviceCapability) -> bool:
+        return bool(capability.major >= 8)
+
+    @classmethod
+    def supports_non_causal(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_batch_invariance(cls) -> bool:
+        return True
+
+
+class AttncBackend(Capabilities, AttentionBackend):
+    supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
+    supported_kv_cache_dtypes: ClassVar = [*PLAIN, *QUANTISED, *PER_TOKEN]
+    forward_includes_kv_cache_update = False
+
+    @staticmethod
+    def get_name() -> str:
+        return "ATTNC"
+
+    @staticmethod
+    def get_impl_cls() -> type["AttncImpl"]:
+        return AttncImpl
+
+    @staticmethod
+    def get_builder_cls() -> type["AttncMetadataBuilder"]:
+        return AttncMetadataBuilder
+
+    @classmethod
+    def customize_spec(cls, spec: AttentionSpec) -> AttentionSpec:
+        if spec.state_content_bytes is not None or not spec.kv_quant_mode.is_per_token_head:
+            return spec
+        return replace(spec, state_content_bytes=spec.head_size + spec.head_size_v + SCALE_BYTES)
+
+    @classmethod
+    def supports_head_size_v(cls, head_size: int, head_size_v: int) -> bool:
+        return cls.supports_head_size(head_size_v)
+
+    @classmethod
+    def supports_attn_type(cls, attn_type: str) -> bool:
+        return True
+
+    @classmethod
+    def supports_sliding_window(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_sink(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_per_head_quant_scales(cls) -> bool:
+        return True
+
+
+class AttncMetadataBuilder(AttentionMetadataBuilder[Batch]):
+    """Passes on vLLM's own buffers: there is no plan to make, nor to refresh for a graph."""
+
+    _cudagraph_support = AttentionCGSupport.ALWAYS
+    supports_update_block_table = True
+
+    def __init__(
+        self,
+        kv_cache_spec: AttentionSpec,
+        layer_names: list[str],
+        vllm_config: VllmConfig,
+        device: torch.device,
+    ) -> None:
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        self.ranks, self.rank = get_dcp_world_size_and_rank(kv_cache_spec.dcp_sharded)
+        self.interleave = vllm_config.parallel_config.cp_kv_cache_interleave_size
+        # vLLM does not advance a shard's lengths between draft steps.
+        self.supports_draft_decode_metadata_update = self.ranks == 1
+
+    def build(
+        self,
+        common_prefix_len: int,
+        common_attn_metadata: CommonAttentionMetadata,
+        fast_build: bool = False,
+    ) -> Batch:
+        common, count = common_attn_metadata, common_attn_metadata.num_reqs
+        lengths, shard = common.seq_lens[:count], None
+        if self.ranks > 1:
+            shard = Shard(self.rank, self.ranks, self.interleave, lengths)
+            lengths = common.dcp_local_seq_lens[:count]
+        return Batch(
+            query_start_loc=common.query_start_loc[: count + 1],
+            seq_lens=lengths,
+            block_table=common.block_table_tensor[:count],
+            slot_mapping=common.slot_mapping,
+            max_query_len=common.max_query_len,
+            causal=common.causal[:count] if isinstance(common.causal, Tensor) else common.causal,
+            shard=shard,
+        )
+
+    def update_block_table(self, metadata: Batch, blk_table: Tensor, slot_mapping: Tensor) -> Batch:
+        table = blk_table[: len(metadata.seq_lens)]
+        return replace(metadata, block_table=table, slot_mapping=slot_mapping)
+
+    def update_draft_decode_metadata(self, metadata: Batch) -> None:
+        """The metadata holds nothing that is derived from the lengths."""
+
+
+class AttncImpl(AttentionImpl[Batch]):
+    can_return_lse_for_decode = True
+    supports_dcp = True
+    supports_mtp_with_cp_non_trivial_interleave_size = True
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_size: int,
+        scale: float,
+        num_kv_heads: int | None = None,
+        alibi_slopes: list[float] | None = None,
+        sliding_window: int | None = None,
+        kv_cache_dtype: str = "auto",
+        logits_soft_cap: float | None = None,
+        attn_type: str = AttentionType.DECODER,
+        kv_sharing_target_layer_name: str | None = None,
+        sinks: Tensor | None = None,
+    ) -> None:
+        self.num_heads, self.num_kv_heads = num_heads, num_kv_heads or num_heads
+        self.head_size, self.scale = head_size, float(scale)
+        self.kv_cache_dtype, self.attn_type = kv_cache_dtype, attn_type
+        self.kv_sharing_target_layer_name = kv_sharing_target_layer_name
+        self.calls = Layer(
+            head_size=head_size,
+            scale=self.scale,
+            kv_cache_dtype=kv_cache_dtype,
+            sliding_window=sliding_window,
+            softcap=logits_soft_cap,
+            alibi_slopes=None if alibi_slopes is None else torch.tensor(alibi_slopes).float(),
+            sinks=sinks,
+            invariant=envs.VLLM_BATCH_INVARIANT,
+        )
+        config = get_current_vllm_config_or_none()
+        self.all_to_all = config is not None and config.parallel_config.dcp_comm_backend == "a2a"
+
+    def do_kv_cache_update(
+        self, layer: Scales, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
+        if self.attn_type not in _ENCODERS and kv_cache.numel():
+            self.calls.write(layer, key, value, kv_cache, slot_mapping)
+
+    def forward(
+        self,
+        layer: Scales,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        kv_cache: Tensor,
+        attn_metadata: Batch | None,
+        output: Tensor,
+        output_scale: Tensor | None = None,
+        output_block_scale: Tensor | None = None,
+    ) -> Tensor:
+        if output_scale is not None or output_block_scale is not None:
+            unsupported(
+                "the output is not quantised",
+                output_scale=output_scale,
+                output_block_scale=output_block_scale,
+            )
+        if attn_metadata is None:
+            # vLLM is measuring its memory, and has no cache yet.
+            return output.zero_()
+        if self.attn_type in _ENCODERS:
+            self.calls.encode(query, key, value, attn_metadata, output)
+        elif attn_metadata.shard is None:
+            self.calls.attend(layer, query, kv_cache, attn_metadata, output)
+        else:
+            output.copy_(self._attend_to_shards(layer, query, kv_cache, attn_metadata))
+        return output
+
+    def _attend_to_shards(
+        self, layer: Scales, query: Tensor, kv_cache: Tensor, batch: Batch
+    ) -> Any:
+        """Each rank runs the heads of all on its own keys, and gets its heads back merged."""
+        from vllm.v1.attention.ops.dcp import cp_lse_ag_out_rs, dcp_a2a_lse_reduce
+
+        group = get_dcp_group()
+        query = group.all_gather(query.contiguous(), dim=1)
+        lse = query.new_empty(query.shape[:2], dtype=torch.float32)
+        out = self.calls.attend(layer, query, kv_cache, batch, lse=lse)
+        return (dcp_a2a_lse_reduce if self.all_to_all else cp_lse_ag_out_rs)(out, lse, group)

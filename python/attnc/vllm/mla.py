@@ -1,0 +1,249 @@
+"""The backends for multi-head latent attention: `--attention-backend ATTNC_MLA`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from vllm import envs
+from vllm.config import VllmConfig
+from vllm.distributed.parallel_state import get_dcp_world_size_and_rank
+from vllm.model_executor.layers.attention.mla_attention import (
+    MLACommonBackend,
+    MLACommonDecodeMetadata,
+    MLACommonImpl,
+    MLACommonMetadata,
+    MLACommonMetadataBuilder,
+    MLACommonPrefillMetadata,
+    QueryLenSupport,
+)
+from vllm.v1.attention.backend import AttentionCGSupport, AttentionType
+from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
+from vllm.v1.kv_cache_interface import AttentionSpec
+
+from attnc import _adapt, vllm_ops
+from attnc._attention import attention
+from attnc._shards import Shard
+from attnc.vllm._layer import Batch, Scales, attend_latent
+from attnc.vllm.backend import Capabilities
+from attnc.vllm_ops._formats import PLAIN
+
+
+class AttncMLABackend(Capabilities, MLACommonBackend):
+    supported_dtypes: ClassVar = [torch.float16, torch.bfloat16]
+    # vLLM's MLA layer reads every FP8 cache as E4M3.
+    supported_kv_cache_dtypes: ClassVar = [*PLAIN, "fp8", "fp8_e4m3"]
+
+    @staticmethod
+    def get_name() -> str:
+        return "ATTNC_MLA"
+
+    @staticmethod
+    def get_impl_cls() -> type["AttncMLAImpl"]:
+        return AttncMLAImpl
+
+    @staticmethod
+    def get_builder_cls() -> type["AttncMLAMetadataBuilder"]:
+        return AttncMLAMetadataBuilder
+
+    @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        return head_size in cls.get_supported_head_sizes()
+
+
+@dataclass
+class AttncMLADecodeMetadata(MLACommonDecodeMetadata):
+    query_start_loc: Tensor
+    max_query_len: int
+    shard: Shard | None
+
+
+class AttncMLAMetadataBuilder(MLACommonMetadataBuilder[MLACommonMetadata]):
+    # vLLM's MLA prefill is planned on the host, so only decode can be captured.
+    _cudagraph_support = AttentionCGSupport.UNIFORM_BATCH
+    query_len_support = QueryLenSupport.VARLEN
+    supports_non_causal_multi_token_decode = True
+    supports_non_causal_multi_token_dcp = True
+
+    def __init__(
+        self,
+        kv_cache_spec: AttentionSpec,
+        layer_names: list[str],
+        vllm_config: VllmConfig,
+        device: torch.device,
+    ) -> None:
+        super().__init__(
+            kv_cache_spec, layer_names, vllm_config, device, supports_dcp_with_varlen=True
+        )
+        self.ranks, self.rank = get_dcp_world_size_and_rank(kv_cache_spec.dcp_sharded)
+        self.supports_draft_decode_metadata_update = self.ranks == 1
+
+    def _build_decode(
+        self,
+        block_table_tensor: Tensor,
+        seq_lens_device: Tensor,
+        max_seq_len: int,
+        query_start_loc_cpu: Tensor,
+        query_start_loc_device: Tensor,
+        num_decode_tokens: int,
+        max_query_len: int,
+        dcp_tot_seq_lens_device: Tensor | None,
+    ) -> AttncMLADecodeMetadata:
+        shard, totals = None, dcp_tot_seq_lens_device
+        if totals is not None:
+            shard = Shard(self.rank, self.ranks, self.cp_kv_cache_interleave_size, totals)
+        return AttncMLADecodeMetadata(
+            block_table=block_table_tensor,
+            seq_lens=seq_lens_device,
+            dcp_tot_seq_lens=totals,
+            query_start_loc=query_start_loc_device,
+            # Non-causal blocks count as decodes however long they are.
+            max_query_len=max(max_query_len, int(query_start_loc_cpu.diff().max())),
+            shard=shard,
+        )
+
+    def update_draft_decode_metadata(self, metadata: MLACommonMetadata) -> None:
+        """The metadata holds nothing that is derived from the lengths."""
+
+
+class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
+    can_return_lse_for_decode = True
+    supports_dcp = True
+    supports_mtp_with_cp_non_trivial_interleave_size = True
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_size: int,
+        scale: float,
+        num_kv_heads: int,
+        alibi_slopes: list[float] | None,
+        sliding_window: int | None,
+        kv_cache_dtype: str,
+        logits_soft_cap: float | None,
+        attn_type: str,
+        kv_sharing_target_layer_name: str | None,
+        **mla_args: Any,
+    ) -> None:
+        _adapt.unsupported(
+            "vLLM's MLA prefill cannot apply it",
+            alibi_slopes=alibi_slopes,
+            sliding_window=sliding_window,
+            logits_soft_cap=logits_soft_cap,
+            attn_type=attn_type != AttentionType.DECODER,
+        )
+        super().__init__(
+            num_heads, head_size, scale, num_kv_heads, alibi_slopes, sliding_window,
+            kv_cache_dtype, logits_soft_cap, attn_type, kv_sharing_target_layer_name, **mla_args,
+        )  # fmt: skip
+        # Queries keep their 16 bits beside an FP8 cache.
+        self.supports_quant_query_input = False
+        self.invariant = envs.VLLM_BATCH_INVARIANT
+
+    def do_kv_cache_update(
+        self,
+        kv_c_normed: Tensor,
+        k_pe: Tensor,
+        kv_cache: Tensor,
+        slot_mapping: Tensor,
+        kv_cache_dtype: str,
+        k_scale: Tensor,
+        skip_scale: bool = False,
+    ) -> None:
+        if kv_cache.numel():
+            rotary, slots = k_pe.squeeze(1), slot_mapping.flatten()
+            vllm_ops.concat_and_cache_mla(
+                kv_c_normed, rotary, kv_cache, slots, kv_cache_dtype, k_scale, skip_scale
+            )
+
+    def forward_mqa(
+        self,
+        q: Tensor | tuple[Tensor, Tensor],
+        kv_c_and_k_pe_cache: Tensor,
+        attn_metadata: MLACommonMetadata,
+        layer: Scales,
+    ) -> tuple[Tensor, Tensor | None]:
+        decode = attn_metadata.decode
+        batch = Batch(
+            query_start_loc=decode.query_start_loc,
+            seq_lens=decode.seq_lens,
+            block_table=decode.block_table,
+            slot_mapping=None,
+            max_query_len=decode.max_query_len,
+            causal=attn_metadata.causal,
+            shard=decode.shard,
+        )
+        return attend_latent(
+            q,
+            kv_c_and_k_pe_cache,
+            batch,
+            latent_size=self.kv_lora_rank,
+            scale=self.scale,
+            k_scale=layer._k_scale,
+            with_lse=self.need_to_return_lse_for_decode,
+            invariant=self.invariant,
+        )
+
+
+class AttncMLAPrefillBackend(MLAPrefillBackend):
+    """Attention over the keys and values that vLLM has expanded from the latent ones."""
+
+    supports_compute_capability = Capabilities.supports_compute_capability
+
+    @staticmethod
+    def get_name() -> str:
+        return "ATTNC"
+
+    def supports_out(self) -> bool:
+        return True
+
+    def run_prefill_new_tokens(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        return_softmax_lse: bool,
+        out: Tensor | None = None,
+        output_scale: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        _adapt.unsupported("the output is not quantised", output_scale=output_scale)
+        step = self._prefill_metadata
+        lse = _adapt.new_lse(q) if return_softmax_lse else None
+        out = self._attend(step, q, k, v, out, lse, step.query_start_loc, causal=True)
+        return out if lse is None else (out, lse)
+
+    def run_prefill_context_chunk(
+        self,
+        chunk: MLACommonPrefillMetadata.ContextChunk,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        out: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        lse = _adapt.new_lse(q)
+        return self._attend(chunk, q, k, v, out, lse, chunk.cu_seq_lens, causal=False), lse
+
+    def _attend(
+        self,
+        queries: MLACommonPrefillMetadata | MLACommonPrefillMetadata.ContextChunk,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        out: Tensor | None,
+        lse: Tensor | None,
+        k_starts: Tensor,
+        causal: bool,
+    ) -> Tensor:
+        return attention(
+            q,
+            k,
+            v,
+            scale=self.scale,
+            out=out,
+            lse=None if lse is None else lse.mT,
+            q_starts=queries.query_start_loc,
+            max_queries=queries.max_query_len,
+            k_starts=k_starts,
+            causal=causal,
+            invariant=envs.VLLM_BATCH_INVARIANT,
+        )
