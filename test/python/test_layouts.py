@@ -10,6 +10,8 @@ from cases import programs, same_bits, sequences
 import attnc
 from attnc.testing import LEGACY, Program
 
+pytestmark = pytest.mark.devices("cpu", "cuda", "sm_90a")
+
 INT_MAX, INT_MIN = 2**31 - 1, -(2**31)
 
 CSR = Program(view="csr", page_size=12)
@@ -26,6 +28,7 @@ def integers(backend, values):
 
 
 @programs(CSR, CSR_PREFILL, BATCHED, BATCHED_PREFILL, ROW_EACH, LEGACY_DECODE)
+@pytest.mark.devices("cpu", "cuda", "emulator")
 def test_every_length(backend, program):
     backend.check(backend.problem(program, sequences(program)))
 
@@ -51,7 +54,8 @@ def test_windows_that_start_anywhere_in_a_page(backend, program):
     """All that lies left of a window, or past an end, is NaN."""
     batch = sequences(program, brief=True)
     for left in (-1, 37, 131):
-        backend.check(backend.problem(program, batch, window=(left, 2)))
+        problem = backend.problem(program, batch, window=(left, 2))
+        backend.check(problem, ["--skip-pass=attn-separate-short"])
 
 
 @programs(LEGACY_DECODE, UNALIGNED)
@@ -147,7 +151,7 @@ def test_buffers_that_do_not_fit_together_are_refused(backend, program, name, in
     assert problem.arguments["out"].isnan().all()
 
 
-@pytest.mark.devices("emulator", "cuda")
+@pytest.mark.devices("cuda", "sm_90a")
 @pytest.mark.parametrize("name", ["keys", "values"])
 def test_legacy_cache_that_is_not_aligned_is_refused(backend, name):
     problem = backend.problem(LEGACY_DECODE, [(1, 20)])

@@ -147,15 +147,6 @@ Scalar KeyView::fetchPage(const KeySequence &sequence, Scalar page) {
   return b.fetch(paged.getTable(), {sequence.number, page});
 }
 
-SmallVector<Value> KeyView::getIndices(const KeySequence &sequence,
-                                       Scalar key) {
-  if (int64_t page = view.getViewType().getPage())
-    return {fetchPage(sequence, key / page), key % page};
-  if (isa<BatchedKVOp>(view))
-    return {sequence.row, sequence.start + key};
-  return {sequence.start + key};
-}
-
 Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
                        int64_t count, Scalar begin) {
   Value zero = b.i32(0);
@@ -173,10 +164,12 @@ Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
     });
     access.indices = {zero, perBox < page ? first % page : zero};
     access.box = {1, perBox};
+  } else if (isa<BatchedKVOp>(view)) {
+    access.indices = {sequence.row, sequence.start + first};
+    access.box = {1, count};
   } else {
-    access.indices = getIndices(sequence, first);
-    access.box.assign(access.indices.size(), 1);
-    access.box.back() = count;
+    access.indices = {sequence.start + first};
+    access.box = {count};
   }
   access.indices.push_back(head);
   access.box.push_back(1);

@@ -33,9 +33,6 @@ public:
   /// Takes any number, and builds only pure scalar ops, so it works in a map.
   KeySequence locate(Scalar sequence);
 
-  /// The indices of a key in the memory, up to the head. Pure, like `locate`.
-  SmallVector<Value> getIndices(const KeySequence &sequence, Scalar key);
-
   /// `count` keys from `first`, a multiple of `count`. Those before `begin` and
   /// after the sequence read as zeros.
   Access access(const KeySequence &sequence, Scalar head, Scalar first,
