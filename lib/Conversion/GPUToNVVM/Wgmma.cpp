@@ -42,6 +42,14 @@ static Values getSquare(Type type, ValueRange fragment, int64_t step) {
   return square;
 }
 
+/// ptxas wants each instruction to fit the registers that a thread has at
+/// launch, whatever it gets later. Four warpgroups have 128.
+static int64_t getWidestProduct(MmaAsyncOp op, int64_t columns) {
+  int64_t threads =
+      op->getParentOfType<attn_tile::KernelOp>().getSchedule().getThreads();
+  return threads > 3 * kWarpgroup * kWarpSize && columns > 192 ? 128 : columns;
+}
+
 static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
                             Converted<MmaAsyncOp> operands) {
   BufferType rhs = op.getRhs().getType();
@@ -63,6 +71,8 @@ static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
   if (!attn_tile::isZero(op.getAcc()))
     acc = ptx::pin(b, toInstructionOrder(operands.getAcc()));
 
+  int64_t columns = tile.columns.getPartExtent();
+  int64_t widest = getWidestProduct(op, columns);
   NVVM::WgmmaFenceAlignedOp::create(b);
   for (int64_t step :
        llvm::seq((rowsContract ? rhs.getRows() : rhs.getColumns()) / 16)) {
@@ -70,9 +80,19 @@ static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
         lhs ? ptx::LeftOperand(
                   describe(lhs, lhsStart, step, /*rowsContract=*/false))
             : getSquare(op.getLhs().getType(), fragment, step);
-    acc = ptx::startProduct(
-        b, rhs.getElementType(), tile.columns.getPartExtent(), left,
-        describe(rhs, rhsStart, step, rowsContract), rowsContract, acc);
+    Values next;
+    for (int64_t first = 0; first < columns; first += widest) {
+      int64_t width = std::min(widest, columns - first);
+      ptx::MatrixDescriptor right = describe(rhs, rhsStart, step, rowsContract);
+      right.offset += rowsContract
+                          ? first / rhs.getPanelColumns() * rhs.getPanelStride()
+                          : first / 8 * rhs.getGroupStride();
+      next.append(ptx::startProduct(
+          b, rhs.getElementType(), width, left, right, rowsContract,
+          acc.empty() ? ValueRange()
+                      : ValueRange(acc).slice(first / 2, width / 2)));
+    }
+    acc = next;
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(b);
   return acc;
