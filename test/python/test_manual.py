@@ -30,8 +30,9 @@ def run(command, folder):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-def test_getting_started(tmp_path):
-    page = ROOT / "docs/getting-started.md"
+@pytest.mark.parametrize("name", ["getting-started", "variants"])
+def test_walk_through(name, tmp_path):
+    page = ROOT / f"docs/{name}.md"
     for program in blocks(page, "mlir"):
         (tmp_path / program.split()[1]).write_text(program)
     run(["bash", "-ec", "".join(blocks(page, "sh"))], tmp_path)
