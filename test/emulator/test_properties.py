@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 
 from attnc.testing import LEGACY, Backend, CompileError, Partitions, Program, features
+from attnc.testing.program import DTYPES
 from attnc.testing.regions import MASKS, SCORES
 
 DRAWS = int(os.environ.get("ATTN_DRAWS", "80"))
@@ -23,6 +24,7 @@ OPTIONAL_PASSES = (
     "attn-take-turns",
     "attn-pack-heads",
     "attn-separate-short",
+    "attn-transpose-loads",
 )
 SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90a": 232448}
 
@@ -31,22 +33,31 @@ def sometimes(draw, value, chance=0.25):
     return value if draw.random() < chance else None
 
 
+def has_bytes(program):
+    return DTYPES[program.cache_dtype].itemsize == 1
+
+
+def suits_tensor_copies(program):
+    has_plain_rows = program.layouts == ("rows", "rows") and not program.unaligned
+    return has_plain_rows and (program.page_size or 0) % 8 == 0
+
+
 def draw_warpgroups(draw, program):
     """A legal schedule with wgmma that surely fits the chip."""
     while True:
         warps, keys = draw.choice([4, 8, 8, 12]), draw.choice([16, 32, 48, 64, 80, 128])
         depth, query_depth = draw.choice([1, 2, 2, 3]), draw.choice([1, 2])
-        page = program.page_size or keys
+        widen = draw.choice([1, 2]) if has_bytes(program) else 0
         # Rows are padded to whole panels of 64 columns.
         k_bytes, v_bytes = (-(-size // 64) * 128 for size in (program.head_size, program.v_size))
-        needed = depth * keys * (k_bytes + v_bytes) + 16 * warps * query_depth * k_bytes
-        if needed <= 0.9 * SHARED_MEMORY["sm_90a"] and (keys % page == 0 or page % keys == 0):
+        needed = (depth + widen) * keys * (k_bytes + v_bytes) + 16 * warps * query_depth * k_bytes
+        if needed <= 0.9 * SHARED_MEMORY["sm_90a"] and (warps <= 8 or not widen):
             break
     rescale = draw.choice(["always", "lazy", "speculative"])
     fields = {"tile": [16 * warps, keys], "row_warps": warps, "mma": "wgmma", "depth": depth}
     fields |= {"rescale": rescale, "section": draw.choice([0, 1]), "splits": draw.choice([1, 1, 3])}
-    if page >= 8 and draw.random() < 0.75:
-        fields |= {"load": "tma", "query_depth": query_depth}
+    if widen or (suits_tensor_copies(program) and draw.random() < 0.75):
+        fields |= {"load": "tma", "query_depth": query_depth, "widen": widen}
         switches = ["overlap", "persistent", *["ping_pong"] * (warps > 4)]
         fields |= {name: "true" for name in switches if draw.random() < 0.6}
         if "overlap" in fields and rescale == "speculative":
@@ -56,9 +67,9 @@ def draw_warpgroups(draw, program):
 
 def draw_schedule(draw, program, target):
     """A legal one that surely fits the chip, so that some budget must do."""
-    is_plain = program.layouts == ("rows", "rows") and not (program.unaligned or program.kv_dtype)
-    is_plain &= program.dtype in ("f16", "bf16") and (program.page_size or 1).bit_count() == 1
-    if target == "sm_90a" and is_plain and draw.random() < 0.8:
+    has_whole_chunks = not has_bytes(program) or program.head_size % 16 == program.v_size % 16 == 0
+    suits_wgmma = has_whole_chunks and (suits_tensor_copies(program) or not has_bytes(program))
+    if target == "sm_90a" and suits_wgmma and draw.random() < 0.8:
         return draw_warpgroups(draw, program)
     while True:
         mma = draw.choice(["sync", "swapped"])
@@ -69,9 +80,6 @@ def draw_schedule(draw, program, target):
         rings = kv_warps * depth * keys * (program.head_size + program.v_size) * 2
         outputs = kv_warps * rows * max(program.head_size, program.v_size) * 4
         # Half as much again leaves room for the queries and for padding.
-        page = program.page_size or keys
-        if page.bit_count() > 1 and keys != 16:
-            continue
         if rows <= 512 and 1.5 * (rings + outputs) <= SHARED_MEMORY[target]:
             return (
                 f"tile = [{rows}, {keys}], row_warps = {row_warps}, kv_warps = {kv_warps}, "
