@@ -5,9 +5,9 @@
 #include "attn/Support/Files.h"
 #include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
+#include "attn/Target/Program.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "attn/Target/Program.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Error.h"
 #include "llvm/Support/FileSystem.h"
@@ -40,6 +40,15 @@ struct Flags {
   cl::opt<std::string> ptxas{"ptxas",
                              cl::desc("The assembler, or 'none' for PTX only"),
                              cl::value_desc("path"), cl::cat(category)};
+
+  cl::opt<std::string> tuning{
+      "tuning",
+      cl::desc("A tuning table, or 'none' to ignore the built-in one"),
+      cl::value_desc("file"), cl::cat(category)};
+  cl::opt<bool> listSchedules{
+      "list-schedules",
+      cl::desc("Print the schedules that fit, as a tuning table"),
+      cl::cat(category)};
 
   cl::opt<std::string> model{
       "model", cl::desc("Compile all that a Hugging Face model needs"),
@@ -160,8 +169,8 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
 
 static LogicalResult compile(const Flags &flags) {
   bool isModel = !flags.model.empty();
-  if (flags.input.empty() != isModel || flags.output.empty() ||
-      flags.targets.empty())
+  if (flags.input.empty() != isModel ||
+      (flags.output.empty() && !flags.listSchedules) || flags.targets.empty())
     return fail("give either a program or --model, -o and at least one "
                 "--target; see --help");
   for (const cl::Option *flag : std::initializer_list<const cl::Option *>{
@@ -170,9 +179,10 @@ static LogicalResult compile(const Flags &flags) {
     if (!isModel && flag->getNumOccurrences() != 0)
       return fail("--" + flag->ArgStr + " needs --model");
   llvm::SetVector<StringRef> targets(llvm::from_range, flags.targets);
-  if (targets.size() > 1 &&
-      !(flags.startAfter.empty() && flags.stopAfter.empty()))
-    return fail("--start-after and --stop-after take one target");
+  if (targets.size() > 1 && (!flags.startAfter.empty() ||
+                             !flags.stopAfter.empty() || flags.listSchedules))
+    return fail(
+        "--list-schedules, --start-after and --stop-after take one target");
   attn::CompileOptions options{{targets.begin(), targets.end()},
                                flags.smemBudget.getNumOccurrences() != 0
                                    ? int64_t(flags.smemBudget)
@@ -181,6 +191,8 @@ static LogicalResult compile(const Flags &flags) {
                                {flags.skipPass.begin(), flags.skipPass.end()},
                                flags.startAfter,
                                flags.stopAfter};
+  options.tuning = flags.tuning;
+  options.listSchedules = flags.listSchedules;
 
   if (llvm::sys::fs::equivalent(flags.input, flags.output))
     return fail("-o names the program itself, '" + flags.input + "'");
@@ -190,7 +202,8 @@ static LogicalResult compile(const Flags &flags) {
     return failure();
   StringRef name = isModel ? "<model>" : flags.input.c_str();
   llvm::SourceMgr source;
-  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*text, name), SMLoc());
+  source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*text, name),
+                            SMLoc());
   if (failed(attn::verifyNesting(source)))
     return failure();
   reportCrashesAt(name);
@@ -214,6 +227,10 @@ static LogicalResult compile(const Flags &flags) {
       (options.startAfter.empty() && failed(attn::verifyProgram(*module))))
     return failure();
 
+  if (options.listSchedules) {
+    options.stopAfter = "attn-select-schedule";
+    return attn::lowerProgram(*module, targets.front(), options);
+  }
   if (!options.stopAfter.empty()) {
     if (failed(attn::lowerProgram(*module, targets.front(), options)))
       return failure();
