@@ -101,6 +101,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
        makeStage("attn-take-turns", createTakeTurns, kOptional),
        makeStage("attn-pipeline", createPipeline, kOptional),
        makeStage("attn-split-masked-loop", createSplitMaskedLoop, kOptional),
+       makeStage("attn-share-scores", createShareScores, kOptional),
        makeStage("attn-allocate-smem", createAllocateSmem),
        makeStage("attn-lower-sync", createLowerSync),
        makeStage("attn-require-alignment", createRequireAlignment),

@@ -63,59 +63,77 @@ Split::Group Split::getGroup(Scalar number) {
   return {first, count, number * kernel.pass(slots), b.wrap(total).max(1)};
 }
 
-Scalar Split::countPartitions(const Group &group, Scalar member) {
+Scalar Split::isSplit(const Group &group, Scalar member) {
   Scalar weight = getWeight(group.firstSequence + member);
   if (std::optional<uint64_t> most = op.getMost())
-    return weight.min(*most);
+    return weight.min(*most) > 1;
   Scalar isLong =
-      weight > kernel.pass(kernel.host.wrap(op.getWhole()) / op.getGranule());
-  return isLong.select(
-      weight.min(weight * kernel.pass(slots) / group.totalWeight), 1);
+      weight >
+      kernel.pass((kernel.host.wrap(op.getWhole()) / op.getGranule()).max(1));
+  return isLong & (weight * kernel.pass(slots) >= group.totalWeight * 2);
 }
 
-Split::Place Split::choose(function_ref<Place(Scalar)> ifEven,
-                           function_ref<Place()> ifDealt) {
+Scalar Split::countPartitions(const Group &group, Scalar member) {
+  Scalar weight = getWeight(group.firstSequence + member);
+  Scalar most = op.getMost() ? b.i32(op.getMostAttr().getInt())
+                             : weight * kernel.pass(slots) / group.totalWeight;
+  return isSplit(group, member).select(weight.min(most), 0);
+}
+
+Split::Place Split::choose(Value condition, function_ref<Place()> yes,
+                           function_ref<Place()> no) {
   auto unpack = [](const Place &place) {
     return SmallVector<Value>{place.sequence, place.partition, place.partitions,
                               place.firstSlot};
   };
-  Scalar each = kernel.pass(even);
   SmallVector<Scalar> place = b.choose(
-      each > 0, [&] { return unpack(ifEven(each)); },
-      [&] { return unpack(ifDealt()); });
+      condition, [&] { return unpack(yes()); }, [&] { return unpack(no()); });
   return {place[0], place[1], place[2], place[3]};
 }
 
+Split::Place Split::locateDealtShare(const Group &group, Scalar rank) {
+  attn_tile::ScanOp earlier = b.scan(group.sequences, rank, [&](Scalar member) {
+    return countPartitions(group, member);
+  });
+  // Past the last slot in use, the rank goes on to count all sequences.
+  Scalar inSlot = b.wrap(earlier.getTaken()) < group.sequences,
+         rest = rank - earlier.getSum();
+  Scalar member = inSlot.select(earlier.getTaken(), rest);
+  Scalar partitions = countPartitions(group, member);
+  Scalar isWhole = (member < group.sequences) & partitions.equals(0);
+  return {group.firstSequence + member, inSlot.select(rest, 0),
+          inSlot.select(partitions, isWhole.select(b.i32(1), 0)),
+          group.firstSlot + earlier.getSum()};
+}
+
 Split::Place Split::locateShare(Scalar number) {
-  auto ifEven = [&](Scalar each) {
+  Scalar each = kernel.pass(even);
+  auto ifEven = [&] {
     Scalar sequence = number / each, firstSlot = sequence * each;
     return Place{sequence, number - firstSlot, each, firstSlot};
   };
-  return choose(ifEven, [&] {
+  return choose(each > 0, ifEven, [&] {
     Scalar perGroup = kernel.pass(sharesPerGroup), rank = number % perGroup;
     Group group = getGroup(number / perGroup);
-    attn_tile::ScanOp earlier =
-        b.scan(group.sequences, rank, [&](Scalar member) {
-          Scalar partitions = countPartitions(group, member);
-          return (partitions > 1).select(partitions, 0);
+    // Mostly nothing is split, and that takes no division to see.
+    auto countSplit = [&](Scalar member) {
+      return isSplit(group, member).select(b.i32(1), 0);
+    };
+    Scalar split =
+        b.wrap(b.scan(group.sequences, /*limit=*/Value(), countSplit).getSum());
+    return choose(
+        split > 0, [&] { return locateDealtShare(group, rank); },
+        [&] {
+          return Place{group.firstSequence + rank, b.i32(0),
+                       (rank < group.sequences).select(b.i32(1), 0), b.i32(0)};
         });
-    // Past the last slot in use, the rank goes on to count all sequences.
-    Scalar inSlot = b.wrap(earlier.getTaken()) < group.sequences,
-           rest = rank - earlier.getSum();
-    Scalar member = inSlot.select(earlier.getTaken(), rest);
-    Scalar partitions = countPartitions(group, member);
-    Scalar isWhole = (member < group.sequences) & (partitions <= 1);
-    return Place{group.firstSequence + member, inSlot.select(rest, 0),
-                 inSlot.select(partitions, isWhole.select(b.i32(1), 0)),
-                 group.firstSlot + earlier.getSum()};
   });
 }
 
 Split::Place Split::locateMerge(Scalar number) {
-  auto ifEven = [&](Scalar each) {
-    return Place{number, b.i32(0), each, number * each};
-  };
-  return choose(ifEven, [&] {
+  Scalar each = kernel.pass(even);
+  auto ifEven = [&] { return Place{number, b.i32(0), each, number * each}; };
+  return choose(each > 0, ifEven, [&] {
     Scalar perGroup = kernel.pass(mergesPerGroup);
     Group group = getGroup(number / perGroup);
     // One sum counts the split sequences in its high half, and slots in its
@@ -125,7 +143,7 @@ Split::Place Split::locateMerge(Scalar number) {
         b.scan(group.sequences, number % perGroup * kHalf + (kHalf - 1),
                [&](Scalar member) {
                  Scalar partitions = countPartitions(group, member);
-                 return (partitions > 1).select(partitions + kHalf, 0);
+                 return (partitions > 0).select(partitions + kHalf, 0);
                });
     Scalar member = b.wrap(earlier.getTaken());
     return Place{

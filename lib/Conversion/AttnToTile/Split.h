@@ -56,10 +56,12 @@ private:
 
   Group getGroup(Scalar number);
   Scalar getWeight(Scalar sequence);
-  /// At most 1 for a sequence that is not split.
+  Scalar isSplit(const Group &group, Scalar member);
+  /// 0 for a sequence that is not split.
   Scalar countPartitions(const Group &group, Scalar member);
-  Place choose(function_ref<Place(Scalar)> ifEven,
-               function_ref<Place()> ifDealt);
+  Place locateDealtShare(const Group &group, Scalar rank);
+  Place choose(Value condition, function_ref<Place()> yes,
+               function_ref<Place()> no);
 
   KernelBuilder &kernel;
   TileBuilder &b;

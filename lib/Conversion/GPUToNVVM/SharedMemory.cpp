@@ -86,11 +86,11 @@ static Values lowerWrite(ThreadBuilder &b, WriteOp op,
         if (!row.isAlwaysBelow(tile.rows.extent))
           b.setInsertionPoint(
               scf::IfOp::create(b, row.get() < tile.rows.extent).thenYield());
-        ptx::storeShared(b,
-                         getSharedAddress(b, op.getBuffer().getType(),
-                                          operands.getBuffer().front(), row,
-                                          column),
-                         operands.getValue().slice(first, width));
+        ptx::storeShared(
+            b,
+            getSharedAddress(b, op.getBuffer().getType(),
+                             operands.getBuffer().front(), row, column),
+            operands.getValue().slice(first, width / tile.packing));
       });
   return {};
 }

@@ -58,16 +58,16 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.tile, fields.rowWarps, fields.kvWarps,
              fields.colWarps, fields.mma, fields.query, fields.depth,
              fields.queryDepth, fields.load, fields.widen, fields.rescale,
-             fields.overlap, fields.early, fields.pingPong, fields.persistent,
-             fields.section, fields.splits, fields.merge);
+             fields.overlap, fields.early, fields.pingPong, fields.shareScores,
+             fields.persistent, fields.section, fields.splits, fields.merge);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),   getRowWarps(), getKvWarps(),    getColWarps(),
-          getMma(),    getQuery(),    getDepth(),      getQueryDepth(),
-          getLoad(),   getWiden(),    getRescale(),    getOverlap(),
-          getEarly(),  getPingPong(), getPersistent(), getSection(),
-          getSplits(), getMerge()};
+  return {getTile(),    getRowWarps(), getKvWarps(),     getColWarps(),
+          getMma(),     getQuery(),    getDepth(),       getQueryDepth(),
+          getLoad(),    getWiden(),    getRescale(),     getOverlap(),
+          getEarly(),   getPingPong(), getShareScores(), getPersistent(),
+          getSection(), getSplits(),   getMerge()};
 }
 
 LogicalResult ScheduleAttr::verify(
@@ -75,7 +75,8 @@ LogicalResult ScheduleAttr::verify(
     int64_t rowWarps, int64_t kvWarps, int64_t colWarps, MmaKind mma,
     Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
     int64_t widen, Rescale rescale, bool overlap, int64_t early, bool pingPong,
-    bool persistent, int64_t section, int64_t splits, MergeKind merge) {
+    bool shareScores, bool persistent, int64_t section, int64_t splits,
+    MergeKind merge) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -116,6 +117,12 @@ LogicalResult ScheduleAttr::verify(
     return emitError()
            << "early needs overlap and rescale = speculative, and is a "
               "multiple of 8 up to the tile's columns";
+  if (shareScores &&
+      (load != LoadKind::Tma || colWarps == 1 || rescale != Rescale::Always ||
+       overlap || pingPong || widen > 0))
+    return emitError() << "share_scores needs load = tma, several col_warps "
+                          "and rescale = always, "
+                          "and takes no overlap, ping_pong or widen";
   if (pingPong && rowWarps * colWarps == kWarpgroup)
     return emitError() << "ping_pong needs 8 or 12 warps";
   return success();

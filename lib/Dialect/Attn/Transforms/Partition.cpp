@@ -29,7 +29,10 @@ static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
 static constexpr int64_t kTilesForPrompts = 4;
 
 /// The work items of a narrow merge that a processor runs at once.
-static constexpr int64_t kNarrowItems = 8;
+static constexpr int64_t kNarrowItems = 16;
+
+/// What a narrow merge takes in one step.
+static constexpr int64_t kNarrowPartitions = 32, kNarrowColumns = 8;
 
 namespace {
 class Partitioner {
@@ -93,6 +96,8 @@ private:
     Scalar wanted = countWantedShares(), whole = getWholeKeys();
     Scalar even =
         (wanted / sequences.max(1)).min(reach.ceilDiv(granule)).max(1);
+    even = (even > kNarrowPartitions)
+               .select(even - even % kNarrowPartitions, even);
     even = (reach > whole).select(even, 1);
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
@@ -134,9 +139,8 @@ private:
     if (schedule.getMerge() != MergeKind::Auto || op.getInvariant())
       return buildMerge(partial, allSlots > 0,
                         schedule.getMerge() != MergeKind::Narrow);
-    int64_t perSequence =
-        tokens * op.getHeads() *
-        llvm::divideCeilSigned(op.getValues().getType().getDim(), 32);
+    int64_t perSequence = tokens * op.getHeads() *
+                          op.getValues().getType().getDim() / kNarrowColumns;
     Scalar items = sequences * perSequence, few = processors * kNarrowItems;
     buildMerge(partial, (allSlots > 0) & (items <= few), /*wide=*/false);
     buildMerge(partial, (allSlots > 0) & (items > few), /*wide=*/true);

@@ -149,7 +149,7 @@ int64_t BufferType::getPitch() const {
   if (isSwizzled())
     return getElementBytes() * getPanelColumns();
   // Four banks of padding spread the rows that one instruction touches.
-  return getElementBytes() * (getColumns() == 1 ? 1 : getColumns() + 4);
+  return getElementBytes() * (getColumns() + (getColumns() > 8 ? 4 : 0));
 }
 
 int64_t BufferType::getPanelStride() const {

@@ -81,13 +81,14 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop` |
     | `early` | Keys whose exponentials do not wait for that product; each takes registers | `attn-expand-softmax` |
     | `ping_pong` | Warpgroups take turns on the tensor cores | `attn-take-turns` |
+    | `share_scores` | Only the first column warpgroup computes the scores, and the others read its weights | `attn-share-scores` |
     | `persistent` | One block a processor, which claims item after item | `attn-make-persistent` |
     | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
-    | `merge` | `narrow`: a warp takes 32 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
+    | `merge` | `narrow`: a warp takes 8 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
-    `widen`, `overlap`, `ping_pong` and `persistent` need `tma`.
+    `widen`, `overlap`, `ping_pong`, `share_scores` and `persistent` need `tma`.
 
     The CPU target honours `splits` alone.
 
@@ -110,6 +111,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     DefaultValuedParameter<"bool", "false">:$overlap,
     DefaultValuedParameter<"int64_t", "0">:$early,
     DefaultValuedParameter<"bool", "false">:$ping_pong,
+    DefaultValuedParameter<"bool", "false">:$share_scores,
     DefaultValuedParameter<"bool", "false">:$persistent,
     DefaultValuedParameter<"int64_t", "0">:$section,
     Attn_SplitsField:$splits,

@@ -45,6 +45,7 @@ struct Schedule {
   bool overlap = false;
   int64_t early = 0;
   bool pingPong = false;
+  bool shareScores = false;
   bool persistent = false;
   int64_t section = 0;
   int64_t splits = 1;

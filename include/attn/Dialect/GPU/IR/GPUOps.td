@@ -214,7 +214,7 @@ def AttnGPU_GetOp : AttnGPU_Op<"get"> {
 
 def AttnGPU_WriteOp : AttnGPU_Op<"write"> {
   let summary = "Moves a tile from registers to shared memory";
-  let arguments = (ins Tile_F32:$value,
+  let arguments = (ins Tile_Of<[F16, BF16, F32]>:$value,
                        Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer);
   let assemblyFormat = [{
     $value `,` $buffer attr-dict `:` type($value) `->` type($buffer)

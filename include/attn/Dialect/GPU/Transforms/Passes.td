@@ -62,6 +62,17 @@ def Pipeline : Pass<"attn-pipeline", "attn_tile::KernelOp"> {
   let dependentDialects = ["arith::ArithDialect"];
 }
 
+def ShareScores : Pass<"attn-share-scores", "attn_tile::KernelOp"> {
+  let summary = "Compute once what column warps have copies of, if the schedule has `share_scores`";
+  let description = [{
+    In a loop with two products, the first set of warps does the first product and
+    all that follows from it. The results reach the others through shared memory,
+    from where the second product reads its left operand.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "NVVM::NVVMDialect",
+                           "scf::SCFDialect"];
+}
+
 def AllocateSmem : Pass<"attn-allocate-smem", "attn_tile::KernelOp"> {
   let summary = "Place rings and scratch in shared memory, within the budget";
   let description = [{

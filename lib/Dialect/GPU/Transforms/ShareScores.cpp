@@ -1,0 +1,138 @@
+//===- ShareScores.cpp - Compute once what column warps have copies of ----===//
+//
+//   s = a * b                     if (first set of warps)
+//   p, r = f(s)                     s = a * b; p, r = f(s); write p, r
+//   acc = g(acc, r)      ==>      barrier; read r
+//   acc += p * c                  acc = g(acc, r); acc += p * c; barrier
+//
+//===----------------------------------------------------------------------===//
+
+#include "LowerSync.h"
+#include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace mlir::attn_gpu {
+#define GEN_PASS_DEF_SHARESCORES
+#include "attn/Dialect/GPU/Transforms/Passes.h.inc"
+} // namespace mlir::attn_gpu
+
+using namespace mlir;
+using namespace mlir::attn_gpu;
+
+/// Barrier 0 is the whole block's. There are no turns to need this one.
+static constexpr int64_t kBarrier = 1;
+
+/// Whether every set of warps holds the whole of what `op` gives.
+static bool givesCopies(Operation *op) {
+  return isa<MmaAsyncOp>(op) ||
+         (op->getNumResults() == 1 && getLayout(op->getResultTypes().front()) &&
+          getLayout(op->getResultTypes().front()).getParts() == 1);
+}
+
+namespace {
+class Sharing {
+public:
+  explicit Sharing(RolesOp roles)
+      : roles(roles), b(roles),
+        schedule(roles->getParentOfType<attn_tile::KernelOp>().getSchedule()) {}
+
+  void share(scf::ForOp loop) {
+    auto products = llvm::to_vector(loop.getOps<MmaAsyncOp>());
+    if (products.size() != 2 || !products[1]->hasOneUse())
+      return;
+    b.setInsertionPoint(products[1]);
+    auto branch = scf::IfOp::create(b, isFirstSet);
+    Operation *meeting = meet();
+    auto between =
+        llvm::make_range(products[0]->getIterator(), branch->getIterator());
+    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(between))) {
+      if (givesCopies(op))
+        op->moveBefore(branch.thenYield());
+      else if (isa<ReleaseOp>(op) ||
+               llvm::any_of(op->getResultTypes(), getLayout))
+        op->moveBefore(products[1]);
+    }
+    exchange(branch, meeting);
+    // The buffers are free again once every warp's product has read them.
+    b.setInsertionPoint(loop.getBody()->getTerminator());
+    meet();
+  }
+
+  /// The shuffle shows ptxas that a warp's lanes agree.
+  void findFirstSet() {
+    b.setInsertionPointToStart(&roles.getCompute().front());
+    Scalar warp =
+        b.wrap(NVVM::ThreadIdXOp::create(b, b.getI32Type())) / attn::kWarpSize;
+    Value all = b.i32(-1), first = b.i32(0);
+    warp = b.wrap(NVVM::ShflOp::create(b, b.getI32Type(), all, warp, first,
+                                       b.i32(attn::kWarpSize - 1),
+                                       NVVM::ShflKind::idx, UnitAttr()));
+    isFirstSet = warp < schedule.getRowWarps();
+  }
+
+private:
+  Operation *meet() {
+    Value barrier = b.i32(kBarrier);
+    return NVVM::BarrierOp::create(
+        b, Type(), barrier, b.i32(schedule.getWarps() * attn::kWarpSize),
+        /*reductionOp=*/nullptr, /*reductionPredicate=*/nullptr);
+  }
+
+  /// The parts of a split loop use the same buffers.
+  Value getBuffer(size_t number, Value tile) {
+    auto type = BufferType::get(cast<ShapedType>(tile.getType()));
+    Value &buffer = buffers[{number, type}];
+    if (!buffer) {
+      b.setInsertionPoint(roles);
+      Value stack =
+          ScratchOp::create(b, StackType::get(b.getContext(), 1, type),
+                            "shared scores", IntegerAttr());
+      buffer = SlotOp::create(b, stack, b.i32(0));
+    }
+    return buffer;
+  }
+
+  /// Sends what is used after `branch` through shared memory.
+  void exchange(scf::IfOp branch, Operation *meeting) {
+    auto isOutside = [&](OpOperand &use) {
+      return !branch->isAncestor(use.getOwner());
+    };
+    SmallVector<Value> tiles;
+    for (Operation &op : branch.thenBlock()->without_terminator())
+      if (llvm::any_of(op.getUses(), isOutside))
+        tiles.push_back(op.getResult(0));
+    for (auto [number, tile] : llvm::enumerate(tiles)) {
+      Value buffer = getBuffer(number, tile);
+      b.setInsertionPoint(branch.thenYield());
+      WriteOp::create(b, tile, buffer);
+      b.setInsertionPointAfter(meeting);
+      bool isOperand = !getElementTypeOrSelf(tile).isF32();
+      tile.replaceUsesWithIf(
+          isOperand ? buffer : ReadOp::create(b, tile.getType(), buffer),
+          isOutside);
+    }
+    b.setInsertionPoint(branch.thenYield());
+    buildProxyFence(b);
+  }
+
+  RolesOp roles;
+  ScalarBuilder b;
+  attn::ScheduleAttr schedule;
+  Value isFirstSet;
+  DenseMap<std::pair<size_t, Type>, Value> buffers;
+};
+
+struct ShareScores : attn_gpu::impl::ShareScoresBase<ShareScores> {
+  void runOnOperation() override {
+    if (!getOperation().getSchedule().getShareScores())
+      return;
+    for (RolesOp roles : getOperation().getBody()->getOps<RolesOp>()) {
+      Sharing sharing(roles);
+      sharing.findFirstSet();
+      roles.getCompute().walk([&](scf::ForOp loop) { sharing.share(loop); });
+    }
+  }
+};
+} // namespace
