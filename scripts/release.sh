@@ -7,13 +7,12 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-checks=(wheel cmake)
+checks=(wheel git cmake)
 torch_releases=(2.11 2.14)
 
-root=$PWD
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-url="attnc @ git+file://${root// /%20}@$(git rev-parse HEAD)"
+url="git+file://${PWD// /%20}@$(git rev-parse HEAD)#egg=attnc"
 # pip keeps the wheel that it builds from a commit, so there is only one build.
 export PIP_CACHE_DIR=$scratch/pip PIP_DISABLE_PIP_VERSION_CHECK=1
 unset PYTHONPATH ATTN_BUILD_DIR ATTN_COMPILE
@@ -21,7 +20,7 @@ unset PYTHONPATH ATTN_BUILD_DIR ATTN_COMPILE
 # Makes the environment $scratch/NAME with some packages. uv shares the
 # gigabytes of torch among environments.
 new_environment() {
-  python3 -m venv "$scratch/$1"
+  "$scratch/tools/bin/uv" venv --quiet --python python3 "$scratch/$1"
   "$scratch/tools/bin/uv" pip install --quiet --python "$scratch/$1" "${@:2}"
 }
 
@@ -48,10 +47,13 @@ check_wheel() {
     new_environment "torch-$release" "torch==$release.*" numpy "$scratch"/wheel/*.whl
     run_readme_example "torch-$release"
   done
+}
 
+check_git() {
+  build_wheel
   step "An install from a git URL"
-  new_environment git "torch==$release.*" numpy
-  "$scratch/git/bin/pip" install --quiet "$url"
+  new_environment git "torch==${torch_releases[0]}.*" numpy
+  "$scratch/tools/bin/pip" --python "$scratch/git" install --quiet "$url"
   run_readme_example git
 
   step "The wheel's compiler needs only the C library"

@@ -125,8 +125,6 @@ class Binding(NamedTuple):
 @functools.cache
 def binding() -> Binding:
     module = tvm_ffi.load_module(_find_library("libattn_python.so"))
-    if not module.implements_function("record"):  # TEMPORARY
-        return Binding(*(module[name] for name in Binding._fields[:3]), lambda *_: lambda *_: -1)  # type: ignore
     return Binding(*(module[name] for name in Binding._fields))
 
 
