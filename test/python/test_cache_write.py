@@ -78,6 +78,19 @@ def test_tokens_without_a_slot_are_padding(device, slots):
 
 
 @one_gpu_target
+@pytest.mark.parametrize("scale", [float, torch.tensor])
+def test_like_calls_each_use_their_own_arguments(device, scale):
+    for step in (1.0, 2.0, 3.0):
+        caches, slots = Caches(device, "interleaved", E4M3), torch.randperm(80)[:3]
+        key, value = new_tokens(device, 3, 2, 64)
+        with device:
+            k_scale = scale(step)
+        cache.write(key, value, caches.keys, caches.values, slots.to(device), k_scale=k_scale)
+        caches.expect(slots, key, value, step)
+        caches.check()
+
+
+@one_gpu_target
 def test_sources_may_have_any_strides(device):
     caches = Caches(device)
     key = torch.randn(64, 2, 3).to(device, torch.bfloat16).permute(2, 1, 0)

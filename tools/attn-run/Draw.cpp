@@ -8,7 +8,6 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn::run;
 
-static constexpr int64_t kWildPage = 2147480000;
 /// Of stored values that have a scale: most of an 8-bit range is then in use.
 static constexpr double kScaledDeviation = 32;
 
@@ -71,8 +70,8 @@ SmallVector<int64_t> Draw::shuffle(int64_t count) {
 }
 
 /// The first extent of a view's memory, if its type leaves that open.
-static int64_t getRows(ViewOpInterface view, int64_t wanted) {
-  MemRefType type = view.getMemory().getType();
+static int64_t getRows(Value memory, int64_t wanted) {
+  auto type = cast<MemRefType>(memory.getType());
   return type.isDynamicDim(0) ? wanted : type.getDimSize(0);
 }
 
@@ -82,7 +81,8 @@ SmallVector<int64_t> Draw::place(RaggedKVOp view, ArrayRef<int64_t> lengths) {
 
 SmallVector<int64_t> Draw::place(BatchedKVOp view, ArrayRef<int64_t> lengths) {
   int64_t batch = std::ssize(lengths), longest = 0;
-  int64_t count = getRows(view, batch + (view.getRows() ? kSpareRows : 0));
+  int64_t count =
+      getRows(view.getMemory(), batch + (view.getRows() ? kSpareRows : 0));
   SmallVector<int64_t> order = shuffle(count), rows, left, ends;
   for (auto [sequence, length] : llvm::enumerate(lengths)) {
     rows.push_back(order[sequence % order.size()]);
@@ -97,24 +97,15 @@ SmallVector<int64_t> Draw::place(BatchedKVOp view, ArrayRef<int64_t> lengths) {
   return {count, longest + kSpareRows};
 }
 
-SmallVector<int64_t> Draw::place(PagedKVOp view, ArrayRef<int64_t> lengths) {
-  int64_t page = view.getType().getPage(), total = 0, most = 0;
-  SmallVector<int64_t> counts, lastPages;
-  for (int64_t length : lengths) {
-    counts.push_back(llvm::divideCeilSigned(length, page));
-    lastPages.push_back(length == 0 ? 0 : (length - 1) % page + 1);
-    total += counts.back();
-    most = std::max(most, counts.back());
+int64_t Draw::makeTable(Value buffer, ArrayRef<int64_t> counts, Value pool) {
+  int64_t total = 0, most = 0, batch = std::ssize(counts);
+  for (int64_t count : counts) {
+    total += count;
+    most = std::max(most, count);
   }
-  makeList(view.getLengths(), lengths);
-  makeList(view.getLastPage(), lastPages);
-  bool isList = bool(view.getOffsets());
-  if (isList)
-    makeStarts(view.getOffsets(), counts);
-
-  int64_t pages = getRows(view, total + 1), batch = std::ssize(lengths);
-  if (Tensor *table =
-          create(view.getTable(), {isList ? total + 1 : batch, most + 1})) {
+  int64_t pages = getRows(pool, total + 1);
+  bool isList = cast<MemRefType>(buffer.getType()).getRank() == 1;
+  if (Tensor *table = create(buffer, {isList ? total + 1 : batch, most + 1})) {
     SmallVector<int64_t> order = shuffle(pages);
     size_t next = 0;
     table->forEachIndex(0, [&](Index at) {
@@ -123,7 +114,21 @@ SmallVector<int64_t> Draw::place(PagedKVOp view, ArrayRef<int64_t> lengths) {
       table->setInteger(at, isUsed ? order[next++ % order.size()] : kWildPage);
     });
   }
-  return {pages, page};
+  return pages;
+}
+
+SmallVector<int64_t> Draw::place(PagedKVOp view, ArrayRef<int64_t> lengths) {
+  int64_t page = view.getType().getPage();
+  SmallVector<int64_t> counts, lastPages;
+  for (int64_t length : lengths) {
+    counts.push_back(llvm::divideCeilSigned(length, page));
+    lastPages.push_back(length == 0 ? 0 : (length - 1) % page + 1);
+  }
+  makeList(view.getLengths(), lengths);
+  makeList(view.getLastPage(), lastPages);
+  if (view.getOffsets())
+    makeStarts(view.getOffsets(), counts);
+  return {makeTable(view.getTable(), counts, view.getMemory()), page};
 }
 
 void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {

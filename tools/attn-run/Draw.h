@@ -12,6 +12,7 @@ namespace mlir::attn::run {
 
 /// Rows after the last sequence, which a kernel must leave alone.
 constexpr int64_t kSpareRows = 3;
+constexpr int64_t kWildPage = 2147480000;
 
 /// A buffer with several roles is made for the first, and the others adapt.
 class Draw {
@@ -28,9 +29,13 @@ public:
   void makeList(Value buffer, ArrayRef<int64_t> entries);
   /// Returns the last start.
   int64_t makeStarts(Value buffer, ArrayRef<int64_t> lengths);
+  /// Makes a page table, or a list, that gives each sequence its count of
+  /// pages. Returns the pages that `pool` needs.
+  int64_t makeTable(Value buffer, ArrayRef<int64_t> counts, Value pool);
   /// Makes the memory, tables and scales of sequences with these lengths.
   void makeView(TypedValue<KVType> view, ArrayRef<int64_t> lengths);
 
+  SmallVector<int64_t> shuffle(int64_t count);
   double drawNormal() { return normal(random); }
   void fillRow(Tensor &tensor, Index index, double deviation = 1);
 
@@ -43,7 +48,6 @@ private:
   SmallVector<int64_t> place(RaggedKVOp view, ArrayRef<int64_t> lengths);
   SmallVector<int64_t> place(BatchedKVOp view, ArrayRef<int64_t> lengths);
 
-  SmallVector<int64_t> shuffle(int64_t count);
   void fillCacheRow(Tensor &cache, Index index, double deviation);
 
   std::normal_distribution<double> normal;

@@ -1,7 +1,7 @@
 //===- Inputs.cpp - Seeded arguments for any function ---------------------===//
 
 #include "Inputs.h"
-#include "Draw.h"
+#include "CacheOps.h"
 
 #include <cmath>
 #include <numeric>
@@ -105,6 +105,11 @@ public:
     auto parts = tensors.find(op.getParts());
     createAll({op.getOut(), op.getLse()},
               parts == tensors.end() ? queryTokens : parts->second.getSize(0));
+  }
+
+  void visitCacheOps(ArrayRef<Operation *> ops) {
+    drawCacheInputs(ops, *this, inputs,
+                    heads > 0 ? std::optional(queryTokens) : std::nullopt);
   }
 
   /// For an argument that no op has a role for.
@@ -241,7 +246,8 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
   SmallVector<Operation *> ops;
   SmallVector<AttentionOpInterface> attentions;
   function.walk([&](Operation *op) {
-    if (isa<AttentionOpInterface, MergeOp, ViewOpInterface>(op))
+    if (isa<AttentionOpInterface, MergeOp, ViewOpInterface>(op) ||
+        isCacheOp(op))
       ops.push_back(op);
     if (auto attention = dyn_cast<AttentionOpInterface>(op))
       attentions.push_back(attention);
@@ -254,6 +260,7 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
   Inputs inputs{{}, options.lengths, options.queryLengths};
   chooseLengths(attentions, purpose, inputs);
   if (!options.queryLengths.empty() &&
+      (!attentions.empty() || llvm::none_of(ops, isCacheOp)) &&
       llvm::none_of(attentions, [](AttentionOpInterface op) {
         return bool(op.getQueryStarts());
       }))
@@ -274,6 +281,7 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
     else if (auto merge = dyn_cast<MergeOp>(op))
       generator.visit(merge);
   }
+  generator.visitCacheOps(ops);
   for (BlockArgument argument : function.getArguments())
     generator.makeOther(argument);
   return inputs;

@@ -1,6 +1,7 @@
 //===- Reference.cpp - What a function should compute ---------------------===//
 
 #include "Reference.h"
+#include "CacheOps.h"
 #include "Interpreter.h"
 #include "View.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -147,6 +148,10 @@ private:
     }
     if (auto merge = dyn_cast<MergeOp>(op))
       mergeParts(merge);
+    else if (isCacheOp(&op))
+      evaluateCacheOp(
+          &op, [&](Value buffer) { return read(buffer); }, arithmetic,
+          reference);
     else if (auto alloc = dyn_cast<memref::AllocOp>(op))
       allocate(alloc);
     else if (auto dim = dyn_cast<memref::DimOp>(op))

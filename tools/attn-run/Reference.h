@@ -24,7 +24,7 @@ enum class Arithmetic : uint8_t {
 
 /// What is known of a buffer that the function writes.
 struct Written {
-  enum class Kind : uint8_t { Output, Logarithm, Sum };
+  enum class Kind : uint8_t { Output, Logarithm, Sum, Stored };
   /// A token that must be left alone, and one that may hold anything.
   static constexpr int64_t kUnowned = -1, kUndefined = -2;
 
@@ -39,6 +39,8 @@ struct Reference {
   /// The buffers that the function writes, as `f64`.
   ValueMap<Tensor> results;
   ValueMap<Written> written;
+  /// For `Stored` results: how far each element may be off.
+  ValueMap<Tensor> margins;
   /// The ops that leave the division of the keys open. Here, their first
   /// partition has all of them.
   SmallVector<PartialOp> freelyDivided;

@@ -131,6 +131,25 @@ private:
 };
 } // namespace
 
+static Finding judgeStored(unsigned argument, const Tensor &got,
+                           const Tensor &want, const Tensor &margins) {
+  Finding finding{argument, "error beyond rounding", 0, 0, {}};
+  want.forEachIndex(1, [&](Index index) {
+    for (auto [x, y, margin] : llvm::zip_equal(
+             got.getRow(index), want.getRow(index), margins.getRow(index))) {
+      if (std::isnan(x) && std::isnan(y))
+        continue;
+      if (double error = getDistance(x, y) - std::fmax(margin, 0);
+          error > finding.error) {
+        finding.error = error;
+        finding.mismatch = llvm::formatv("row {0} has {1} instead of {2}",
+                                         describe(index), x, y);
+      }
+    }
+  });
+  return finding;
+}
+
 /// Adds to `merged` the results of `op` as they would be had its first
 /// partition taken all the keys.
 static void mergeIntoFirst(PartialOp op, const Environment &actual,
@@ -180,6 +199,12 @@ SmallVector<Finding> run::compare(func::FuncOp function,
     if (!exact.written.contains(argument) ||
         llvm::is_contained(unjudged, argument))
       continue;
+    if (exact.written.at(argument).kind == Written::Kind::Stored) {
+      findings.push_back(
+          judgeStored(argument.getArgNumber(), actual.tensors.at(argument),
+                      exact.results.at(argument), exact.margins.at(argument)));
+      continue;
+    }
     Comparison comparison{
         (merged.contains(argument) ? merged : actual.tensors).at(argument),
         exact.results.at(argument), plain.results.at(argument),

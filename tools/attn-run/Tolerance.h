@@ -6,6 +6,8 @@
 //   plain attention in the same type, plus one unit of rounding.
 // - A logarithm is within 1e-3, and exactly -inf where no key is visible.
 // - Rows that no sequence owns are not written.
+// - What a cache operation stores is exact, unless arithmetic in f32 could have
+//   changed its rounding. The rest of the buffer stays as it was.
 //
 //===----------------------------------------------------------------------===//
 

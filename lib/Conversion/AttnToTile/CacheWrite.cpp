@@ -67,6 +67,17 @@ void attn::tileRotate(RotateOp op, const Chip &chip) {
 // Writes
 //===----------------------------------------------------------------------===//
 
+/// A product with the reciprocal, corrected by its remainder. That rounds as a
+/// division does, so ties stay ties, but has no branch and shares the
+/// reciprocal along a row.
+static Scalar divide(Scalar x, Scalar divisor) {
+  Scalar inverse = divisor.reciprocal();
+  Scalar estimate = x * inverse;
+  Scalar excess = estimate.fma(divisor, -x);
+  Scalar corrected = (-excess).fma(inverse, estimate);
+  return (estimate.abs() < HUGE_VAL).select(corrected, estimate);
+}
+
 namespace {
 /// One cache_write in a kernel that may hold several.
 class Write {
@@ -143,7 +154,7 @@ private:
     Value scales = b.map(maxima, [&](const Elements &x) {
       Scalar largest = x.inputs.front().max(x.inputs.back());
       // A row of zeros needs a scale that it can be divided by.
-      return (largest / getLargestValue(element))
+      return divide(largest, b.f32(getLargestValue(element)))
           .max(double{std::numeric_limits<float>::min()});
     });
     b.store(scales, accessPlace(buffer));
@@ -153,7 +164,7 @@ private:
   void divideBy(Value scales) {
     for (Value &part : parts)
       part = b.map({widen(part), scales},
-                   [](const Elements &x) { return x[0] / x[1]; });
+                   [](const Elements &x) { return divide(x[0], x[1]); });
   }
 
   void storeParts() {

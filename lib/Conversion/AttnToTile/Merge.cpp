@@ -10,8 +10,6 @@
 #include "Split.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
-#include <cmath>
-#include <numbers>
 #include <numeric>
 
 using namespace mlir;
@@ -115,20 +113,7 @@ private:
                            zero,
                            present},
                           tile);
-
-    Value total = b.map({logarithm, sum}, [&](const Elements &x) {
-      Scalar absent = (x.row >= present) | x[0].abs().equals(HUGE_VAL);
-      return absent.select(0.0, x[1]);
-    });
-    Value base = b.map({logarithm, total}, [](const Elements &x) {
-      return x[1].equals(0).select(kNoBase, x[0] * std::numbers::log2e);
-    });
-    // A weight of zero would not cancel a NaN in an empty partition.
-    Value acc = b.map({b.convert(values, b.getF32Type()), total},
-                      [](const Elements &x) {
-                        return x[1].equals(0).select(0.0, x[0] * x[1]);
-                      });
-    return {acc, base, total};
+    return SoftmaxState::fromResults(b, values, logarithm, sum, present);
   }
 
   void storeResults(const SoftmaxState &state) {

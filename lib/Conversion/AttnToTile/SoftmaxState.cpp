@@ -28,6 +28,24 @@ SoftmaxState SoftmaxState::empty(TileBuilder &b, TileShape acc,
           b.splat({acc.rows, totalColumns}, b.f32(0))};
 }
 
+SoftmaxState SoftmaxState::fromResults(TileBuilder &b, Value values,
+                                       Value logarithm, Value sum,
+                                       Value present) {
+  Value total = b.map({logarithm, sum}, [&](const Elements &x) {
+    Scalar absent = (x.row >= present) | x[0].abs().equals(HUGE_VAL);
+    return absent.select(0.0, x[1]);
+  });
+  Value base = b.map({logarithm, total}, [](const Elements &x) {
+    return x[1].equals(0).select(kNoBase, x[0] * std::numbers::log2e);
+  });
+  // A weight of zero would not cancel a NaN in an empty row.
+  Value acc =
+      b.map({b.convert(values, b.getF32Type()), total}, [](const Elements &x) {
+        return x[1].equals(0).select(0.0, x[0] * x[1]);
+      });
+  return {acc, base, total};
+}
+
 SoftmaxState SoftmaxState::combine(TileBuilder &b,
                                    const SoftmaxState &other) const {
   Value top = b.map({base, other.base},

@@ -27,6 +27,11 @@ struct SoftmaxState {
   static SoftmaxState empty(TileBuilder &b, TileShape acc,
                             int64_t totalColumns);
 
+  /// From normalised `values`, whose rows weigh `sum * exp(logarithm)`. Rows
+  /// from `present` on are empty, as are those with an infinite logarithm.
+  static SoftmaxState fromResults(TileBuilder &b, Value values, Value logarithm,
+                                  Value sum, Value present);
+
   SoftmaxState combine(TileBuilder &b, const SoftmaxState &other) const;
   /// Combines all rows into one.
   SoftmaxState combineRows(TileBuilder &b) const;

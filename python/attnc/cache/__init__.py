@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from attnc._replay import replayed
 from attnc.cache import _blocks, _states, _tokens
 
 __all__ = [
@@ -40,6 +41,7 @@ class Rotary(NamedTuple):
     """Pairs are neighbours, as in GPT-J, and not n apart, as in GPT-NeoX and Llama."""
 
 
+@replayed()
 def write(
     key: Tensor,
     value: Tensor | None,
@@ -71,6 +73,7 @@ def write(
     )  # fmt: skip
 
 
+@replayed()
 def write_mla(
     latent: Tensor,
     rope: Tensor,
@@ -91,6 +94,7 @@ def write_mla(
     _tokens.write_mla(latent, rope, cache, factor, token_scales, slots, *_unpack(rotary), positions)
 
 
+@replayed()
 def append(
     key: Tensor,
     value: Tensor | None,

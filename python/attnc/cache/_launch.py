@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc import _native, kernels
+from attnc import _native, _replay, kernels
 from attnc._errors import ArgumentError
 from attnc._operands import Operands, is_aligned, refuse
 from attnc._scalar import ELEMENTS
@@ -103,9 +103,12 @@ class _Plan:
         for place, convert in self.conversions:
             values[place] = convert(values[place])
         for function, code, pick in self.launches:
+            arguments = pick(values)
             # None of these programs has a workspace.
-            if status := self.launch(code, 0, 0, *pick(values)):
-                function.check(status, pick(values))
+            if status := self.launch(code, 0, 0, *arguments):
+                function.check(status, arguments)
+            if (recorded := _replay.recording.launches) is not None:
+                recorded.append(_replay.Launch(function, code, 0, arguments, None))
         for place in self.staged:
             given[place].copy_(values[place].view_as(given[place]))
 

@@ -1,0 +1,323 @@
+//===- CacheReference.cpp - What the cache operations should write --------===//
+//
+// A stored number has one right value, unless arithmetic in f32 could have put
+// it on the other side of a rounding boundary. So each number is carried with a
+// bound on that error, and rounding mostly takes the bound back to zero.
+//
+//===----------------------------------------------------------------------===//
+
+#include "CacheOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+#include <cfloat>
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::attn;
+using namespace mlir::attn::run;
+
+namespace {
+struct Estimate {
+  double value, margin = 0;
+};
+using Row = SmallVector<Estimate>;
+
+/// A token's sequence, and its position there.
+struct Token {
+  int64_t sequence = 0, position = -1;
+};
+} // namespace
+
+static double getLargest(Type type) {
+  auto real = dyn_cast<FloatType>(type);
+  return real ? APFloat::getLargest(real.getFloatSemantics()).convertToDouble()
+              : INT8_MAX;
+}
+
+static double narrow(Type type, double value) {
+  if (type.isInteger())
+    return std::isnan(value) ? 0 : std::rint(std::clamp(value, -128.0, 127.0));
+  if (getBits(type) == 8)
+    value = std::clamp(value, -getLargest(type), getLargest(type));
+  return roundTo(type, value);
+}
+
+static Estimate narrow(Type type, Estimate x) {
+  double value = narrow(type, x.value);
+  if (x.margin == 0)
+    return {value};
+  return {value, std::fmax(narrow(type, x.value + x.margin) - value,
+                           value - narrow(type, x.value - x.margin))};
+}
+
+static Estimate divide(Estimate x, Estimate scale) {
+  double quotient = x.value / scale.value;
+  double margin =
+      (x.margin + std::abs(quotient) * scale.margin) / std::abs(scale.value);
+  return {quotient, margin + std::abs(quotient) * FLT_EPSILON};
+}
+
+/// Calls `body` for each element whose index starts with `prefix`, in order.
+static void forEachUnder(const Tensor &tensor, Index prefix,
+                         function_ref<void(Index)> body) {
+  if (prefix.size() == tensor.getRank())
+    return body(prefix);
+  SmallVector<int64_t> index(prefix);
+  for (index.push_back(0); index.back() < tensor.getSize(prefix.size());
+       ++index.back())
+    forEachUnder(tensor, index, body);
+}
+
+namespace {
+class CacheEvaluator {
+public:
+  CacheEvaluator(const View::Lookup &read, Arithmetic arithmetic,
+                 Reference &reference)
+      : read(read), arithmetic(arithmetic), reference(reference) {}
+
+  void evaluate(CacheWriteOp op) {
+    open(op.getCache());
+    open(op.getTokenScales());
+    const Tensor &first = *read(op.getSources().front());
+    first.forEachIndex(1, [&](Index index) {
+      Token token = find(op.getPositions(), index[0], first.getSize(0));
+      SmallVector<int64_t> place = locate(op, token);
+      if (place.empty())
+        return;
+      place.push_back(index[1]);
+      Row row;
+      for (auto [number, source] : llvm::enumerate(op.getSources())) {
+        bool isLast = number + 1 == op.getSources().size();
+        row.append(
+            loadRotated(source, index, isLast ? op.getRotation() : Value()));
+      }
+      if (std::optional<Estimate> scale = getScale(op, row, token, place))
+        for (Estimate &element : row)
+          element = divide(element, *scale);
+      store(op.getCache(), place, row);
+    });
+  }
+
+  void evaluate(RotateOp op) {
+    open(op.getOut());
+    read(op.getInput())->forEachIndex(1, [&](Index index) {
+      store(op.getOut(), index,
+            loadRotated(op.getInput(), index, op.getRotation()));
+    });
+  }
+
+  void evaluate(CopyBlocksOp op) {
+    const Tensor &pairs = *read(op.getPairs());
+    for (auto [source, target] :
+         llvm::zip(op.getSources(), op.getDestinations())) {
+      open(target);
+      for (int64_t pair : llvm::seq(pairs.getSize(0))) {
+        int64_t from = pairs.getInteger({pair, 0}),
+                to = pairs.getInteger({pair, 1});
+        if (read(source)->contains(from) && read(target)->contains(to))
+          store(target, to, load(source, from));
+      }
+    }
+  }
+
+  void evaluate(MergeStatesOp op) {
+    Tensor out = Tensor::getWideLike(*read(op.getLeft()));
+    Tensor lse = Tensor::getWideLike(*read(op.getLeftLse()));
+    Type element = op.getOut().getType().getElementType();
+    out.forEachIndex(1, [&](Index index) {
+      Softmax merged = mergeSides(op, index);
+      if (arithmetic == Arithmetic::Plain)
+        for (double &value : merged.out)
+          value = roundTo(element, value);
+      SoftmaxBuffers{&out, &lse, nullptr, nullptr}.set(index, merged);
+    });
+
+    Written written{Written::Kind::Output, element,
+                    std::vector<int64_t>(out.getSize(0))};
+    std::iota(written.owners.begin(), written.owners.end(), 0);
+    for (Value side : {op.getLeft(), op.getRight()})
+      if (auto source = reference.written.find(side);
+          source != reference.written.end())
+        inherit(written, source->second);
+    reference.results.insert_or_assign(op.getOut(), std::move(out));
+    reference.written.insert_or_assign(op.getOut(), written);
+    if (!op.getLse())
+      return;
+    written.kind = Written::Kind::Logarithm;
+    reference.results.insert_or_assign(op.getLse(), std::move(lse));
+    reference.written.insert_or_assign(op.getLse(), written);
+  }
+
+private:
+  /// Makes `buffer`, if there is one, a result that starts as it is now.
+  void open(Value buffer) {
+    if (!buffer || reference.margins.contains(buffer))
+      return;
+    const Tensor &before = *read(buffer);
+    Tensor contents = Tensor::getWideLike(before), margins = contents;
+    before.forEachIndex(
+        1, [&](Index index) { contents.setRow(index, before.getRow(index)); });
+    llvm::fill(margins.getBytes(), 0);
+    reference.written.try_emplace(buffer, Written::Kind::Stored,
+                                  getElementTypeOrSelf(buffer),
+                                  std::vector<int64_t>(before.getSize(0)));
+    reference.margins.try_emplace(buffer, std::move(margins));
+    reference.results.insert_or_assign(buffer, std::move(contents));
+  }
+
+  Row load(Value buffer, Index prefix) {
+    const Tensor &tensor = *read(buffer);
+    auto margins = reference.margins.find(buffer);
+    Row row;
+    forEachUnder(tensor, prefix, [&](Index index) {
+      row.push_back({tensor.getElementType().isInteger()
+                         ? static_cast<double>(tensor.getInteger(index))
+                         : tensor.get(index).real});
+      if (margins != reference.margins.end())
+        row.back().margin = margins->second.get(index).real;
+    });
+    return row;
+  }
+
+  void store(Value buffer, Index prefix, ArrayRef<Estimate> row) {
+    Tensor &results = reference.results.at(buffer);
+    forEachUnder(results, prefix, [&](Index index) {
+      Estimate stored =
+          narrow(getElementTypeOrSelf(buffer), row.consume_front());
+      results.set(index, stored.value);
+      reference.margins.at(buffer).set(index, stored.margin);
+    });
+  }
+
+  Token find(Value positions, int64_t token, int64_t tokens) {
+    if (auto listed = positions.getDefiningOp<ListedPositionsOp>())
+      return {0, read(listed.getList())->getInteger(token)};
+    auto next = positions.getDefiningOp<NextPositionsOp>();
+    const Tensor &lengths = *read(next.getLengths());
+    for (int64_t sequence : llvm::seq(lengths.getSize(0))) {
+      int64_t each = tokens / lengths.getSize(0);
+      Span owned =
+          next.getStarts()
+              ? Span::between(*read(next.getStarts()), sequence, tokens)
+              : Span{sequence * each, (sequence + 1) * each};
+      int64_t length = lengths.getInteger(sequence);
+      if (token >= owned.begin && token < owned.end && length >= 0)
+        return {sequence, length + (next.getFixed() ? 0 : token - owned.begin)};
+    }
+    return {};
+  }
+
+  /// A page and an offset; empty if the token is skipped.
+  SmallVector<int64_t> locate(CacheWriteOp op, Token token) {
+    const Tensor &cache = *read(op.getCache());
+    int64_t page = cache.getSize(1);
+    if (token.position < 0 || page == 0)
+      return {};
+    SmallVector<int64_t> place = {token.position / page, token.position % page};
+    if (auto next = op.getPositions().getDefiningOp<NextPositionsOp>()) {
+      const Tensor *table = read(next.getTable()), *rows = read(next.getRows());
+      if (!table)
+        place = {rows ? rows->getInteger(token.sequence) : token.sequence,
+                 token.position};
+      else if (table->contains({token.sequence, place[0]}))
+        place[0] = table->getInteger({token.sequence, place[0]});
+      else
+        return {};
+    }
+    return cache.contains(place) ? place : SmallVector<int64_t>();
+  }
+
+  /// One head of one token. `rotation` may be null.
+  Row loadRotated(Value source, Index index, Value rotation) {
+    Row row = load(source, index);
+    if (!rotation)
+      return row;
+    auto op = rotation.getDefiningOp<RotaryOp>();
+    int64_t position =
+        find(op.getPositions(), index[0], read(source)->getSize(0)).position;
+    auto getFactors = [&](Value table) {
+      return read(table)->contains(position)
+                 ? read(table)->getRow(position)
+                 : std::vector<double>(op.getPairs());
+    };
+    auto combine = [](Estimate x, double a, Estimate y, double b) -> Estimate {
+      return {x.value * a + y.value * b,
+              std::abs(a) * (x.margin + std::abs(x.value) * FLT_EPSILON) +
+                  std::abs(b) * (y.margin + std::abs(y.value) * FLT_EPSILON)};
+    };
+    std::vector<double> cos = getFactors(op.getCos()),
+                        sin = getFactors(op.getSin());
+    for (int64_t pair : llvm::seq(op.getPairs())) {
+      Estimate &x = row[op.getInterleaved() ? 2 * pair : pair];
+      Estimate &y =
+          row[op.getInterleaved() ? 2 * pair + 1 : op.getPairs() + pair];
+      std::tie(x, y) = std::pair(combine(x, cos[pair], y, -sin[pair]),
+                                 combine(y, cos[pair], x, sin[pair]));
+    }
+    return row;
+  }
+
+  /// Stores the scale too, if it is the token's own.
+  std::optional<Estimate> getScale(CacheWriteOp op, const Row &row, Token token,
+                                   Index place) {
+    if (const Tensor *scales = read(op.getScales())) {
+      int64_t index[] = {token.sequence, place[2]};
+      return Estimate{
+          scales->get(Index(index).take_back(scales->getRank())).real};
+    }
+    if (!op.getTokenScales())
+      return std::nullopt;
+    Estimate largest{0};
+    for (Estimate element : row)
+      if (std::isfinite(element.value))
+        largest = {std::max(largest.value, std::abs(element.value)),
+                   std::max(largest.margin, element.margin)};
+    Estimate scale =
+        divide(largest, {getLargest(getElementTypeOrSelf(op.getCache()))});
+    scale.value = std::max<double>(scale.value, FLT_MIN);
+    store(op.getTokenScales(), place, scale);
+    return scale;
+  }
+
+  Softmax mergeSides(MergeStatesOp op, Index index) {
+    Softmax merged{std::vector<double>(op.getOut().getType().getDimSize(2))};
+    SmallVector<std::pair<Value, double>> sides;
+    for (auto [values, lse] : {std::pair(op.getLeft(), op.getLeftLse()),
+                               std::pair(op.getRight(), op.getRightLse())})
+      if (double logarithm = read(lse)->get(index).real;
+          !std::isinf(logarithm)) {
+        sides.emplace_back(values, logarithm);
+        merged.max = std::max(merged.max, logarithm);
+      }
+    for (double logarithm : llvm::make_second_range(sides))
+      merged.sum += std::exp(logarithm - merged.max);
+    for (auto [values, logarithm] : sides)
+      for (auto [total, value] :
+           llvm::zip_equal(merged.out, read(values)->getRow(index)))
+        total += std::exp(logarithm - merged.getLse()) * value;
+    return merged;
+  }
+
+  /// A result is no more precise, and no more defined, than its source.
+  static void inherit(Written &result, const Written &source) {
+    if (!result.precision.isBF16() && !source.precision.isF32())
+      result.precision = source.precision;
+    for (auto [owner, before] : llvm::zip_equal(result.owners, source.owners))
+      if (owner >= 0)
+        owner = before < 0 ? Written::kUndefined : before;
+  }
+
+  const View::Lookup &read;
+  Arithmetic arithmetic;
+  Reference &reference;
+};
+} // namespace
+
+void run::evaluateCacheOp(Operation *op, const View::Lookup &read,
+                          Arithmetic arithmetic, Reference &reference) {
+  TypeSwitch<Operation *>(op)
+      .Case<CacheWriteOp, RotateOp, CopyBlocksOp, MergeStatesOp>(
+          [&](auto typed) {
+            CacheEvaluator(read, arithmetic, reference).evaluate(typed);
+          });
+}
