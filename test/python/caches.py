@@ -5,21 +5,12 @@ import math
 import pytest
 import torch
 
-import attnc
 from attnc.cache import Rotary
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 BYTES = (E4M3, E5M2, torch.int8)
 # Apart from 8-bit conversions, the GPU targets get the same code.
 one_gpu_target = pytest.mark.devices("cpu", "cuda", "sm_90a")
-
-
-@pytest.fixture
-def device(backend):
-    """Where tensors go for `backend` to run them."""
-    torch.manual_seed(0)
-    with attnc.kernels.configure(emulate=backend.target if backend.kind == "emulator" else None):
-        yield backend.memory
 
 
 def bits(tensor):

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 import torch
 
 import attnc
@@ -44,6 +45,14 @@ def backends(config):
         targets = config.getoption("target")
         for target in targets or ([native_target()] if kind == "cuda" else ["sm_80", "sm_90a"]):
             yield Backend(kind, target)
+
+
+@pytest.fixture
+def device(backend):
+    """Where tensors go for `backend` to run the calls that the package compiles for itself."""
+    torch.manual_seed(0)
+    with attnc.kernels.configure(emulate=backend.target if backend.kind == "emulator" else None):
+        yield backend.memory
 
 
 def pytest_generate_tests(metafunc):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 import torch
-from caches import Caches, device, make_rotary  # noqa: F401
+from caches import Caches, make_rotary
 
 import attnc
 from attnc import cache

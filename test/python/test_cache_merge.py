@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from caches import device, one_gpu_target  # noqa: F401
+from caches import one_gpu_target
 
 import attnc
 from attnc import cache

@@ -10,7 +10,6 @@ from caches import (
     Caches,
     assert_rounded,
     bits,
-    device,  # noqa: F401
     largest,
     make_rotary,
     one_gpu_target,
@@ -64,6 +63,32 @@ def test_shapes_and_types(device, heads, size, page, given, kept):
     slots = torch.randperm(9 * page)[:7].int()
     cache.write(key, value, caches.keys, caches.values, slots.to(device))
     caches.expect(slots, key, value)
+    caches.check()
+
+
+@one_gpu_target
+@pytest.mark.parametrize(
+    ("size", "page", "dtype", "rotates"),
+    [
+        (80, 8, torch.int8, False),
+        (120, 5, torch.float16, False),
+        (32, 32, torch.float32, False),
+        (64, 16, torch.float32, True),
+    ],
+)
+def test_a_prefill_in_the_legacy_layout(device, size, page, dtype, rotates):
+    caches = Caches(device, "legacy", dtype, (20, page, 3, size))
+    key, value = new_tokens(device, 75, 3, size, dtype=torch.float32)
+    slots = torch.tensor([*range(3, 43), -1, 20 * page, *range(50, 80), 99, 0, 85]).int()
+    scales, options, written = torch.ones(3), {}, key
+    if dtype in BYTES:
+        scales = torch.tensor([0.01, 0.03, 0.05])
+        options = {"v_scale": scales.to(device)}
+    if rotates:
+        options = {"rotary": make_rotary(device, 8), "positions": torch.arange(75, device=device)}
+        written = cache.rotate(key, **options)
+    cache.write(key, value, caches.keys, caches.values, slots.to(device), **options)
+    caches.expect(slots, written, value, v_scale=scales[:, None])
     caches.check()
 
 

@@ -144,7 +144,10 @@ LogicalResult attn::tileCacheOps(ModuleOp module, const Chip &chip) {
         .Case([&](CacheWriteOp first) {
           SmallVector<CacheWriteOp> writes = findNeighbours(first);
           done.insert_range(writes);
-          tileCacheWrites(writes, chip);
+          if (shouldScatter(writes, chip))
+            tileScatter(writes, chip);
+          else
+            tileCacheWrites(writes, chip);
         })
         .Case([&](RotateOp rotate) { tileRotate(rotate, chip); })
         .Case([&](CopyBlocksOp copy) { tileCopyBlocks(copy, chip); })

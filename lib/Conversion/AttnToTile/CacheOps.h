@@ -60,6 +60,11 @@ struct CachePlace {
   Scalar isInside;
 };
 
+/// Divides `slot`, an i64, by the page size of `cache`. It is inside if the
+/// page is below `pages`, an index of the host's.
+CachePlace locateSlot(KernelBuilder &kernel, Scalar slot, Value cache,
+                      Scalar pages);
+
 /// The position of a kernel's token.
 class TokenPosition {
 public:
@@ -81,11 +86,27 @@ private:
   NextPositionsOp next;
 };
 
+/// A cache of five dimensions holds a head's columns in groups; others of 1.
+int64_t getColumnGroup(Value cache);
+
+/// The given scale of a head. Only scales for each sequence need `sequence`.
+Scalar fetchScale(KernelBuilder &kernel, CacheWriteOp op, Value sequence,
+                  Value head);
+
+/// A product with the reciprocal, corrected by its remainder. That rounds as a
+/// division does, so ties stay ties, but has no branch and shares the
+/// reciprocal along a row.
+Scalar divide(Scalar x, Scalar divisor);
+
 /// Replaces the cache operations in `module` by kernels and their launches.
 LogicalResult tileCacheOps(ModuleOp module, const Chip &chip);
 
 /// Builds one kernel for all of `ops`, in place of the last.
 void tileCacheWrites(ArrayRef<CacheWriteOp> ops, const Chip &chip);
+/// The same, with tokens as the rows of its tiles, where `shouldScatter`.
+void tileScatter(ArrayRef<CacheWriteOp> ops, const Chip &chip);
+bool shouldScatter(ArrayRef<CacheWriteOp> ops, const Chip &chip);
+
 void tileRotate(RotateOp op, const Chip &chip);
 void tileCopyBlocks(CopyBlocksOp op, const Chip &chip);
 void tileMergeStates(MergeStatesOp op, const Chip &chip);

@@ -67,10 +67,28 @@ void attn::tileRotate(RotateOp op, const Chip &chip) {
 // Writes
 //===----------------------------------------------------------------------===//
 
-/// A product with the reciprocal, corrected by its remainder. That rounds as a
-/// division does, so ties stay ties, but has no branch and shares the
-/// reciprocal along a row.
-static Scalar divide(Scalar x, Scalar divisor) {
+int64_t attn::getColumnGroup(Value cache) {
+  auto type = cast<MemRefType>(cache.getType());
+  return type.getRank() == 5 ? type.getDimSize(4) : 1;
+}
+
+static void requireHeads(KernelBuilder &kernel, CacheWriteOp op,
+                         TypedValue<MemRefType> scales) {
+  if (int64_t rank = scales.getType().getRank())
+    kernel.requireExtent(scales, rank - 1, kernel.host.dim(op.getCache(), 2),
+                         "the number of heads");
+}
+
+Scalar attn::fetchScale(KernelBuilder &kernel, CacheWriteOp op, Value sequence,
+                        Value head) {
+  TypedValue<MemRefType> scales = op.getScales();
+  requireHeads(kernel, op, scales);
+  Value indices[] = {sequence, head};
+  return kernel.device.fetch(
+      scales, ArrayRef(indices).take_back(scales.getType().getRank()));
+}
+
+Scalar attn::divide(Scalar x, Scalar divisor) {
   Scalar inverse = divisor.reciprocal();
   Scalar estimate = x * inverse;
   Scalar excess = estimate.fma(divisor, -x);
@@ -111,23 +129,13 @@ private:
     return access;
   }
 
-  void requireHeads(Value scales, int64_t dimension) {
-    kernel.requireExtent(scales, dimension, kernel.host.dim(op.getCache(), 2),
-                         "the number of heads");
-  }
-
   Value readScales(const TokenPosition &position) {
-    TypedValue<MemRefType> scales = op.getScales();
-    MemRefType type = scales.getType();
-    if (type.getRank() == 2)
-      kernel.requireExtent(scales, 0, position.sequences,
+    if (op.getScales().getType().getRank() == 2)
+      kernel.requireExtent(op.getScales(), 0, position.sequences,
                            "the number of sequences");
-    if (type.getRank() > 0)
-      requireHeads(scales, type.getRank() - 1);
     return kernel.generate([&](const Elements &x) {
-      SmallVector<Value> indices = {position.sequence,
-                                    kernel.firstHead + x.row};
-      return b.fetch(scales, ArrayRef(indices).take_back(type.getRank()));
+      return fetchScale(kernel, op, position.sequence,
+                        kernel.firstHead + x.row);
     });
   }
 
@@ -147,7 +155,7 @@ private:
       kernel.requireExtent(buffer, dimension,
                            kernel.host.dim(op.getCache(), dimension),
                            "as in '" + describeBuffer(op.getCache()) + "'");
-    requireHeads(buffer, 2);
+    requireHeads(kernel, op, op.getTokenScales());
 
     SmallVector<Value> maxima = llvm::map_to_vector(
         parts, [&](Value part) { return findLargestFinite(part); });
@@ -168,9 +176,7 @@ private:
   }
 
   void storeParts() {
-    // A cache of five dimensions holds a head's columns in groups.
-    MemRefType cache = op.getCache().getType();
-    int64_t group = cache.getRank() == 5 ? cache.getDimSize(4) : 1, column = 0;
+    int64_t group = getColumnGroup(op.getCache()), column = 0;
     for (Value part : parts) {
       int64_t width = getTileShape(part).columns;
       Access access = accessPlace(op.getCache());

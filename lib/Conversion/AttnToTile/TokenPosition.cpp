@@ -58,28 +58,33 @@ Scalar TokenPosition::findSequence(Value starts) {
   });
 }
 
-CachePlace TokenPosition::locateIn(Value cache) {
-  auto getExtent = [&](Value buffer, int64_t dimension) {
-    return kernel.pass(kernel.host.dim(buffer, dimension)).zeroExtend();
-  };
-  Scalar pages = getExtent(cache, 0), pageSize = getExtent(cache, 1);
-  if (next && !next.getTable()) {
-    kernel.requireExtent(next.getRows(), 0, sequences,
-                         "the number of sequences");
-    Scalar row = next.getRows() ? b.fetch(next.getRows(), sequence) : sequence;
-    Scalar isInside = row.toI64().below(pages);
-    return {row, position.toI32(), isInside & position.below(pageSize)};
-  }
-
-  Scalar reach = next ? getExtent(next.getTable(), 1) : pages;
-  Scalar isInside = position.below(reach * pageSize);
-  Scalar slot = isInside.select(position, 0);
+CachePlace attn::locateSlot(KernelBuilder &kernel, Scalar slot, Value cache,
+                            Scalar pages) {
+  Scalar pageSize = kernel.pass(kernel.host.dim(cache, 1)).zeroExtend();
+  Scalar isInside = slot.below(kernel.pass(pages).zeroExtend() * pageSize);
+  // A GPU divides small numbers faster.
+  slot = isInside.select(slot, 0);
   Scalar page = slot / pageSize.max(1);
-  Scalar offset = (slot - page * pageSize).toI32();
+  return {page.toI32(), (slot - page * pageSize).toI32(), isInside};
+}
+
+CachePlace TokenPosition::locateIn(Value cache) {
+  Scalar pages = kernel.host.dim(cache, 0);
   if (!next)
-    return {page.toI32(), offset, isInside};
-  kernel.requireExtent(next.getTable(), 0, sequences,
+    return locateSlot(kernel, position, cache, pages);
+
+  Value table = next.getTable(), rows = next.getRows();
+  kernel.requireExtent(table ? table : rows, 0, sequences,
                        "the number of sequences");
-  page = b.fetch(next.getTable(), {sequence, page.toI32()});
-  return {page, offset, isInside & page.toI64().below(pages)};
+  CachePlace place;
+  if (table) {
+    place = locateSlot(kernel, position, cache, kernel.host.dim(table, 1));
+    place.page = b.fetch(table, {sequence, place.page});
+  } else {
+    Scalar room = kernel.pass(kernel.host.dim(cache, 1)).zeroExtend();
+    place = {rows ? b.fetch(rows, sequence) : sequence, position.toI32(),
+             position.below(room)};
+  }
+  place.isInside = place.isInside & place.page.below(kernel.pass(pages));
+  return place;
 }

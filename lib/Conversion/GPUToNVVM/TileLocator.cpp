@@ -82,25 +82,31 @@ void TileLocator::addRow(Position row, Place &place, Scalar &step) {
   if (gather.empty())
     return;
 
-  Scalar &index = number.bound == 1 ? gatherIndices[{Value(), number.offset}]
+  auto &indices = number.bound == 1 ? gatherIndices[{Value(), number.offset}]
                                     : gatherIndices[{row.base, row.offset}];
-  if (!index)
-    index = getGatherIndex(number);
+  while (std::ssize(indices) < access.getGather().getType().getDimSize(1))
+    indices.push_back(getGatherIndex(number, std::ssize(indices)));
   place.isPresent =
       place.isPresent &
-      index.below(b.frame.getSize(b, access.getMemref(), 0).toI32());
-  place.address = place.address + index.zeroExtend() * getStride(0);
+      indices.front().below(b.frame.getSize(b, access.getMemref(), 0).toI32());
+  for (int64_t dimension : llvm::seq(std::ssize(indices)))
+    place.address =
+        place.address + indices[dimension].zeroExtend() * getStride(dimension);
 }
 
-Scalar TileLocator::getGatherIndex(Position box) {
-  if (access.getGather().getType().getNumElements() == 1)
-    return b.wrap(gather.front());
+Scalar TileLocator::getGatherIndex(Position box, int64_t dimension) {
+  ShapedType type = access.getGather().getType();
+  if (type.getDimSize(0) == 1)
+    return b.wrap(gather[dimension]);
+  int64_t columns = type.getDimSize(1), holders = std::ssize(gather) / columns;
   auto [holder, lane] = box.divide(b, kWarpSize);
   Scalar index = b.i32(0);
   for (int64_t choice = 0;
-       choice < std::min(holder.bound, std::ssize(gather) - holder.offset);
-       ++choice)
+       choice < std::min(holder.bound, holders - holder.offset); ++choice)
     index = holder.base.equals(choice).select(
-        ptx::shuffleFrom(b, gather[holder.offset + choice], lane.get()), index);
+        ptx::shuffleFrom(b,
+                         gather[(holder.offset + choice) * columns + dimension],
+                         lane.get()),
+        index);
   return index;
 }

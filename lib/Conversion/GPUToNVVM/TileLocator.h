@@ -40,8 +40,8 @@ private:
   Scalar getStride(int64_t dimension) {
     return b.frame.getStride(b, access.getMemref(), dimension);
   }
-  /// Asks the lane that holds the index of `box`.
-  Scalar getGatherIndex(Position box);
+  /// Asks the lane that holds the index of `box` along `dimension`.
+  Scalar getGatherIndex(Position box, int64_t dimension);
 
   ThreadBuilder &b;
   attn_tile::AccessOpInterface access;
@@ -49,7 +49,7 @@ private:
   Scalar rowBegin, rowEnd, origin;
   /// The index along the dimension that wraps, which the origin leaves out.
   Scalar firstSlot;
-  DenseMap<std::pair<Value, int64_t>, Scalar> gatherIndices;
+  DenseMap<std::pair<Value, int64_t>, SmallVector<Scalar, 2>> gatherIndices;
 };
 
 } // namespace mlir::attn

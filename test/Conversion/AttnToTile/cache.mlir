@@ -34,6 +34,17 @@ func.func @apart(%k: !new, %v: !new, %slots: memref<?xi32>, %k_pool: !pool, %v_p
   return
 }
 
+// A cache that lies along its tokens takes them as rows, each with its own place.
+// CHECK-LABEL: attn_tile.kernel @attn_legacy_cache_write(
+// CHECK-COUNT-4: attn_tile.load {{.*}} box [32, 1, 8]
+// CHECK-COUNT-4: attn_tile.store {{.*}} gather({{.*}} : tensor<32x2xi32>) box [1, 1, 1, 8]
+!values = memref<?x16x8x128xbf16, strided<[?, 1, ?, ?]>>
+func.func @legacy(%v: !new, %slots: memref<?xi64>, %pool: !values) {
+  %at = attn.listed_positions %slots : memref<?xi64>
+  attn.cache_write %v into %pool[%at] : !new -> !values
+  return
+}
+
 // Both parts of an MLA row have one scale, and only the second is rotated.
 // CHECK-LABEL: attn_tile.kernel @attn_mla_cache_write(
 // CHECK:         %[[ROTATED:.*]] = attn_tile.map {{.*}} -> tensor<1x64xf32>

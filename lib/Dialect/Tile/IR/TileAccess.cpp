@@ -32,8 +32,11 @@ int64_t AccessOpInterface::getAdjacentRows() {
 static LogicalResult verifyGather(AccessOpInterface access) {
   ArrayRef<int64_t> box = access.getRowBox();
   auto gather = access.getGather();
-  if (gather &&
-      (gather.getType().getDimSize(1) != 1 || access.getBox().front() != 1))
+  bool scatters = gather && gather.getType().getDimSize(1) == 2 &&
+                  isa<StoreOp>(access) && !access.getWrap() && box.size() > 1 &&
+                  box[1] == 1;
+  if (gather && ((gather.getType().getDimSize(1) != 1 && !scatters) ||
+                 access.getBox().front() != 1))
     return access.emitOpError(
         "gathers by one column, of boxes whose first extent is 1");
   if (!access.getWrap())
