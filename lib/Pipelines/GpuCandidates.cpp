@@ -16,6 +16,9 @@ static constexpr int64_t kTileRegisters = 200;
 /// What a warpgroup that widens takes from each thread of two others.
 static constexpr int64_t kWideningRegisters = 16;
 
+/// The columns of f32 that a warpgroup can then hold without spilling.
+static constexpr int64_t kColumnsBesideWidening = 352;
+
 /// What a block keeps in flight. 64 KiB on each processor saturate an H100's
 /// memory, and at the end of a launch not every processor has a block.
 static constexpr double kSaturatingBytes = 80 * 1024;
@@ -24,6 +27,7 @@ static constexpr double kSaturatingBytes = 80 * 1024;
 /// processor rather than deeper rings.
 static constexpr int64_t kSmallKeyBytes = 256;
 static constexpr double kSmallBlockBytes = 32 * 1024;
+static constexpr double kQuantizedBlockBytes = 64 * 1024;
 
 /// The most columns that one warp accumulates without help.
 static constexpr int64_t kWidestAccumulator = 256;
@@ -105,9 +109,7 @@ public:
       return;
     for (int64_t warps : {4, 8, 2, 1})
       for (int64_t keys : {16, 32})
-        for (int64_t depth : {1, 2, 3, 4}) {
-          auto inFlight =
-              static_cast<double>(warps * depth * keys * bytesPerKey);
+        for (int64_t depth : {1, 2, 3, 4})
           add({.tile = {llvm::divideCeilSigned(rows, 8) * 8, keys},
                .kvWarps = warps,
                .mma = MmaKind::Swapped,
@@ -115,14 +117,10 @@ public:
                .depth = depth,
                .load = LoadKind::Streaming,
                .rescale = Rescale::Lazy},
-              std::abs(std::log2(inFlight / (bytesPerKey > kSmallKeyBytes
-                                                 ? kSaturatingBytes
-                                                 : kSmallBlockBytes))) +
-                  (warps == 4 ? 0 : 0.25) +
+              getStreamingCost(warps, keys, depth) +
                   // Small blocks come and go fastest when there is nothing to
                   // do.
                   (isRare ? 4 * warps * depth : 0));
-        }
   }
 
   /// On Hopper many rows are bound by the tensor cores, which wide steps feed
@@ -137,8 +135,9 @@ public:
     if (rows > 128 && !isQuantized && keyDim <= 64 && valueDim <= 64 &&
         allowsTensorCopies)
       addWarpgroups(12, 96, /*rank=*/0);
-    for (int64_t keys : {128, 96, 80, 64, 48})
-      addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
+    for (int64_t keys : {128, 112, 96, 80, 64, 48})
+      if (keys != 112 || isQuantized)
+        addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
   }
 
   /// Each warpgroup accumulates some of the columns, for the same 64 rows.
@@ -209,19 +208,37 @@ public:
   SmallVector<Schedule> ranked;
 
 private:
+  double getStreamingCost(int64_t warps, int64_t keys, int64_t depth) const {
+    auto inFlight = static_cast<double>(warps * depth * keys * bytesPerKey);
+    // Widening takes instructions, which more warps and fewer steps make up
+    // for.
+    if (isQuantized)
+      return std::abs(std::log2(inFlight / kQuantizedBlockBytes)) +
+             (warps == 8 ? 0 : 0.25) + (keys == 32 ? 0 : 0.1);
+    double wanted =
+        bytesPerKey > kSmallKeyBytes ? kSaturatingBytes : kSmallBlockBytes;
+    return std::abs(std::log2(inFlight / wanted)) + (warps == 4 ? 0 : 0.25);
+  }
+
+  /// Whether a step of so many keys suits a block that widens them.
+  bool suitsWidening(int64_t warps, int64_t keys) const {
+    // Scores, and the weights of two steps; token scales take a little more.
+    int64_t columns =
+        valueDim + 2 * keys + (hasTokenScales && keys > 96 ? keys / 4 : 0);
+    return allowsTensorCopies &&
+           (warps == kWarpgroup || columns <= kColumnsBesideWidening);
+  }
+
   void addWarpgroups(int64_t warps, int64_t keys, double rank) {
-    if (!suitsPages(keys, page))
+    if (isQuantized ? !suitsWidening(warps, keys) : !suitsPages(keys, page))
       return;
     Schedule schedule{.tile = {16 * warps, keys},
                       .rowWarps = warps,
                       .mma = MmaKind::Wgmma,
                       .depth = 2,
                       .rescale = Rescale::Lazy};
-    if (!allowsTensorCopies) {
-      if (!isQuantized)
-        add(schedule, rank);
-      return;
-    }
+    if (!allowsTensorCopies)
+      return add(schedule, rank);
     schedule.load = LoadKind::Tma;
     schedule.widen = isQuantized;
     if (!hasTokenScales)
@@ -237,10 +254,14 @@ private:
     // So few would gain nothing, and may spill.
     if (schedule.early < 16)
       schedule.early = 0;
-    for (int64_t queryDepth : {2, 1}) {
-      schedule.queryDepth = queryDepth;
-      add(schedule, rank);
-    }
+    // With one slot for its bytes, the next copy would wait for each widening.
+    for (int64_t widen :
+         isQuantized ? SmallVector<int64_t>{2, 1} : SmallVector<int64_t>{0})
+      for (int64_t queryDepth : {2, 1}) {
+        schedule.widen = widen;
+        schedule.queryDepth = queryDepth;
+        add(schedule, rank);
+      }
   }
 
   static int64_t getTileRegisters(const Schedule &schedule) {

@@ -20,6 +20,7 @@ SWAPPED = "tile = [8, 32], mma = swapped"
     Program(kv_dtype="i8", scales="head", partitions=Partitions(64, "max_sum")),
     Program(kv_dtype="f8E5M2", schedule=SWAPPED),
     Program("prefill", kv_dtype="f8E4M3FN", dtype="bf16", scales="head", causal=True),
+    Program("prefill", kv_dtype="i8", scales="token", page_size=64, head_size=256, window=True),
     Program("prefill", kv_dtype="i8", scales="token", page_size=None, head_size=40),
     Program("prefill", kv_dtype="f8E5M2", schedule="tile = [32, 32], query = registers"),
     Program(dtype="f8E4M3FN", kv_dtype="f8E4M3FN", scales="tensor", q_heads=6),

@@ -3,6 +3,7 @@
 #include "Scales.h"
 #include "SoftmaxState.h"
 #include "Visibility.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <cmath>
@@ -28,6 +29,16 @@ static int64_t getTotalColumns(AttentionOpInterface op) {
 /// Products take their columns 16 at a time.
 static int64_t getPaddedDim(TypedValue<KVType> view) {
   return llvm::alignTo(view.getType().getDim(), 16);
+}
+
+/// The type in which weights and values are multiplied. Bytes widen to f16 in
+/// half the instructions, and only token scales would need the range of bf16.
+static Type getValueType(AttentionOpInterface op) {
+  ViewOpInterface view = getView(op.getValues());
+  if (op.getOperandType().isBF16() && !view.getTokenScales() &&
+      isByteFormat(view.getViewType().getElementType()))
+    return Float16Type::get(op.getContext());
+  return op.getOperandType();
 }
 
 static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
@@ -150,25 +161,25 @@ private:
   SmallVector<Value> attendToTile(Value query, Scalar number,
                                   ValueRange carried) {
     Scalar firstKey = number * tile.columns;
-    Type element = getElementTypeOrSelf(query);
+
     auto access = [&](Value view) {
       return item.accessKeys(view, firstKey, tile.columns,
                              visibility.firstLiveKey);
     };
-    auto load = [&](TypedValue<KVType> view) {
+    auto load = [&](TypedValue<KVType> view, Type element) {
       return b.convert(b.load(access(view), {tile.columns, getPaddedDim(view)}),
                        element);
     };
     auto loadScales = [&](Value view) {
       return scales.loadForTokens(view, access(view), tile.columns);
     };
-    Value keys = load(op.getKeys());
+    Value keys = load(op.getKeys(), op.getOperandType());
     Value scores =
         attn_tile::DotOp::create(b, query, keys, b.splat(tile, b.f32(0)),
                                  /*transposed=*/true);
     bool isSlice = getView(op.getValues()) == getView(op.getKeys());
     Value values = isSlice ? b.slice(keys, 0, getPaddedDim(op.getValues()))
-                           : load(op.getValues());
+                           : load(op.getValues(), getValueType(op));
 
     scores = scale(multiply(b, scores, loadScales(op.getKeys())),
                    scales.getScoreFactor());
@@ -181,7 +192,8 @@ private:
     auto [weights, acc, gain] = scales.scaleWeights(
         {step.getWeights(), step.getNewAcc(), getGain(carried)},
         loadScales(op.getValues()));
-    acc = attn_tile::DotOp::create(b, b.convert(weights, element), values, acc);
+    acc = attn_tile::DotOp::create(
+        b, b.convert(weights, getElementTypeOrSelf(values)), values, acc);
     SmallVector<Value> next =
         SoftmaxState{acc, step.getNewBase(), step.getNewSums()}.getValues();
     if (gain)
