@@ -8,7 +8,6 @@ import hashlib
 import json
 import logging
 import math
-
 import re
 import subprocess
 import sys

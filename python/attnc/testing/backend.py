@@ -43,6 +43,9 @@ class Backend:
     def load(self, program: Program | str, flags: Sequence[str] = ()) -> attnc.Bundle:
         """`flags` are attn-compile's."""
         text = program if isinstance(program, str) else program.text()
+        if self.kind == "emulator" and not any(flag.startswith("--ptxas") for flag in flags):
+            # It reads only the PTX, and assembling would take most of the tests' time.
+            flags = ["--ptxas=none", *flags]
         bundle = compile_bundle(text, self.target, flags)
         return attnc.load(bundle, device=self.device, target=self.target)
 

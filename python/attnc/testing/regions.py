@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-
 Batch = Sequence[tuple[int, int]]
 """Each sequence's numbers of queries and keys."""
 
