@@ -99,12 +99,12 @@ private:
   }
 
   /// Warps and partitions take the tiles in turn, so that no tile's number has
-  /// to wait for the sequence's length.
+  /// to wait for the sequence's length. Few tiles go to many processors.
   Tiles getTurns(Value slice, int64_t slices) {
     Tiles tiles = getVisibleTiles();
     if (!dividesTiles())
       return {tiles.first + slice, tiles.end, b.i32(slices)};
-    return {tiles.first + item.partition * slices + slice, tiles.end,
+    return {tiles.first + item.partitions * slice + item.partition, tiles.end,
             item.partitions * slices};
   }
 

@@ -118,11 +118,11 @@ LogicalResult ScheduleAttr::verify(
            << "early needs overlap and rescale = speculative, and is a "
               "multiple of 8 up to the tile's columns";
   if (shareScores &&
-      (load != LoadKind::Tma || colWarps == 1 || rescale != Rescale::Always ||
-       overlap || pingPong || widen > 0))
-    return emitError() << "share_scores needs load = tma, several col_warps "
-                          "and rescale = always, "
-                          "and takes no overlap, ping_pong or widen";
+      (load != LoadKind::Tma || colWarps == 1 ||
+       rescale == Rescale::Speculative || overlap || pingPong || widen > 0))
+    return emitError()
+           << "share_scores needs load = tma and several col_warps, and takes "
+              "no speculation, overlap, ping_pong or widen";
   if (pingPong && rowWarps * colWarps == kWarpgroup)
     return emitError() << "ping_pong needs 8 or 12 warps";
   return success();

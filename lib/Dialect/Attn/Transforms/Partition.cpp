@@ -39,8 +39,8 @@ class Partitioner {
 public:
   explicit Partitioner(AttentionOpInterface op)
       : op(op), schedule(op.getScheduleAttr()), work(op), b(op),
-        granule(schedule.getTile().columns * schedule.getKvWarps()),
-        sequences(work.countSequences(b)), reach(getReach(b, op)),
+        granule(schedule.getTile().columns), sequences(work.countSequences(b)),
+        reach(getReach(b, op)),
         processors(b.wrap(ProcessorsOp::create(b, b.getIndexType()))) {}
 
   void run() {
@@ -102,7 +102,7 @@ private:
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
     // Blocks that start early pile up on some processors unless they fill all.
-    Scalar least = schedule.getKvWarps() > 1
+    Scalar least = schedule.getLoad() != LoadKind::Tma
                        ? wanted.max(processors * 2 /
                                     (work.headTiles * work.tilesPerSequence))
                        : wanted;
@@ -181,7 +181,7 @@ private:
   ScheduleAttr schedule;
   WorkDivision work;
   ScalarBuilder b;
-  /// The keys that give each warp of a block one tile.
+  /// The fewest keys that are worth a partition.
   int64_t granule;
   Scalar sequences, reach, processors;
 };

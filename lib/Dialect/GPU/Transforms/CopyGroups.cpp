@@ -193,13 +193,13 @@ static void buildBarrier(ScalarBuilder &b, Operation *at, Scope scope) {
 }
 
 static void lowerFill(FillOp fill, const Cursor &tail,
-                      attn::ScheduleAttr schedule) {
+                      attn::ScheduleAttr schedule, bool isFirst) {
   ScalarBuilder b(fill);
   Value buffer = tail.getBuffer(b);
   tail.advance(b);
   // Behind a branch, ptxas would read the first page ids only after the length.
   Value condition = fill.getCondition();
-  bool branches = condition && fill->getParentOfType<scf::ForOp>();
+  bool branches = condition && !isFirst;
   if (branches)
     b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
   CopyOp copy = buildCopy(b, fill, buffer);
@@ -210,14 +210,25 @@ static void lowerFill(FillOp fill, const Cursor &tail,
   NVVM::CpAsyncCommitGroupOp::create(b);
 }
 
+/// Null if that is in a loop.
+static FillOp findFirstFill(RingOp ring) {
+  FillOp first;
+  ring->getParentOp()->walk([&](FillOp fill) {
+    if (!first && fill.getRing() == ring)
+      first = fill;
+  });
+  return first && first->getParentOfType<scf::ForOp>() ? nullptr : first;
+}
+
 static void lowerRing(RingOp ring, const SyncPlanner &plan,
                       attn::ScheduleAttr schedule) {
   ScalarBuilder b(ring);
   Value stack = buildSlots(b, ring);
   Cursor tail(b, ring, stack), head(b, ring, stack);
+  FillOp first = findFirstFill(ring);
   for (Operation *user : llvm::to_vector(ring->getUsers())) {
     if (auto fill = dyn_cast<FillOp>(user)) {
-      lowerFill(fill, tail, schedule);
+      lowerFill(fill, tail, schedule, fill == first);
     } else if (auto acquire = dyn_cast<AcquireOp>(user)) {
       b.setInsertionPoint(acquire);
       NVVM::CpAsyncWaitGroupOp::create(b, plan.waits.at(acquire));

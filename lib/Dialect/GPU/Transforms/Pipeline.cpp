@@ -124,14 +124,11 @@ private:
           cloneFill(move.fill, iteration);
 
     // Waiting for a tile that only the loop uses would hold these fills back.
-    // The same goes for a load into registers, since ptxas may let the fills
-    // wait on its scoreboard.
-    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(
-             llvm::make_range(loop->getBlock()->begin(), loop->getIterator()))))
-      if (isa<AcquireOp, attn_tile::LoadOp>(op) &&
-          llvm::all_of(op->getUsers(),
+    for (auto acquire : llvm::to_vector(loop->getBlock()->getOps<AcquireOp>()))
+      if (acquire->isBeforeInBlock(loop) &&
+          llvm::all_of(acquire->getUsers(),
                        [&](Operation *user) { return loop->isAncestor(user); }))
-        op->moveBefore(loop);
+        acquire->moveBefore(loop);
   }
 
   /// Carries the indices of `moved` over from the iteration before.

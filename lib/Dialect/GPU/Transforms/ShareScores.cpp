@@ -24,11 +24,15 @@ using namespace mlir::attn_gpu;
 /// Barrier 0 is the whole block's. There are no turns to need this one.
 static constexpr int64_t kBarrier = 1;
 
-/// Whether every set of warps holds the whole of what `op` gives.
+/// Whether every set of warps holds the whole of what `op` gives. Conditions
+/// are left to each set, which takes its own branches.
 static bool givesCopies(Operation *op) {
+  if (op->getNumResults() != 1)
+    return false;
+  Type type = op->getResultTypes().front();
   return isa<MmaAsyncOp>(op) ||
-         (op->getNumResults() == 1 && getLayout(op->getResultTypes().front()) &&
-          getLayout(op->getResultTypes().front()).getParts() == 1);
+         (getLayout(type) && getLayout(type).getParts() == 1 &&
+          !getElementTypeOrSelf(type).isInteger(1));
 }
 
 namespace {
@@ -50,7 +54,7 @@ public:
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(between))) {
       if (givesCopies(op))
         op->moveBefore(branch.thenYield());
-      else if (isa<ReleaseOp>(op) ||
+      else if (isa<ReleaseOp, attn_tile::AnyOp>(op) ||
                llvm::any_of(op->getResultTypes(), getLayout))
         op->moveBefore(products[1]);
     }

@@ -51,6 +51,8 @@ public:
     SmallVector<Value> results;
     if (policy == attn::Rescale::Speculative)
       results = speculate(schedule.getEarly());
+    else if (policy == attn::Rescale::Lazy && schedule.getColWarps() > 1)
+      results = finish(rebaseOutgrownRows());
     else
       results =
           finish(policy == attn::Rescale::Lazy ? rebaseIfOutgrown()
@@ -70,15 +72,19 @@ private:
     Value base = b.map({top, old.base}, [&](const Elements &x) {
       return (x[0] * step.getScale()).max(x[1]);
     });
-    Value shrink = b.map({old.base, base}, [](const Elements &x) {
-      return (x[0] - x[1]).exp2();
+    Value shrink = getShrink(base);
+    return {multiply(old.acc, shrink), base, multiply(old.sums, shrink)};
+  }
+
+  Value getShrink(Value base) {
+    return b.map({old.base, base},
+                 [](const Elements &x) { return (x[0] - x[1]).exp2(); });
+  }
+
+  Value multiply(Value tile, Value factor) {
+    return isZero(tile) ? tile : b.map({tile, factor}, [](const Elements &x) {
+      return x[0] * x[1];
     });
-    auto shrunk = [&](Value tile) {
-      return isZero(tile) ? tile : b.map({tile, shrink}, [](const Elements &x) {
-        return x[0] * x[1];
-      });
-    };
-    return {shrunk(old.acc), base, shrunk(old.sums)};
   }
 
   /// Weights are narrowed at once, so that no branch carries them in f32.
@@ -144,6 +150,24 @@ private:
           return SmallVector<Value>{raised.acc, raised.base, raised.sums};
         });
     return {state[0], state[1], state[2]};
+  }
+
+  /// The same with only the accumulator under the branch, so that one set of
+  /// column warps can compute the rest for all.
+  State rebaseOutgrownRows() {
+    Value top =
+        b.reduce(Reduction::Max, step.getScores(), getTileShape(old.base));
+    Value base = b.map({top, old.base}, [&](const Elements &x) {
+      Scalar wanted = x[0] * step.getScale();
+      return (wanted - x[1] > kLazySlack).select(wanted, x[1]);
+    });
+    Value shrink = getShrink(base), sums = multiply(old.sums, shrink);
+    Value shrinks = b.map(shrink, [](const Elements &x) { return x[0] < 1.0; });
+    return {
+        fixIfAny(shrinks, old.acc,
+                 [&] { return SmallVector<Value>{multiply(old.acc, shrink)}; })
+            .front(),
+        base, sums};
   }
 
   /// Weighs against the old base. A score far above it shows in the sums, as
