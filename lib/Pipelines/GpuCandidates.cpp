@@ -126,10 +126,11 @@ public:
   /// On Hopper many rows are bound by the tensor cores, which wide steps feed
   /// best.
   void addWarpgroups() {
-    if (valueDim > kWidestAccumulator)
-      return addWideWarpgroups();
-    if (rows <= 32)
+    bool isWide = valueDim > kWidestAccumulator;
+    if (rows <= (isWide ? 16 : 32))
       return;
+    if (isWide)
+      return addWideWarpgroups();
     // With small heads the exponentials take as long as the products, and a
     // third warpgroup hides more of them.
     if (rows > 128 && !isQuantized && keyDim <= 64 && valueDim <= 64 &&
@@ -144,33 +145,36 @@ public:
   void addWideWarpgroups() {
     for (int64_t groups : columnWarps)
       for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
-        if (groups <= 3 && valueDim <= groups * kWidestAccumulator &&
-            suitsPages(keys, page) && allowsTensorCopies)
-          add({.tile = {64, keys},
-               .rowWarps = kWarpgroup,
-               .colWarps = groups,
-               .mma = MmaKind::Wgmma,
-               .depth = depth,
-               .load = LoadKind::Tma,
-               .rescale = Rescale::Lazy,
-               .pingPong = true,
-               .persistent = true},
-              static_cast<double>(groups));
+        for (bool shares : {true, false})
+          if (groups <= 3 && valueDim <= groups * kWidestAccumulator &&
+              suitsPages(keys, page) && allowsTensorCopies)
+            add({.tile = {64, keys},
+                 .rowWarps = kWarpgroup,
+                 .colWarps = groups,
+                 .mma = MmaKind::Wgmma,
+                 .depth = depth,
+                 .load = LoadKind::Tma,
+                 .rescale = Rescale::Lazy,
+                 .pingPong = !shares,
+                 .shareScores = shares,
+                 .persistent = true},
+                static_cast<double>(groups));
   }
 
   /// The same by mma.sync. Every column warp computes the scores again.
   void addWideSharing() {
     for (int64_t columns : columnWarps)
       for (int64_t warps : {4, 2, 1})
-        for (auto [keys, depth] : {std::pair(32, 3), {32, 2}, {16, 2}, {16, 1}})
+        for (auto [keys, depth] : {std::pair(32, 2), {32, 3}, {16, 2}, {16, 1}})
           if (warps * columns <= 8 && (warps == 1 || 8 * warps < rows))
             add({.tile = {16 * warps, keys},
                  .rowWarps = warps,
                  .colWarps = columns,
                  .depth = depth,
+                 .load =
+                     rows <= 16 * warps ? LoadKind::Streaming : LoadKind::Async,
                  .rescale = Rescale::Lazy},
-                1 / static_cast<double>(warps) +
-                    (warps * columns < 4 ? 0.1 : 0));
+                1 / static_cast<double>(warps) + (columns == 1 ? 0.1 : 0));
   }
 
   /// Many rows are bound by the traffic through shared memory, for each score.

@@ -8,7 +8,9 @@
 // CHECK: attn_gpu.copy {{.*}} warps 4
 // CHECK-NEXT: nvvm.cp.async.commit.group
 // A fill that is switched off still commits a group, so the counts are static.
-// CHECK: attn_gpu.copy {{.*}} if %arg2 warps 4
+// CHECK: scf.if %arg2 {
+// CHECK-NEXT: attn_gpu.copy
+// CHECK-NEXT: }
 // CHECK-NEXT: nvvm.cp.async.commit.group
 // CHECK-NEXT: nvvm.cp.async.wait.group 1
 // CHECK-NEXT: nvvm.barrier0

@@ -1,0 +1,31 @@
+// RUN: attn-compile %s --target=sm_90a --stop-after=attn-share-scores -o - 2>/dev/null | FileCheck %s
+
+!q = memref<?x64x576xbf16>
+!out = memref<?x64x512xbf16>
+!pool = memref<?x64x1x576xbf16>
+!k = !attn.kv<heads = 1, dim = 576, bf16, page = 64>
+!v = !attn.kv<heads = 1, dim = 512, bf16, page = 64>
+
+// CHECK: attn_gpu.scratch "shared scores" : <1 of <64x64xbf16>>
+// CHECK: scf.for
+// CHECK: %[[K:.*]] = attn_gpu.acquire
+// CHECK: scf.if
+// CHECK-NEXT: attn_gpu.mma_async %{{.*}}, transposed %[[K]]
+// CHECK: attn_gpu.write %{{.*}}, %[[P:.*]] : tensor<64x64xbf16
+// CHECK: nvvm.fence.proxy
+// CHECK-NEXT: }
+// CHECK: nvvm.barrier
+// CHECK: attn_gpu.read
+// CHECK: attn_gpu.mma_async %[[P]], %[[K]], {{.*}} -> tensor<64x512xf32, {{.*}} parts = 2>>
+// CHECK: attn_gpu.release
+// CHECK: nvvm.barrier
+func.func @mla(%q: !q, %pool: !pool, %table: memref<?x?xi32>, %lengths: memref<?xi32>,
+               %scale: f32, %out: !out) {
+  %k = attn.paged_kv %pool[%table] lengths(%lengths) : !pool, memref<?x?xi32> -> !k
+  %v = attn.kv_slice %k : !k -> !v
+  attn.decode %q, %k, %v scale(%scale) into %out
+      {schedule = #attn.schedule<tile = [64, 64], row_warps = 4, col_warps = 2, mma = wgmma,
+                                 load = tma, rescale = lazy, share_scores = true>}
+      : !q, !k, !v -> !out
+  return
+}
