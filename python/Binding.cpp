@@ -12,6 +12,8 @@
 #include <tvm/ffi/c_api.h>
 #include <tvm/ffi/extra/c_env_api.h>
 
+#include <dlfcn.h>
+
 #include <memory>
 #include <span>
 #include <string_view>
@@ -122,17 +124,48 @@ using Allocation = std::unique_ptr<DLManagedTensorVersioned,
 /// From the framework of the call's tensors, on its current stream. May be
 /// null.
 static Allocation allocate(attn_memory memory, int64_t bytes) {
-  DLTensor model{};
-  model.device = {static_cast<DLDeviceType>(memory.type), memory.index};
-  model.dtype = {kDLUInt, 8, 1};
-  model.ndim = 1;
-  model.shape = &bytes;
+  DLTensor model{
+      .data = nullptr,
+      .device = {static_cast<DLDeviceType>(memory.type), memory.index},
+      .ndim = 1,
+      .dtype = {kDLUInt, 8, 1},
+      .shape = &bytes,
+      .strides = nullptr,
+      .byte_offset = 0};
   DLManagedTensorVersioned *tensor = nullptr;
   auto *allocator = TVMFFIEnvGetDLPackManagedTensorAllocator();
   auto ignoreError = [](void *, const char *, const char *) {};
   if (!allocator || allocator(&model, &tensor, nullptr, ignoreError) != 0)
     return {nullptr, nullptr};
   return {tensor, tensor->deleter};
+}
+
+/// Whether work for `stream` surely runs now, instead of going into a graph.
+static bool isEager(void *stream) {
+  static auto *query = [] {
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    return reinterpret_cast<int (*)(void *, int *)>(
+        driver ? dlsym(driver, "cuStreamIsCapturing") : nullptr);
+  }();
+  int status = 0;
+  return query && query(stream, &status) == 0 && status == 0;
+}
+
+/// Allocating would take a tenth of a decode call's time, so each thread keeps
+/// a small workspace for the stream that it last used. Null if that won't do.
+static void *getKeptWorkspace(attn_memory memory, int64_t bytes) {
+  constexpr int64_t keptBytes = 8 << 20;
+  thread_local Allocation kept{nullptr, nullptr};
+  thread_local void *keptStream = nullptr;
+  void *stream = TVMFFIEnvGetStream(memory.type, memory.index);
+  if (memory.type != ATTN_MEMORY_CUDA || bytes > keptBytes || !isEager(stream))
+    return nullptr;
+  if (!kept || keptStream != stream ||
+      kept->dl_tensor.device.device_id != memory.index) {
+    kept = allocate(memory, keptBytes);
+    keptStream = stream;
+  }
+  return kept ? kept->dl_tensor.data : nullptr;
 }
 
 namespace {
@@ -175,18 +208,21 @@ public:
       const attn_tensor &source = *convert(given[argument.source]).as.tensor;
       view = argument.view;
       view.data = source.data;
+      view.memory = source.memory;
       view.byte_offset = source.byte_offset;
       view.shape = argument.shape.data();
       view.strides = view.strides ? argument.strides.data() : nullptr;
       values.back().as.tensor = &view;
     }
 
+    attn_memory memory = attn_function_device(function)->memory;
+    void *address =
+        workspaceBytes ? getKeptWorkspace(memory, workspaceBytes) : nullptr;
     // Freeing it on return is safe: it is reused only on this stream.
     Allocation workspace{nullptr, nullptr};
-    if (workspaceBytes != 0)
-      workspace =
-          allocate(attn_function_device(function)->memory, workspaceBytes);
-    void *address = workspace ? workspace->dl_tensor.data : nullptr;
+    if (workspaceBytes && !address &&
+        (workspace = allocate(memory, workspaceBytes)))
+      address = workspace->dl_tensor.data;
     return run(function, values, address, workspaceBytes) == ATTN_OK ? 0
                                                                      : actual;
   }

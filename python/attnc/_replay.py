@@ -63,6 +63,16 @@ def _find_source(view: Tensor, tensors: Sequence[Tensor]) -> int | None:
     return found[0] if len(found) == 1 and _span(view) <= _span(tensors[found[0]]) else None
 
 
+def _maker(model: Tensor) -> Callable[[], Tensor]:
+    """Allocates tensors like `model`."""
+    layout = (tuple(model.shape), model.stride())
+    # What Inductor allocates with is twice as fast, but knows only the current device.
+    direct = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+    if direct and model.is_cuda and model.device.index == torch.cuda.current_device():
+        return functools.partial(direct, *layout, model.dtype)
+    return functools.partial(torch.empty_strided, *layout, dtype=model.dtype, device=model.device)
+
+
 def _make_replay(launch: Launch, tensors: Sequence[Tensor], result: object) -> _Replay | None:
     made = launch.made
     sources = [*tensors] if made is None else [*tensors, made]
@@ -78,10 +88,7 @@ def _make_replay(launch: Launch, tensors: Sequence[Tensor], result: object) -> _
     run = _native.binding().record(
         launch.code, launch.workspace_bytes, len(tensors), _native.fingerprint(tensors), *pairs
     )
-    make = None
-    if made is not None:
-        kind: dict[str, Any] = {"dtype": made.dtype, "device": made.device}
-        make = functools.partial(torch.empty_strided, tuple(made.shape), made.stride(), **kind)
+    make = None if made is None else _maker(made)
     return _Replay(run, make, returned[0] if returned else None, launch.function)
 
 

@@ -150,8 +150,9 @@ def test_call_does_not_synchronise_and_can_be_captured(backend):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     graph = torch.cuda.CUDAGraph()
-    # New settings have the kernel loaded again, now during the capture.
+    # New settings have the kernel loaded again, now during the capture. The second call repeats it.
     with using(backend), torch.cuda.graph(graph):
+        attnc.attention(**call)
         attnc.attention(**call)
     for batch in ([1025, 16, 2048], [1, 0, 700]):
         call["lengths"].copy_(torch.tensor(batch))
@@ -172,6 +173,6 @@ def test_streams_share_no_workspace(backend):
     for _ in range(100):
         for call, stream, results in zip(calls, streams, outs, strict=True):
             with torch.cuda.stream(stream):
-                results.append(attnc.attention(**call))
+                results += [attnc.attention(**call), attnc.attention(**call)]
     torch.cuda.synchronize()
     assert [torch.stack(results).unique().tolist() for results in outs] == [[1], [2]]

@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 import torch
+import transformers
 from cases import same_bits
 
 import attnc
+import attnc.transformers
 from attnc import cache, kernels
 from attnc._compiler import compiler_path
 
@@ -177,3 +179,19 @@ def test_bundle_serves_the_model_in_strict_mode(tmp_path, fields, cached, stored
     # A variant is written alike for every layout, so the paged calls stand for the rest.
     compared = ahead[:2] if options else ahead
     assert all(map(same_bits, compared, serve(stored, fields is MLA, options)))
+
+
+def test_transformers_generates_in_strict_mode(tmp_path):
+    config = transformers.LlamaConfig(
+        vocab_size=50, hidden_size=64, intermediate_size=32, num_hidden_layers=1, **SMALL
+    )
+    config.to_json_file(tmp_path / "config.json")
+    assert compile_model(tmp_path, (tmp_path / "config.json").read_bytes()).returncode == 0
+    attnc.transformers.register()
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="attnc")
+    prompts = torch.tensor([[0, 0, 5, 6, 7], [3, 4, 5, 6, 7]])
+    options = {"min_new_tokens": 3, "max_new_tokens": 3, "pad_token_id": 0}
+    with kernels.configure(strict=True, cache_dir=tmp_path), kernels.add_bundle(tmp_path / "out"):
+        for batch in (prompts, prompts[1:]):
+            tokens = model.eval().generate(batch, attention_mask=batch != 0, **options)
+            assert tokens.shape == (len(batch), 8)

@@ -1,7 +1,6 @@
 """Calls that repeat a recorded launch."""
 
 import pytest
-import torch
 from calls import keywords, small_call
 from cases import same_bits
 
@@ -61,6 +60,18 @@ def test_views_are_replayed_and_results_are_new(backend, counted):
     # Tensors that are not among the arguments could change unseen.
     assert all(map(same_bits, [attend(q, k, v, (left, 0)) for q, left in cases], want))
     assert counted.runs == 2 + len(cases)
+
+
+def test_call_that_also_writes_the_cache_is_not_replayed(backend, counted):
+    @counted
+    def step(new, slots, **call):
+        attnc.cache.write(new, new, call["k"], call["v"], slots)
+        return attnc.attention(**call)
+
+    call = small_call(backend.memory, sequences=[(1, 1)])
+    slots = call["page_table"][0, :1].long() * 16
+    for value in (1, 2, 3):
+        assert step(call["q"].new_full((1, 2, 64), value), slots, **call).unique() == value
 
 
 def test_arguments_that_were_one_tensor_may_differ_later(backend):
