@@ -12,7 +12,7 @@
 // CHECK: scf.if
 // CHECK-NEXT: attn_gpu.mma_async %{{.*}}, transposed %[[K]]
 // CHECK: attn_gpu.write %{{.*}}, %[[P:.*]] : tensor<64x64xbf16
-// CHECK: nvvm.fence.proxy
+// CHECK: nvvm.fence.proxy {{.*}}
 // CHECK-NEXT: }
 // CHECK: nvvm.barrier
 // CHECK: attn_gpu.read
