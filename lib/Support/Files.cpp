@@ -16,8 +16,7 @@ namespace fs = llvm::sys::fs;
 
 static constexpr size_t kMaxFileMiB = 16;
 
-llvm::Expected<std::string>
-attn::readText(StringRef path) {
+llvm::Expected<std::string> attn::readText(StringRef path) {
   auto refuse = [&](llvm::Error cause) {
     return llvm::createStringError("cannot read '" + path +
                                    "': " + llvm::toString(std::move(cause)));
@@ -103,6 +102,9 @@ std::error_code TemporaryFile::createBeside(const Twine &neighbour,
 llvm::Error TemporaryFile::create(StringRef contents) {
   SmallString<128> folder;
   llvm::sys::path::system_temp_directory(/*erasedOnReboot=*/true, folder);
+  // lld would take each '%' for a placeholder too.
+  if (folder.str().contains('%'))
+    folder = "/tmp";
   if (std::error_code error = createBeside(folder + "/attnc", contents))
     return llvm::createStringError("cannot write a temporary file in '" +
                                    folder + "': " + error.message());

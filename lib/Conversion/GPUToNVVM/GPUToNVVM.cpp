@@ -2,6 +2,7 @@
 
 #include "Patterns.h"
 #include "attn/Conversion/Passes.h"
+#include "attn/Dialect/GPU/Transforms/Preconditions.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
@@ -144,10 +145,9 @@ static LogicalResult distributeTiles(KernelOp kernel,
 }
 
 static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
-  if (!kernel.getSmemBytes())
-    return kernel.emitOpError(
-        "has no smem_bytes; run attn-allocate-smem first");
-  if (kernel.walk([](Operation *op) { return WalkResult(checkSupport(op)); })
+  if (failed(attn_gpu::verifyParameters(kernel)) ||
+      failed(attn_gpu::verifyAllocated(kernel)) ||
+      kernel.walk([](Operation *op) { return WalkResult(checkSupport(op)); })
           .wasInterrupted())
     return failure();
   KernelFrame frame(kernel, chip);

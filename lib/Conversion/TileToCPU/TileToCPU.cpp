@@ -3,6 +3,7 @@
 #include "KernelEmitter.h"
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Conversion/Passes.h"
+#include "attn/Dialect/GPU/Transforms/Preconditions.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -84,6 +85,8 @@ struct TileToCPU : attn::impl::TileToCPUBase<TileToCPU> {
 
 private:
   LogicalResult convert(attn_tile::KernelOp kernel) {
+    if (failed(attn_gpu::verifyParameters(kernel)))
+      return failure();
     attn_tile::expandMasks(kernel);
     kernel.walk(expandScan);
     // Launches do not overlap on the CPU.

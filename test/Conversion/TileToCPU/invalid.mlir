@@ -24,3 +24,20 @@ attn_tile.kernel @softmax(%x: f32)
   %p, %acc, %top, %sums = attn_tile.softmax_step %tile scale(%x), %tile, %base, %tile
       : tensor<8x8xf32>, tensor<8x8xf32>, tensor<8x1xf32>, tensor<8x8xf32>
 }
+
+// -----
+
+// expected-error @below {{a kernel takes scalars and strided memrefs, not 'tensor<8x8xf32>'}}
+attn_tile.kernel @tile_argument(%x: tensor<8x8xf32>)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  attn_tile.yield
+}
+
+// -----
+
+attn_tile.kernel @chosen_buffer(%c: i1, %a: memref<f32>, %b: memref<f32>)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  %either = arith.select %c, %a, %b : memref<f32>
+  // expected-error @below {{needs a buffer that is an argument of the kernel}}
+  %x = attn_tile.fetch %either[] : memref<f32>
+}

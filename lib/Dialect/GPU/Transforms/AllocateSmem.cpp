@@ -1,6 +1,7 @@
 //===- AllocateSmem.cpp - The shared-memory allocator ---------------------===//
 
 #include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/GPU/Transforms/Preconditions.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "mlir/Interfaces/LoopLikeInterface.h"
 #include "llvm/ADT/MapVector.h"
@@ -32,7 +33,7 @@ int64_t attn_gpu::getAllocationBytes(Operation *allocation) {
 
 Operation *attn_gpu::getAllocation(Value memory) {
   Operation *op = memory.getDefiningOp();
-  return isa<AcquireOp, ReserveOp, SlotOp>(op)
+  return isa_and_present<AcquireOp, ReserveOp, SlotOp>(op)
              ? op->getOperand(0).getDefiningOp()
              : op;
 }
@@ -148,7 +149,7 @@ struct AllocateSmem : attn_gpu::impl::AllocateSmemBase<AllocateSmem> {
   void runOnOperation() override {
     attn_tile::KernelOp kernel = getOperation();
     FailureOr<attn::TargetAttr> target = attn::TargetAttr::lookup(kernel);
-    if (failed(target))
+    if (failed(target) || failed(verifyAllocatable(kernel)))
       return signalPassFailure();
     SharedMemoryUse use = allocateSharedMemory(kernel);
     if (use.bytes <= target->getSmemBudget())

@@ -2,6 +2,7 @@
 
 #include "LowerSync.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/GPU/Transforms/Preconditions.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -85,18 +86,29 @@ static void countYoungerProducts(AwaitOp await) {
                                  llvm::IsaPred<MmaAsyncOp>));
 }
 
+static LogicalResult verifyRings(ArrayRef<RingOp> rings, bool hasRoles) {
+  for (RingOp ring : rings) {
+    if (static_cast<bool>(ring.getBarriers()) != hasRoles)
+      return ring.emitOpError("has barriers exactly if its kernel has roles");
+    for (Operation *user : ring->getUsers())
+      if (!isa<FillOp, AcquireOp, ReleaseOp>(user) &&
+          !(hasRoles && isa<ReserveOp, PublishOp>(user)))
+        return user->emitOpError("cannot use this ring");
+  }
+  return success();
+}
+
 namespace {
 struct LowerSync : attn_gpu::impl::LowerSyncBase<LowerSync> {
   void runOnOperation() override {
     attn_tile::KernelOp kernel = getOperation();
-    if (!kernel.getSmemBytes()) {
-      kernel.emitOpError("has no smem_bytes; run attn-allocate-smem first");
-      return signalPassFailure();
-    }
-    kernel.walk(countYoungerProducts);
     SmallVector<RingOp> rings;
     kernel.walk([&](RingOp ring) { rings.push_back(ring); });
     auto roles = kernel.getBody()->getOps<RolesOp>();
+    if (failed(verifyAllocated(kernel)) ||
+        failed(verifyRings(rings, !roles.empty())))
+      return signalPassFailure();
+    kernel.walk(countYoungerProducts);
     if (!roles.empty())
       lowerToMbarriers(*roles.begin(), rings);
     else if (failed(lowerToCopyGroups(kernel, rings)))

@@ -97,6 +97,14 @@ static void buildWidening(ScalarBuilder &b, Value from, Value to) {
   ReleaseOp::create(b, from);
 }
 
+static LogicalResult verifyFitsBuffer(LoadOp load) {
+  RankedTensorType tile = load.getType();
+  return BufferType::verify(
+      [&] { return load.emitOpError("cannot be staged: "); },
+      tile.getDimSize(0), tile.getDimSize(1), tile.getElementType(),
+      /*interleaved=*/false);
+}
+
 static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
                   SmallVectorImpl<AcquireOp> &acquires) {
   LoadOp first = loads.front();
@@ -259,8 +267,11 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
       (group == groups.end() ? groups.emplace_back() : *group).push_back(load);
     });
     SmallVector<AcquireOp> acquires;
-    for (ArrayRef<LoadOp> loads : groups)
+    for (ArrayRef<LoadOp> loads : groups) {
+      if (failed(verifyFitsBuffer(loads.front())))
+        return signalPassFailure();
       stage(loads, schedule, acquires);
+    }
 
     if (kernel
             .walk([&](DotOp dot) {

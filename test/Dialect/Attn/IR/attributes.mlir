@@ -113,3 +113,18 @@ module attributes {attn.target = #attn.target<"sm_86", smem_budget = 49152>} {}
 
 // expected-error @below {{budget cannot be negative}}
 #bad = #attn.target<"sm_80", smem_budget = -2>
+
+// -----
+
+// expected-error @below {{col_warps must be from 1 to 4, not 8}}
+#bad = #attn.schedule<tile = [64, 16], row_warps = 4, col_warps = 8>
+
+// -----
+
+// expected-error @below {{col_warps and kv_warps cannot both exceed 1}}
+#bad = #attn.schedule<tile = [16, 16], kv_warps = 2, col_warps = 2>
+
+// -----
+
+// expected-error @below {{mma = wgmma takes at most 12 warps}}
+#bad = #attn.schedule<tile = [64, 16], row_warps = 4, col_warps = 4, mma = wgmma>

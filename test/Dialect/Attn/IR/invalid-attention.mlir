@@ -249,3 +249,124 @@ func.func @f(%parts: !parts, %stats: !stats, %out: !out) {
   attn.merge %parts max(%stats : !stats) sum(%stats : !stats) into %out : !parts -> !out
   return
 }
+
+// -----
+
+!q = memref<?x8x64xf8E4M3FN>
+!out = memref<?x8x64xf32>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !out) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{with an FP8 query the output must be f16 or bf16}}
+  attn.decode %q, %kv, %kv scale(%s) into %out : !q, !kv, !kv -> !out
+  return
+}
+
+// -----
+
+!q = memref<?x8x320xf32>
+!kv = !attn.kv<heads = 2, dim = 320, f32>
+func.func @f(%q: !q, %keys: memref<?x2x320xf32>, %starts: memref<?xi32>, %s: f32, %out: !q) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x320xf32> -> !kv
+  // expected-error @below {{f32 takes neither a kv_slice nor head sizes above 256}}
+  attn.decode %q, %kv, %kv scale(%s) into %out : !q, !kv, !kv -> !q
+  return
+}
+
+// -----
+
+!q = memref<?x8x64xf16>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !q) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{is if_irregular, but has no kv_heads}}
+  attn.decode %q, %kv, %kv scale(%s) if_irregular into %out : !q, !kv, !kv -> !q
+  return
+}
+
+// -----
+
+!q = memref<?x8x64xf16>
+!out = memref<?x8x?x64xf32>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+!stats = memref<?x8x?xf32>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !out,
+             %lse: !stats, %n: i32) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{needs starts for 'longest' or 'only'}}
+  attn.partial %q longest(%n), %kv, %kv scale(%s) into %out lse(%lse : !stats)
+      : !q, !kv, !kv -> !out
+  return
+}
+
+// -----
+
+!q = memref<?x8x64xf16>
+!out = memref<?x8x?x64xf32>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+!stats = memref<?x8x?xf32>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !out,
+             %lse: !stats, %split: !attn.split) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{needs 'whole' for 'split' or 'whole_lse'}}
+  attn.partial %q, %kv, %kv scale(%s) split(%split) into %out lse(%lse : !stats)
+      : !q, !kv, !kv -> !out
+  return
+}
+
+// -----
+
+!q = memref<?x8x64xf16>
+!out = memref<?x8x?x64xf32>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+!stats = memref<?x8x?xf32>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !out,
+             %lse: !stats, %split: !attn.split) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{takes a split only for few tokens}}
+  attn.partial %q starts(%starts), %kv, %kv scale(%s) split(%split) into %out lse(%lse : !stats)
+      whole(%q : !q)
+      : !q, !kv, !kv -> !out
+  return
+}
+
+// -----
+
+!q = memref<?x8x64xf16>
+!out = memref<?x8x?x64xf32>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+!stats = memref<?x8x?xf32>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !out,
+             %lse: !stats, %split: !attn.split) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{takes its split straight from an attn.split}}
+  attn.partial %q, %kv, %kv scale(%s) split(%split) into %out lse(%lse : !stats)
+      whole(%q : !q)
+      : !q, !kv, !kv -> !out
+  return
+}
+
+// -----
+
+!q = memref<?x8x64xf16>
+!out = memref<?x8x?x64xf32>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+!stats = memref<?x8x?xf32>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !out,
+             %lse: !stats) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{dimension 1 of whole must be 8}}
+  attn.partial %q, %kv, %kv scale(%s) into %out lse(%lse : !stats)
+      whole(%keys : memref<?x2x64xf16>)
+      : !q, !kv, !kv -> !out
+  return
+}
+
+// -----
+
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+func.func @f(%kv: !kv, %n: index) {
+  // expected-error @below {{needs keys from a view op}}
+  %split = attn.split %kv rows(%n) even(%n) slots(%n) reach(%n) {granule = 16, tokens = 1} : !kv
+  return
+}

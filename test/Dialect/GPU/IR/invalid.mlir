@@ -103,3 +103,14 @@ func.func @f() {
   attn_gpu.roles {} helpers {}, {}, {}, {}, {}
   return
 }
+
+// -----
+
+!a = !attn_gpu.buffer<16x32xf16>
+!b = !attn_gpu.buffer<32x16xf16>
+!c = tensor<16x16xf32, #attn_gpu.layout<fragment, parts = 2>>
+func.func @f(%a: !a, %b: !b, %c: !c) {
+  // expected-error @below {{can divide its columns only on tensor cores, and in multiples of 16}}
+  %d = attn_gpu.mma %a, %b, %c : !a, !b -> !c
+  return
+}

@@ -95,3 +95,13 @@ attn_tile.kernel @one_byte_short() attributes {schedule = #attn.schedule<tile = 
 attn_tile.kernel @no_target() attributes {schedule = #attn.schedule<tile = [16, 16]>} {
   attn_tile.yield
 }
+
+// -----
+
+module attributes {attn.target = #attn.target<"sm_80", smem_budget = 8192>} {
+attn_tile.kernel @foreign(%buffer: !attn_gpu.buffer<1x1xi32>)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  // expected-error @below {{uses shared memory that does not come straight from a ring or scratch}}
+  %number = attn_gpu.get %buffer[0] : <1x1xi32>
+}
+}

@@ -77,11 +77,13 @@ attn_tile.kernel @between_roles(%a: !matrix, %i: i32)
 !acc = tensor<64x64xf32, #attn_gpu.layout<fragment, warps = 4>>
 
 // CHECK-LABEL: @products_in_flight
-// CHECK: attn_gpu.await %0 leaving 1
-// CHECK: attn_gpu.await %1 :
-attn_tile.kernel @products_in_flight(%x: !buffer, %acc: !acc)
+// CHECK: attn_gpu.await %2 leaving 1
+// CHECK: attn_gpu.await %3 :
+attn_tile.kernel @products_in_flight(%i: i32, %acc: !acc)
     attributes {schedule = #attn.schedule<tile = [64, 64], row_warps = 4, mma = wgmma>,
-                smem_bytes = 0} {
+                smem_bytes = 8192} {
+  %stack = attn_gpu.scratch "x" at 0 : <1 of <64x64xf16>>
+  %x = attn_gpu.slot %stack[%i] : <1 of <64x64xf16>>
   %older = attn_gpu.mma_async %x, %x, %acc : !buffer, !buffer -> !acc
   %younger = attn_gpu.mma_async %x, %x, %acc : !buffer, !buffer -> !acc
   %first = attn_gpu.await %older : <!acc>
@@ -102,4 +104,22 @@ attn_tile.kernel @never_filled()
 // expected-error @below {{run attn-allocate-smem first}}
 attn_tile.kernel @not_allocated() attributes {schedule = #attn.schedule<tile = [16, 16]>} {
   attn_tile.yield
+}
+
+// -----
+
+attn_tile.kernel @no_barriers()
+    attributes {schedule = #attn.schedule<tile = [16, 16]>, smem_bytes = 2048} {
+  // expected-error @below {{has barriers exactly if its kernel has roles}}
+  %ring = attn_gpu.ring "a" at 0 : <1 of <16x64xf16>>
+  attn_gpu.roles {} helpers {}
+}
+
+// -----
+
+attn_tile.kernel @no_roles()
+    attributes {schedule = #attn.schedule<tile = [16, 16]>, smem_bytes = 2048} {
+  %ring = attn_gpu.ring "a" at 0 : <1 of <16x64xf16>>
+  // expected-error @below {{cannot use this ring}}
+  attn_gpu.publish %ring : <1 of <16x64xf16>>
 }

@@ -81,3 +81,12 @@ attn_tile.kernel @computed(%a: !left, %b: tensor<16x16xf16>, %acc: !acc)
   // expected-error @below {{needs its right operand straight from a load}}
   %c = attn_tile.dot %a, %b, %acc : !left, tensor<16x16xf16> -> !acc
 }
+
+// -----
+
+attn_tile.kernel @odd_rows(%m: memref<?x16xf16>, %i: i32, %a: tensor<16x4xf16>, %acc: tensor<16x16xf32>)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  // expected-error @below {{cannot be staged}}
+  %b = attn_tile.load %m[%i, %i] box [4, 16] rows %i to %i : memref<?x16xf16> -> tensor<4x16xf16>
+  %c = attn_tile.dot %a, %b, %acc : tensor<16x4xf16>, tensor<4x16xf16> -> tensor<16x16xf32>
+}

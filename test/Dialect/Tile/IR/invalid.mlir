@@ -321,3 +321,14 @@ func.func @f(%s: !s, %c: f32, %acc: !acc, %base: !base, %sums: !sums) {
   %r:4 = attn_tile.softmax_step %s scale(%c), %acc, %base, %sums : !s, !acc, !base, !sums
   return
 }
+
+// -----
+
+func.func @f(%n: i32) {
+  // expected-error @below {{region must yield ('i32')}}
+  %r:2 = attn_tile.scan %n {
+  ^bb0(%i: i32):
+    attn_tile.yield
+  }
+  return
+}
