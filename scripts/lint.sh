@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-install_debian_packages clang-format-22 clang-tidy-22
+install_debian_packages clang-format-22 clang-tidy-22 libclang-22-dev
 
 failed=()
 check() {
@@ -14,7 +14,7 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
-mapfile -t sources < <(find examples include lib python runtime test tools \
+mapfile -t sources < <(find examples include lib python runtime scripts test tools \
   -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
 check clang-format clang-format-22 --dry-run --Werror "${sources[@]}"

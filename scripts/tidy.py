@@ -21,6 +21,7 @@ BUILD = ROOT / "build"
 CACHE = BUILD / "tidy-cache"
 FOLDERS = ("examples", "include", "lib", "python", "runtime", "test", "tools")
 HEADERS = f"^{re.escape(str(ROOT))}/({'|'.join(FOLDERS)})/"
+PLUGIN_SOURCE = ROOT / "scripts/TidyScope.cpp"
 TIDY = ["clang-tidy-22", "--quiet", f"-p={BUILD}", f"--header-filter={HEADERS}"]
 
 
@@ -38,8 +39,18 @@ def read_dependencies(makefile: Path) -> list[str]:
     return [str(BUILD / re.sub(r"\\(.)", r"\1", word)) for word in words]
 
 
-def check(source: Path, settings: str) -> bool:
-    record = CACHE / hashlib.sha256(f"{source}{settings}".encode()).hexdigest()
+def build_plugin(version: str) -> Path:
+    name = hashlib.sha256(PLUGIN_SOURCE.read_bytes() + version.encode()).hexdigest()
+    plugin = CACHE / f"{name}.so"
+    if not plugin.exists():
+        headers = subprocess.check_output(["llvm-config-22", "--includedir"], text=True).strip()
+        flags = ["-std=c++20", "-shared", "-fPIC", "-isystem", headers]
+        subprocess.run(["clang++-22", *flags, PLUGIN_SOURCE, "-o", plugin], check=True)
+    return plugin
+
+
+def check(source: Path, command: list[str], settings: str) -> bool:
+    record = CACHE / hashlib.sha256(f"{source}{command}{settings}".encode()).hexdigest()
     if record.exists() and all(
         digest(path) == known for path, known in json.loads(record.read_text()).items()
     ):
@@ -49,7 +60,7 @@ def check(source: Path, settings: str) -> bool:
         makefile, fresh = Path(folder, "dependencies"), Path(folder, "record")
         started = Path(folder).stat().st_mtime
         result = subprocess.run(
-            [*TIDY, f"--extra-arg=-Wp,-MD,{makefile}", source], capture_output=True, text=True
+            [*command, f"--extra-arg=-Wp,-MD,{makefile}", source], capture_output=True, text=True
         )
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
@@ -75,9 +86,10 @@ def main() -> int:
 
     CACHE.mkdir(exist_ok=True)
     version = subprocess.check_output([*TIDY, "--version"], text=True)
-    settings = f"{TIDY}{version}{digest(str(ROOT / '.clang-tidy'))}"
+    command = [*TIDY, f"--load={build_plugin(version)}"]
+    checks = digest(str(ROOT / ".clang-tidy"))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(lambda source: check(source, settings + commands[source]), sources))
+        passed = list(pool.map(lambda file: check(file, command, checks + commands[file]), sources))
     print(f"{sum(passed)} of {len(passed)} files pass clang-tidy")
     return 0 if all(passed) else 1
 
