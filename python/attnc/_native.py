@@ -8,8 +8,6 @@ from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint3
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tvm_ffi
-
 from attnc._errors import ArgumentError, BundleError, DeviceError, Error, NoKernelError
 
 MEMORY_CUDA = 2
@@ -124,6 +122,9 @@ class Binding(NamedTuple):
 
 @functools.cache
 def binding() -> Binding:
+    # Its import starts CUDA, after which a process cannot fork workers that use it.
+    import tvm_ffi
+
     module = tvm_ffi.load_module(_find_library("libattn_python.so"))
     return Binding(*(module[name] for name in Binding._fields))
 

@@ -1,6 +1,8 @@
 """`attnc.vllm_ops`."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -272,3 +274,11 @@ def test_unified_attention_with_fp8_output(backend):
     want = (unified(tokens).float() * 512).clamp(-448, 448).to(E4M3)
     same(out.float(), want.float())
     assert out.float().abs().max() == 448
+
+
+def test_imports_leave_cuda_alone_so_that_vllm_can_fork(backend):
+    code = (
+        "import sys, torch; torch.cuda.is_available = torch.cuda.init = lambda: sys.exit(1);"
+        "import attnc.flash_attn, attnc.vllm, attnc.vllm_flash_attn, attnc.vllm_ops"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=attnc.__path__[0] + "/..")

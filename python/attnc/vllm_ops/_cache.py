@@ -8,11 +8,13 @@ from torch import Tensor
 from attnc import cache
 from attnc._adapt import quantise_into, scale_of, unsupported
 from attnc._operands import refuse
+from attnc._replay import replayed
 from attnc.vllm_ops._formats import Scale, legacy_pools, typed
 
 BlockMapping = Tensor | Mapping[int, int] | Mapping[int, Sequence[int]]
 
 
+@replayed()
 def reshape_and_cache(
     key: Tensor,
     value: Tensor,
@@ -38,6 +40,7 @@ def reshape_and_cache(
     _write(key, value, keys, values, slot_mapping, k_scale, v_scale)
 
 
+@replayed()
 def reshape_and_cache_flash(
     key: Tensor,
     value: Tensor,
@@ -69,6 +72,7 @@ def _write(
     cache.write(key, value, keys, values, slots, k_scale=k_scale, v_scale=v_scale)
 
 
+@replayed()
 def concat_and_cache_mla(
     kv_c: Tensor,
     k_pe: Tensor,
