@@ -220,8 +220,9 @@ public:
         workspaceBytes ? getKeptWorkspace(memory, workspaceBytes) : nullptr;
     // Freeing it on return is safe: it is reused only on this stream.
     Allocation workspace{nullptr, nullptr};
-    if (workspaceBytes && !address &&
-        (workspace = allocate(memory, workspaceBytes)))
+    if (workspaceBytes && !address)
+      workspace = allocate(memory, workspaceBytes);
+    if (workspace)
       address = workspace->dl_tensor.data;
     return run(function, values, address, workspaceBytes) == ATTN_OK ? 0
                                                                      : actual;
