@@ -45,10 +45,11 @@ public:
 
 private:
   /// Neighbouring threads take chunks that are neighbours in global memory:
-  /// those of one row, or, if columns are packed, of several rows.
+  /// those of a row of a panel, and then those of the next rows.
   void copyByChunks() {
-    bool isPacked = op.getColumnDims() > 1;
-    int64_t across = std::gcd(type.getColumns() / chunk, isPacked ? 4 : 8);
+    bool isPacked = type.getPanelColumns() == chunk;
+    int64_t across = isPacked ? std::gcd(type.getColumns() / chunk, 4)
+                              : std::gcd(type.getPanelColumns() / chunk, 8);
     int64_t down = kWarpSize / across;
     Axis rows{.extent = type.getRows(),
               .lanes = down,
@@ -90,8 +91,9 @@ private:
     if (op.getTransposed())
       elements =
           (b.wrap(operands.getRowEnd().front()) - column.get()).min(chunk);
-    // ptxas miscompiles a cache hint unless the address is swizzled.
-    bool streaming = op.getStreaming() && type.isSwizzled();
+    // ptxas miscompiles a cache hint unless the address can be made opaque.
+    bool streaming = op.getStreaming() && type.isSwizzled() &&
+                     chunk * elementBytes == kVectorBytes;
     Value to = (streaming ? getOpaqueSharedAddress : getSharedAddress)(
         b, type, operands.getBuffer().front(), row, column);
     ptx::copyAsync(b, to, from.address, chunk * elementBytes,

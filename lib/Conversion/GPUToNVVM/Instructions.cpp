@@ -324,7 +324,7 @@ Values ptx::startProduct(ScalarBuilder &b, Type element, int64_t columns,
   std::string setUp;
   // Only the low word varies, and ptxas keeps it in a uniform register.
   auto addDescriptor = [&](StringRef name, const MatrixDescriptor &matrix) {
-    int64_t mode = 8 - llvm::Log2_64(matrix.swizzle);
+    int64_t mode = matrix.swizzle == 0 ? 0 : 8 - llvm::Log2_64(matrix.swizzle);
     setUp += llvm::formatv(".reg .b64 {0}; mov.b64 {0}, {{${1}, {2}}; ", name,
                            results + inputs.size(),
                            mode << 30 | matrix.groupStride / 16);

@@ -100,8 +100,9 @@ Scalar getOwnPart(ThreadBuilder &b, attn_gpu::BufferType type, Value buffer,
 Scalar getSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
                         Value buffer, Position row, Position column);
 
-/// The same address, ending in an XOR. ptxas 13.0 folds a uniform addend into a
-/// `cp.async`, and if that has a cache hint, encodes an illegal instruction.
+/// The same for 16 bytes, ending in an XOR. ptxas 13.0 folds a uniform addend
+/// into a `cp.async`, and if that has a cache hint, encodes an illegal
+/// instruction.
 Scalar getOpaqueSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
                               Value buffer, Position row, Position column);
 

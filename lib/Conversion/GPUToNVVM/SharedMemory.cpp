@@ -45,8 +45,12 @@ Scalar attn::getSharedAddress(ScalarBuilder &b, BufferType type, Value buffer,
 Scalar attn::getOpaqueSharedAddress(ScalarBuilder &b, BufferType type,
                                     Value buffer, Position row,
                                     Position column) {
-
   SwizzledAddress at = locateSwizzled(b, type, row, column);
+  // A panel of one chunk has no swizzle, so flip a bit there and back.
+  if (type.getPitch() == kVectorBytes) {
+    Scalar flip = ptx::getLane(b) & 16;
+    return (((at.start ^ flip) + buffer) ^ flip) + at.offset;
+  }
   return ((at.start + at.swizzle + buffer) ^ at.column) + at.offset;
 }
 

@@ -16,6 +16,13 @@ static ptx::MatrixDescriptor describe(BufferType type, Scalar start,
       rowsContract ? 2 * step * type.getGroupStride()
                    : column / type.getPanelColumns() * type.getPanelStride() +
                          column % type.getPanelColumns() * 2;
+  // Without a swizzle, the strides are along the contraction and across it.
+  if (type.getPitch() == kVectorBytes) {
+    int64_t along = type.getPanelStride(), across = type.getGroupStride();
+    if (rowsContract)
+      std::swap(along, across);
+    return {start, offset, along, across, /*swizzle=*/0};
+  }
   return {start, offset, rowsContract ? type.getPanelStride() : 0,
           type.getGroupStride(), type.getPitch()};
 }

@@ -95,26 +95,38 @@ Type BufferType::parse(AsmParser &parser) {
       parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
       parser.parseType(element))
     return {};
-  bool interleaved = succeeded(parser.parseOptionalComma());
-  if ((interleaved && parser.parseKeyword("interleaved")) ||
-      parser.parseGreater())
+  bool interleaved = false;
+  int64_t panel = kLineBytes;
+  while (succeeded(parser.parseOptionalComma())) {
+    if (succeeded(parser.parseOptionalKeyword("interleaved")))
+      interleaved = true;
+    else if (parser.parseKeyword("panel") || parser.parseEqual() ||
+             parser.parseInteger(panel))
+      return {};
+  }
+  if (parser.parseGreater())
     return {};
   if (shape.size() != 2) {
     parser.emitError(location, "a buffer has rows and columns");
     return {};
   }
   return parser.getChecked<BufferType>(location, parser.getContext(), shape[0],
-                                       shape[1], element, interleaved);
+                                       shape[1], element, interleaved, panel);
 }
 
 void BufferType::print(AsmPrinter &printer) const {
   printer << '<' << getRows() << 'x' << getColumns() << 'x' << getElementType()
-          << (getInterleaved() ? ", interleaved>" : ">");
+          << (getInterleaved() ? ", interleaved" : "");
+  if (getWidestPanel() != kLineBytes)
+    printer << ", panel = " << getWidestPanel();
+  printer << '>';
 }
 
 LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns, Type element,
-                                 bool interleaved) {
+                                 bool interleaved, int64_t widestPanel) {
+  if (widestPanel < kVectorBytes || kLineBytes % widestPanel != 0)
+    return emitError() << "a panel has 16, 32, 64 or 128 bytes";
   if (element.isF32() || element.isInteger(32) || element.isInteger(64))
     return interleaved ? emitError() << "only swizzled buffers are interleaved"
                        : success();
@@ -127,13 +139,14 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
 }
 
 BufferType attn_gpu::getBarrierType(MLIRContext *context) {
-  return BufferType::get(context, 1, 1, IntegerType::get(context, 64),
-                         /*interleaved=*/false);
+  return BufferType::get(
+      RankedTensorType::get({1, 1}, IntegerType::get(context, 64)));
 }
 
-BufferType BufferType::get(ShapedType tile, bool interleaved) {
+BufferType BufferType::get(ShapedType tile, bool interleaved,
+                           int64_t widestPanel) {
   return get(tile.getContext(), tile.getDimSize(0), tile.getDimSize(1),
-             tile.getElementType(), interleaved);
+             tile.getElementType(), interleaved, widestPanel);
 }
 
 RankedTensorType BufferType::getTileType() const {
@@ -141,8 +154,9 @@ RankedTensorType BufferType::getTileType() const {
 }
 
 int64_t BufferType::getPanelColumns() const {
-  return isSwizzled() ? std::gcd(getColumns(), 128 / getElementBytes())
-                      : getColumns();
+  return isSwizzled()
+             ? std::gcd(getColumns(), getWidestPanel() / getElementBytes())
+             : getColumns();
 }
 
 int64_t BufferType::getPitch() const {

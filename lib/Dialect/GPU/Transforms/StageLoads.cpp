@@ -9,6 +9,8 @@
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
 
+#include <numeric>
+
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_STAGELOADS
 #include "attn/Dialect/GPU/Transforms/Passes.h.inc"
@@ -62,6 +64,17 @@ static bool shouldInterleave(LoadOp load, attn::ScheduleAttr schedule) {
          columns > panel;
 }
 
+/// `cp.async` is fastest if what is adjacent in global memory stays so. Where a
+/// row is in several runs, what follows a run there is the next row's.
+static int64_t getWidestPanel(AccessOpInterface load) {
+  if (!load.getTransposed() && load.getColumnDims() == 1)
+    return BufferType::kLineBytes;
+  int64_t run = (load.getTransposed() ? load.getAdjacentRows()
+                                      : load.getAdjacentColumns()) *
+                load.getTileType().getElementTypeBitWidth() / 8;
+  return std::max(std::gcd(run, BufferType::kLineBytes), kVectorBytes);
+}
+
 /// The block at whose start the rings of `op`'s team are made.
 static Block *getTeamEntry(Operation *op) {
   if (getTeamCount(op) > 1)
@@ -102,7 +115,7 @@ static LogicalResult verifyFitsBuffer(LoadOp load) {
   return BufferType::verify(
       [&] { return load.emitOpError("cannot be staged: "); },
       tile.getDimSize(0), tile.getDimSize(1), tile.getElementType(),
-      /*interleaved=*/false);
+      /*interleaved=*/false, BufferType::kLineBytes);
 }
 
 static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
@@ -122,9 +135,10 @@ static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
   };
   int64_t depth = repeats ? schedule.getDepth() : schedule.getQueryDepth();
   Type wide = getWideType(first, schedule);
-  Value ring = buildRing(
-      wide ? schedule.getWiden() : depth,
-      BufferType::get(first.getType(), shouldInterleave(first, schedule)));
+  Value ring = buildRing(wide ? schedule.getWiden() : depth,
+                         BufferType::get(first.getType(),
+                                         shouldInterleave(first, schedule),
+                                         getWidestPanel(first)));
   Value used =
       wide ? buildRing(depth, BufferType::get(first.getType().clone(wide)),
                        " widened")

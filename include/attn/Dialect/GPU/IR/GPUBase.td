@@ -77,17 +77,21 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
 
     Panels follow one another, unless the buffer is `interleaved`: then all
     panels of 8 rows lie together, so that one tensor copy can fill a page's rows.
+    `panel` limits their width, in bytes, so that a tile whose rows are cut into
+    shorter runs in global memory can lie in the same way here.
 
     ```mlir
     !attn_gpu.buffer<64 x 128 x bf16>
     ```
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
-                        "bool":$interleaved);
+                        "bool":$interleaved, "int64_t":$widestPanel);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
-    static BufferType get(ShapedType tile, bool interleaved = false);
+    static constexpr int64_t kLineBytes = 128;
+    static BufferType get(ShapedType tile, bool interleaved = false,
+                          int64_t widestPanel = kLineBytes);
     RankedTensorType getTileType() const;
     int64_t getElementBytes() const { return getElementType().getIntOrFloatBitWidth() / 8; }
     bool isSwizzled() const { return getElementBytes() <= 2; }
