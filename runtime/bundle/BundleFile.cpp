@@ -86,6 +86,23 @@ static std::string findDamage(std::span<const uint8_t> file) {
   return {};
 }
 
+/// FlatBuffers' verifier checks the alignment of a vector's length only, which
+/// is too little for the vectors of 8-byte numbers.
+static bool hasAlignedShapes(const Bundle &bundle) {
+  auto isAligned = [](const flatbuffers::Vector<int64_t> *numbers) {
+    return !numbers || numbers->size() == 0 ||
+           reinterpret_cast<uintptr_t>(numbers->Data()) % alignof(int64_t) == 0;
+  };
+  auto all = [](const auto *tables, auto predicate) {
+    return !tables || std::all_of(tables->begin(), tables->end(), predicate);
+  };
+  return all(bundle.functions(), [&](const Function *function) {
+    return all(function->arguments(), [&](const Argument *argument) {
+      return isAligned(argument->shape()) && isAligned(argument->strides());
+    });
+  });
+}
+
 std::unique_ptr<BundleT> attn::bundle::parse(std::span<const uint8_t> file,
                                              std::string &error) {
   error = findDamage(file);
@@ -99,7 +116,8 @@ std::unique_ptr<BundleT> attn::bundle::parse(std::span<const uint8_t> file,
   constexpr flatbuffers::uoffset_t maxDepth = 8, smallestTable = 4;
   flatbuffers::Verifier verifier(payload.data(), payload.size(), maxDepth,
                                  payload.size() / smallestTable);
-  if (!VerifyBundleBuffer(verifier)) {
+  if (!VerifyBundleBuffer(verifier) ||
+      !hasAlignedShapes(*GetBundle(payload.data()))) {
     error = "the bundle is corrupt: its tables are malformed";
     return nullptr;
   }

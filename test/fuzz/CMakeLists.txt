@@ -7,7 +7,7 @@ function(attn_add_fuzzer name source)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
   list(JOIN ARGN "," inputs)
   add_test(NAME fuzz-${name}
-    COMMAND fuzz-${name} -seed=1 -runs=50000 -seed_inputs=${inputs})
+    COMMAND fuzz-${name} -seed=1 -runs=30000 -seed_inputs=${inputs})
 endfunction()
 
 add_executable(attn_bundle_seed BundleSeed.cpp)

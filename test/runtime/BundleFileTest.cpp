@@ -22,6 +22,12 @@ static std::vector<uint8_t> makeFile() {
   return serialize(makeScaleBundle({"sm_80"}));
 }
 
+static std::vector<uint8_t> withRightChecksum(std::vector<uint8_t> file) {
+  uint64_t checksum = XXH3_64bits(&file[32], file.size() - 32);
+  std::memcpy(&file[24], &checksum, sizeof(checksum));
+  return file;
+}
+
 TEST(BundleFile, SurvivesARoundTripAtAnyAlignment) {
   std::vector<uint8_t> shifted = makeFile();
   shifted.insert(shifted.begin(), 0);
@@ -94,9 +100,23 @@ TEST(BundleFile, RefusesEveryChangedByte) {
 TEST(BundleFile, RefusesMalformedTablesUnderARightChecksum) {
   std::vector<uint8_t> file = makeFile();
   std::memset(&file[32], 0x7F, 4);
-  uint64_t checksum = XXH3_64bits(&file[32], file.size() - 32);
-  std::memcpy(&file[24], &checksum, sizeof(checksum));
-  EXPECT_THAT(refusal(file), HasSubstr("tables are malformed"));
+  EXPECT_THAT(refusal(withRightChecksum(file)),
+              HasSubstr("tables are malformed"));
+}
+
+TEST(BundleFile, RefusesAMisalignedShape) {
+  std::vector<uint8_t> file = makeFile();
+  // Lets the first shape start 4 bytes later.
+  const Argument *argument =
+      GetBundle(&file[32])->functions()->Get(0)->arguments()->Get(0);
+  auto *later = const_cast<uint8_t *>(argument->shape()->Data());
+  auto *table =
+      reinterpret_cast<flatbuffers::Table *>(const_cast<Argument *>(argument));
+  uint32_t length = 1;
+  std::memcpy(later, &length, sizeof(length));
+  ASSERT_TRUE(table->SetPointer(Argument::VT_SHAPE, later));
+  EXPECT_THAT(refusal(withRightChecksum(file)),
+              HasSubstr("tables are malformed"));
 }
 
 #define EXPECT_INVALID(change, cause)                                          \

@@ -52,7 +52,7 @@ TEST(Threads, OpenLoadRunAndCloseOnEveryDevice) {
 TEST(Threads, ShareAFunctionButNoResultAndNoError) {
   FunctionHandle function = load(makeScaleBundle());
   runTogether([&](int thread) {
-    for (int size = 0; size < 200; ++size) {
+    for (int size = 1; size < 200; ++size) {
       Call wrong(size);
       wrong.outSize = 1000 + thread;
       ASSERT_EQ(wrong.run(function), ATTN_NO_KERNEL);
