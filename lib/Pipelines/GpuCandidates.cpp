@@ -13,10 +13,7 @@ using namespace mlir::attn;
 /// Of a thread's 255 registers, those that tiles may take.
 static constexpr int64_t kTileRegisters = 200;
 
-/// What a warpgroup that widens takes from each thread of two others.
-static constexpr int64_t kWideningRegisters = 16;
-
-/// The columns of f32 that a warpgroup can then hold without spilling.
+/// The columns of f32 that each of two warpgroups can hold, if another widens.
 static constexpr int64_t kColumnsBesideWidening = 352;
 
 /// What a block keeps in flight. 64 KiB on each processor saturate an H100's
@@ -228,7 +225,7 @@ private:
   bool suitsWidening(int64_t warps, int64_t keys) const {
     // Scores, and the weights of two steps; token scales take a little more.
     int64_t columns =
-        valueDim + 2 * keys + (hasTokenScales && keys > 96 ? keys / 4 : 0);
+        valueDim + 2 * keys + (hasTokenScales && keys > 80 ? keys / 2 : 0);
     return allowsTensorCopies &&
            (warps == kWarpgroup || columns <= kColumnsBesideWidening);
   }
@@ -250,15 +247,15 @@ private:
     schedule.overlap = schedule.persistent = true;
     schedule.pingPong = warps > kWarpgroup;
     // Early exponentials take what registers the tiles leave.
-    if (warps <= 8 && !hasTokenScales)
-      schedule.early = std::clamp<int64_t>(2 * getTileRegisters(schedule) -
-                                               valueDim - keys * 3 / 2 - 16,
-                                           0, keys) /
-                       8 * 8;
+    if (warps <= 8 && !isQuantized)
+      schedule.early =
+          std::clamp<int64_t>(2 * kTileRegisters - valueDim - keys * 3 / 2 - 16,
+                              0, keys) /
+          8 * 8;
     // So few would gain nothing, and may spill.
     if (schedule.early < 16)
       schedule.early = 0;
-    // With one slot for its bytes, the next copy would wait for each widening.
+
     for (int64_t widen :
          isQuantized ? SmallVector<int64_t>{2, 1} : SmallVector<int64_t>{0})
       for (int64_t queryDepth : {2, 1}) {
@@ -266,13 +263,6 @@ private:
         schedule.queryDepth = queryDepth;
         add(schedule, rank);
       }
-  }
-
-  static int64_t getTileRegisters(const Schedule &schedule) {
-    return kTileRegisters -
-           (schedule.widen > 0 && schedule.rowWarps > kWarpgroup
-                ? kWideningRegisters
-                : 0);
   }
 
   void add(Schedule schedule, double cost) {
@@ -286,7 +276,7 @@ private:
     if (schedule.mma == MmaKind::Wgmma && isSplit && schedule.widen == 0)
       columns += 32;
     if (schedule.tile.rows / schedule.rowWarps * columns / kWarpSize >
-        getTileRegisters(schedule))
+        kTileRegisters)
       return;
     // Products in f32 are written out term by term.
     if (isF32 && (schedule.tile.columns > 16 ||

@@ -32,7 +32,9 @@ SWAPPED = "tile = [8, 32], mma = swapped"
 )
 def test_agrees_with_the_reference(backend, program):
     window = (50, 0) if program.window else (-1, -1)
-    backend.check(backend.problem(program, sequences(program, brief=True), window=window))
+    problem = backend.problem(program, sequences(program, brief=True), window=window)
+    # The emulator needs no machine code, and assembling is most of a compile.
+    backend.check(problem, ["--ptxas=none"] if backend.kind == "emulator" else [])
 
 
 @pytest.mark.devices("cuda", "sm_80")
@@ -42,6 +44,7 @@ def test_the_largest_heads_fit_a_small_budget(backend, op):
     backend.check(backend.problem(program, sequences(program, brief=True)), SMALL_BUDGET)
 
 
+@pytest.mark.devices("cpu", "cuda", "sm_90a")
 @pytest.mark.parametrize(("first", "last"), [(1e-7, 1e-7), (1e-7, 1e-2), (1e-2, 1e-7), (-0.5, 0.5)])
 def test_token_scales_may_lie_outside_the_range_of_f16(backend, first, last):
     program = Program(kv_dtype="f8E5M2", scales="token", page_size=None)
@@ -61,6 +64,7 @@ def test_a_live_nan_reaches_the_output(backend, dtype):
     assert backend.run(problem).isnan().nonzero().tolist() == [[0, 0, 5], [0, 1, 5]]
 
 
+@pytest.mark.devices("cpu", "cuda", "sm_90a")
 def test_scales_are_neither_dropped_nor_swapped(backend):
     program = Program(q_heads=1, kv_heads=1, kv_dtype="f8E4M3FN", scales="tensor", page_size=None)
     problem = backend.problem(program, [(1, 2)], scale=1.0, poison=False)
