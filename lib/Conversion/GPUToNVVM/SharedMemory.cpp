@@ -1,6 +1,7 @@
 //===- SharedMemory.cpp - Buffers, their swizzle, reads and writes --------===//
 
 #include "Patterns.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -46,10 +47,11 @@ Scalar attn::getOpaqueSharedAddress(ScalarBuilder &b, BufferType type,
                                     Value buffer, Position row,
                                     Position column) {
   SwizzledAddress at = locateSwizzled(b, type, row, column);
-  // A panel of one chunk has no swizzle, so flip a bit there and back.
+  // A panel of one chunk has no column, so take a zero that no compiler knows.
   if (type.getPitch() == kVectorBytes) {
-    Scalar flip = ptx::getLane(b) & 16;
-    return (((at.start ^ flip) + buffer) ^ flip) + at.offset;
+    Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+    Value blocks = NVVM::GridDimXOp::create(b, b.getI32Type());
+    at.column = (block - blocks + 1).max(0);
   }
   return ((at.start + at.swizzle + buffer) ^ at.column) + at.offset;
 }
