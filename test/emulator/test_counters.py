@@ -103,10 +103,10 @@ def test_a_window_reads_only_its_own_pages(emulator):
 def test_hidden_tiles_are_not_multiplied(emulator):
     def products(window):
         program = Program("prefill", q_heads=1, kv_heads=1, window=True)
-        problem = emulator.problem(program, [(1024, 1024)], window=window)
+        problem = emulator.problem(program, [(2048, 2048)], window=window)
         return executions(emulator, problem, r"mma\.|wgmma\.mma")[0]
 
-    # Tiles of 128 by 128 would make these 36 and 15 of 64.
+    # Tiles of 128 by 128 would make these 136 and 31 of 256.
     everything = products((-1, -1))
     assert products((-1, 0)) <= 0.6 * everything
     assert products((127, 0)) <= 0.3 * everything

@@ -46,5 +46,5 @@ def test_what_fits_is_right(backend, program):
 
 @pytest.mark.parametrize("shape", ["512", "mla"])
 def test_f32_stops_at_256(shape):
-    with pytest.raises(CompileError, match="error: .*f32"):
+    with pytest.raises(CompileError, match=r"error: .*f32"):
         compile_bundle(replace(SHAPES[shape], dtype="f32").text(), "sm_80")
