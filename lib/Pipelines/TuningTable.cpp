@@ -222,7 +222,7 @@ private:
 
 LogicalResult TuningTable::parse(StringRef text, StringRef name,
                                  MLIRContext *context) {
-  Location file = NameLoc::get(StringAttr::get(context, name));
+  Location file = FileLineColLoc::get(context, name, 0, 0);
   llvm::Expected<json::Value> root = parseJsonObject(text);
   if (!root)
     return emitError(file, "cannot read the tuning table: ")
@@ -247,7 +247,7 @@ LogicalResult TuningTable::parse(StringRef text, StringRef name,
 LogicalResult TuningTable::read(StringRef path, MLIRContext *context) {
   auto file = llvm::MemoryBuffer::getFile(path);
   if (!file)
-    return emitError(NameLoc::get(StringAttr::get(context, path)),
+    return emitError(FileLineColLoc::get(context, path, 0, 0),
                      "cannot read the tuning table: ")
            << file.getError().message();
   return parse((*file)->getBuffer(), path, context);
