@@ -75,8 +75,8 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
       makeStage(
           "attn-separate-short",
           [=] {
-            return createSeparateShort(
-                {Chip::lookup(options.target)->hasWgmma()});
+            const Chip &chip = *Chip::lookup(options.target);
+            return createSeparateShort({chip.hasWgmma(), !chip.isCpu()});
           },
           kOptional),
       makeStage("attn-select-schedule",

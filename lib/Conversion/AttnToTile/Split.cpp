@@ -21,6 +21,7 @@ Split::Split(KernelBuilder &kernel, SplitOp op)
       sequences(getView(op.getKeys()).countSequences(kernel.host)),
       even(kernel.host.wrap(op.getEven())),
       slots(kernel.host.wrap(op.getSlots()).clamp(0, SplitOp::kMaxSlots)),
+      fill(kernel.host.wrap(op.getFill()).clamp(0, slots)),
       groups(sequences.ceilDiv(SplitOp::kGroup)) {
   Scalar members = sequences.clamp(1, SplitOp::kGroup);
   sharesPerGroup = slots + members;
@@ -70,13 +71,24 @@ Scalar Split::isSplit(const Group &group, Scalar member) {
   Scalar isLong =
       weight >
       kernel.pass((kernel.host.wrap(op.getWhole()) / op.getGranule()).max(1));
-  return isLong & (weight * kernel.pass(slots) >= group.totalWeight * 2);
+  auto getsTwo = [&](Scalar dealt) {
+    return weight * kernel.pass(dealt) >= group.totalWeight * 2;
+  };
+  Scalar hasPieces = weight >= 2 * getPieceWeight();
+  hasPieces = hasPieces & getsTwo(slots);
+  hasPieces = hasPieces | getsTwo(fill);
+  return isLong & hasPieces;
 }
 
 Scalar Split::countPartitions(const Group &group, Scalar member) {
   Scalar weight = getWeight(group.firstSequence + member);
+  auto getShare = [&](Scalar dealt) {
+    return weight * kernel.pass(dealt) / group.totalWeight;
+  };
   Scalar most = op.getMost() ? b.i32(op.getMostAttr().getInt())
-                             : weight * kernel.pass(slots) / group.totalWeight;
+                             : (weight / getPieceWeight())
+                                   .min(getShare(slots))
+                                   .max(getShare(fill));
   return isSplit(group, member).select(weight.min(most), 0);
 }
 

@@ -56,6 +56,9 @@ private:
 
   Group getGroup(Scalar number);
   Scalar getWeight(Scalar sequence);
+  uint64_t getPieceWeight() {
+    return llvm::divideCeil(op.getPiece(), op.getGranule());
+  }
   Scalar isSplit(const Group &group, Scalar member);
   /// 0 for a sequence that is not split.
   Scalar countPartitions(const Group &group, Scalar member);
@@ -67,7 +70,7 @@ private:
   TileBuilder &b;
   SplitOp op;
   /// On the host.
-  Scalar sequences, even, slots, groups, sharesPerGroup, mergesPerGroup;
+  Scalar sequences, even, slots, fill, groups, sharesPerGroup, mergesPerGroup;
 };
 
 } // namespace mlir::attn

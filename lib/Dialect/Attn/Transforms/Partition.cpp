@@ -81,7 +81,7 @@ private:
 
   /// The operands of `attn.split`.
   struct Dealing {
-    Scalar even, slots, whole;
+    Scalar even, slots, fill, whole;
   };
 
   /// The keys below which a merge costs more than the idle processors do.
@@ -101,33 +101,41 @@ private:
     even = (reach > whole).select(even, 1);
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
-    // Blocks that start early pile up on some processors unless they fill all.
-    Scalar least = schedule.getLoad() != LoadKind::Tma
-                       ? wanted.max(processors * 2 /
-                                    (work.headTiles * work.tilesPerSequence))
-                       : wanted;
-    // With a slot for each sequence, one is cut into pieces of the mean length.
-    Scalar slots = sequences.min(SplitOp::kGroup).clamp(least, wanted * 4);
-    return {isEven.select(even, 0), slots.min(SplitOp::kMaxSlots), whole};
+    // Blocks that start early pile up on some processors unless they fill all,
+    // and a launch ends evenly only if each processor has had several.
+    int64_t items = work.headTiles * work.tilesPerSequence;
+    Scalar fill = schedule.getLoad() == LoadKind::Tma
+                      ? wanted
+                      : wanted.max(processors * 2 / items);
+    Scalar members = sequences.min(SplitOp::kGroup);
+    Scalar slots = fill * 2 + (members * 4 < fill * 7).select(members, 0);
+    return {isEven.select(even, 0), slots.min(SplitOp::kMaxSlots), fill, whole};
+  }
+
+  /// The keys of a partition whose partial results cost next to nothing.
+  int64_t getPieceKeys() {
+    int64_t results = work.headsPerTile * work.tokensPerTile *
+                      op.getValues().getType().getDim() * 4;
+    return std::max(kEvenBytes, 128 * results) / getBytesPerKey(op);
   }
 
   Dealing dealByLength() {
     Scalar most = reach.ceilDiv(kInvariantKeys).min(kInvariantPartitions);
     return {(most <= 1).select(b.index(1), 0),
-            sequences.min(SplitOp::kGroup) * most, b.index(0)};
+            sequences.min(SplitOp::kGroup) * most, b.index(0), b.index(0)};
   }
 
   void splitDecodes() {
     bool byLength = isAutomatic() && op.getInvariant();
-    auto [even, slots, whole] =
-        byLength ? dealByLength()
-        : isAutomatic()
-            ? dealByLoad()
-            : Dealing{b.index(schedule.getSplits()), b.index(0), b.index(0)};
+    auto [even, slots, fill, whole] =
+        byLength        ? dealByLength()
+        : isAutomatic() ? dealByLoad()
+                        : Dealing{b.index(schedule.getSplits()), b.index(0),
+                                  b.index(0), b.index(0)};
     Value split = SplitOp::create(
         b, b.getType<SplitType>(), op.getKeys(), b.dim(op.getQuery(), 0),
-        op.getQueryStarts(), op.getFewKeys(), even, slots, reach, whole,
-        op.getTokens(), byLength ? kInvariantKeys : granule,
+        op.getQueryStarts(), op.getFewKeys(), even, slots, fill, reach, whole,
+        op.getTokens(), byLength ? kInvariantKeys : granule, getPieceKeys(),
         byLength ? b.getI64IntegerAttr(kInvariantPartitions) : nullptr);
     Scalar allSlots =
         (even > 0).select((even > 1).select(sequences * even, 0),

@@ -17,6 +17,9 @@ using namespace mlir::attn;
 /// The rows of the smallest product, and of a usual tile for prompts.
 static constexpr int64_t kShortRows = 8, kLongRows = 128;
 
+/// What a warp can still hold for keys that it streams.
+static constexpr int64_t kDraftRows = 16, kDraftDim = 128;
+
 /// The keys that one processor streams in about a tenth of a millisecond. A
 /// longer decode is worth splitting, whatever else the batch holds.
 static constexpr int64_t kOverlappedKeys = 8192;
@@ -40,25 +43,44 @@ static Scalar getFewKeys(ScalarBuilder &b, AttentionOpInterface op,
   return hasLong.select(allAreLong.select(b.index(kMaxLength), few), none);
 }
 
-static void separate(PrefillOp prefill, bool overlap) {
+/// 0 if `op` is to have no op for drafts.
+static int64_t getDraftTokens(AttentionOpInterface op) {
+  int64_t dim = std::max(op.getKeys().getType().getDim(),
+                         op.getValues().getType().getDim());
+  return op.getLongest() && !op.getInvariant() && dim <= kDraftDim
+             ? kDraftRows / op.getGroup()
+             : 0;
+}
+
+static void separate(PrefillOp prefill, const SeparateShortOptions &options) {
   AttentionOpInterface op = prefill;
   if (op.getScheduleAttr() || op.getShare() || op.getIfIrregular() ||
       isa<RaggedKVOp>(getView(op.getKeys())))
     return;
   ScalarBuilder b(op);
   int64_t tokens = std::max<int64_t>(kShortRows / op.getGroup(), 1);
-  Scalar hasLong = getMostQueries(b, op) > tokens;
-  Scalar few = getFewKeys(b, op, hasLong, overlap);
+  int64_t draftTokens =
+      std::max(options.drafts ? getDraftTokens(op) : 0, tokens);
+  Scalar most = getMostQueries(b, op), hasLong = most > draftTokens;
+  Scalar few = getFewKeys(b, op, hasLong, options.overlap);
   Scalar hasShort = getView(op.getKeys()).getCapacity(b) > few;
 
-  prefill.setTokens(tokens);
   prefill.getFewKeysMutable().assign(few);
-  // The merge for long sequences writes every row, so the short ones come last.
-  for (auto [share, condition] :
-       {std::pair(Share::Long, hasLong), std::pair(Share::Short, hasShort)}) {
+  auto addCase = [&](Scalar condition, Share share, int64_t shortTokens) {
     OpBuilder inside = scf::IfOp::create(b, condition).getThenBodyBuilder();
-    cast<PrefillOp>(inside.clone(*op)).setShare(share);
+    auto clone = cast<PrefillOp>(inside.clone(*op));
+    clone.setShare(share);
+    clone.setTokens(shortTokens);
+  };
+  // The merge for long sequences writes every row, so the short ones come last.
+  addCase(hasLong, Share::Long, tokens);
+  if (draftTokens > tokens) {
+    Scalar areSingle = most <= tokens;
+    hasShort = hasShort & (areSingle | hasLong);
+    Scalar areDrafts = most > tokens;
+    addCase(areDrafts & (most <= draftTokens), Share::Short, draftTokens);
   }
+  addCase(hasShort, Share::Short, tokens);
   op.erase();
 }
 
@@ -67,7 +89,7 @@ struct SeparateShort : attn::impl::SeparateShortBase<SeparateShort> {
   using Base::Base;
 
   void runOnOperation() override {
-    getOperation().walk([&](PrefillOp op) { separate(op, overlap); });
+    getOperation().walk([&](PrefillOp op) { separate(op, {overlap, drafts}); });
   }
 };
 } // namespace

@@ -1,5 +1,10 @@
 // RUN: attn-opt %s --attn-separate-short | FileCheck %s --check-prefixes=CHECK,APART
 // RUN: attn-opt %s --attn-separate-short=overlap | FileCheck %s --check-prefixes=CHECK,OVERLAP
+// RUN: attn-opt %s --attn-separate-short=drafts | FileCheck %s --check-prefix=DRAFTS
+
+// DRAFTS: tokens(2) {{.*}} only long
+// DRAFTS: tokens(4) {{.*}} only short
+// DRAFTS: tokens(2) {{.*}} only short
 
 !tokens = memref<?x8x64xf16>
 !pool = memref<?x16x2x64xf16>

@@ -165,28 +165,32 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
 
     If `even` is positive, each sequence has that many partitions. Otherwise each
     128 sequences have `slots` slots, which the device deals in proportion to
-    their lengths, up to `reach`, with at least a `granule` of keys for each.
-    With `most`, a sequence has one for each granule up to that many, whatever
-    the others have. A sequence of up to `whole` keys is not dealt any, and one
-    with a single partition takes no slot.
+    their lengths, up to `reach`. It deals `fill` of them in partitions as small
+    as a `granule` of keys, and the others only in those of a `piece`. A sequence
+    of up to `whole` keys is not dealt any, and one with a single partition takes
+    no slot. With `most`, a sequence has one partition for each granule up to that
+    many, whatever the others have.
 
     `starts` and `few` choose the short sequences among `rows` query rows, as
     in `attn.prefill`.
 
     ```mlir
-    %split = attn.split %k rows(%rows) even(%c0) slots(%slots) reach(%reach) whole(%c0)
-        {granule = 64, tokens = 1} : !kv
+    %split = attn.split %k rows(%rows) even(%c0) slots(%slots) fill(%fill)
+        reach(%reach) whole(%c0) {granule = 16, piece = 2048, tokens = 1} : !kv
     ```
   }];
   let arguments = (ins Attn_KVType:$keys, Index:$rows, Optional<Attn_IntList>:$starts,
                        Optional<Index>:$fewKeys, Index:$even, Index:$slots,
-                       Index:$reach, Index:$whole, Attn_Count<4096>:$tokens,
-                       Attn_Count<65536>:$granule, OptionalAttr<Attn_Count<16>>:$most);
+                       Index:$fill, Index:$reach, Index:$whole,
+                       Attn_Count<4096>:$tokens,
+                       Attn_Count<65536>:$granule,
+                       Attn_Count<0x3fffffff>:$piece,
+                       OptionalAttr<Attn_Count<16>>:$most);
   let results = (outs Attn_SplitType:$result);
   let assemblyFormat = [{
     $keys `rows` `(` $rows `)` (`starts` `(` $starts^ `)` `few` `(` $fewKeys `)`)?
-    `even` `(` $even `)` `slots` `(` $slots `)` `reach` `(` $reach `)`
-    `whole` `(` $whole `)` attr-dict
+    `even` `(` $even `)` `slots` `(` $slots `)` `fill` `(` $fill `)`
+    `reach` `(` $reach `)` `whole` `(` $whole `)` attr-dict
     `:` qualified(type($keys))
   }];
   let hasVerifier = 1;

@@ -22,10 +22,15 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
 
     With `overlap`, decodes of moderate length stay with the prompts if those
     fill the device. Some processors then wait for memory while others multiply.
+
+    With `drafts`, a third op takes the whole batch if `longest` shows that all
+    sequences have just a few queries, as when draft tokens are verified.
   }];
   let options = [
     Option<"overlap", "overlap", "bool", "false",
-           "The kernel for prompts can stream keys as fast as that for decodes">
+           "The kernel for prompts can stream keys as fast as that for decodes">,
+    Option<"drafts", "drafts", "bool", "false",
+           "A warp can stream keys for 16 rows of a head size up to 128">
   ];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];
