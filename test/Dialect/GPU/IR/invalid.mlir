@@ -114,3 +114,8 @@ func.func @f(%a: !a, %b: !b, %c: !c) {
   %d = attn_gpu.mma %a, %b, %c : !a, !b -> !c
   return
 }
+
+// -----
+
+// expected-error @below {{a panel has 16, 32, 64 or 128 bytes}}
+!bad = !attn_gpu.buffer<8x64xf16, panel = 48>

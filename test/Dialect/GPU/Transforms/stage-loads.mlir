@@ -90,3 +90,20 @@ attn_tile.kernel @odd_rows(%m: memref<?x16xf16>, %i: i32, %a: tensor<16x4xf16>, 
   %b = attn_tile.load %m[%i, %i] box [4, 16] rows %i to %i : memref<?x16xf16> -> tensor<4x16xf16>
   %c = attn_tile.dot %a, %b, %acc : tensor<16x4xf16>, tensor<4x16xf16> -> tensor<16x16xf32>
 }
+
+// -----
+
+#fragment = #attn_gpu.layout<fragment>
+!packed = memref<?x8x8xf16, strided<[8, ?, 1]>>
+!left = tensor<16x16xf16, #fragment>
+!right = tensor<16x64xf16>
+!acc = tensor<16x64xf32, #fragment>
+
+// Panels are no wider than the runs of a row in global memory.
+// CHECK-LABEL: @runs
+// CHECK: attn_gpu.ring "arg0" : <1 of <16x64xf16, panel = 16>>
+attn_tile.kernel @runs(%a: !packed, %i: i32, %left: !left, %acc: !acc)
+    attributes {schedule = #attn.schedule<tile = [16, 16]>} {
+  %x = attn_tile.load %a[%i, %i, %i] box [16, 8, 8] column_dims 2 rows %i to %i : !packed -> !right
+  %sum = attn_tile.dot %left, %x, %acc : !left, !right -> !acc
+}
