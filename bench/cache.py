@@ -83,8 +83,8 @@ def write(
         options = {"rotary": _rotary(tokens), "positions": torch.arange(tokens)}
     run = functools.partial(cache.write, key, value, *pools, _slots(table), **options)
     if appends:
-        lengths, paging = torch.zeros(1, dtype=torch.int32), {"page_table": table[None].int()}
-        run = functools.partial(cache.append, key[None], value[None], *pools, lengths, **paging)
+        lengths, options["page_table"] = torch.zeros(1, dtype=torch.int32), table[None].int()
+        run = functools.partial(cache.append, key[None], value[None], *pools, lengths, **options)
 
     def compare() -> tuple[Tensor, Tensor]:
         held = torch.stack([pool.float().flatten(3) for pool in pools]) * scales[..., None]

@@ -216,9 +216,9 @@ def _like(name: str, tensor: Tensor, drop: int = 0) -> Tensor:
 
 
 def _factor(scale: Scale, tokens: Tensor) -> Tensor | None:
-    if isinstance(scale, (int, float)) and isinstance(tokens, Tensor):
-        return torch.full((), scale, dtype=torch.float32, device=tokens.device)
-    return scale  # type: ignore[return-value]
+    if isinstance(scale, (int, float)):
+        return torch.full((), scale, dtype=torch.float32, device=getattr(tokens, "device", None))
+    return scale
 
 
 def _unpack(rotary: Rotary | None) -> tuple[Tensor | None, Tensor | None, bool]:

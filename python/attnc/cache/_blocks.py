@@ -41,7 +41,7 @@ def _block_stride(tensor: Tensor) -> int:
     return tensor.stride(0) if len(tensor) > 1 else 0
 
 
-def _view_words(tensor: Tensor, extents: list[int], strides: list[int]) -> Tensor:
+def _view_words(extents: list[int], strides: list[int], tensor: Tensor) -> Tensor:
     rows = tensor.as_strided([len(tensor), *extents], [_block_stride(tensor), *strides])
     return rows.view(torch.float32)
 
@@ -59,8 +59,8 @@ def _as_words(operands: Operands, couple: Couple) -> None:
         row = math.gcd(run, _ROW_BYTES // size)
         # One odd row is better than many tiny ones.
         row = run if row * size < _ROW_BYTES // 4 else row
-        view = {"extents": [*outer, run // row, row], "strides": [*steps[:-1], row, 1]}
-        operands.convert(name, functools.partial(_view_words, **view))
+        view = functools.partial(_view_words, [*outer, run // row, row], [*steps[:-1], row, 1])
+        operands.convert(name, view)
 
 
 def _check_alike(couple: Couple, source: Tensor, destination: Tensor) -> None:

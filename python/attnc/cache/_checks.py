@@ -30,7 +30,7 @@ def _require_below(name: str, values: Tensor, limit: int, what: str) -> None:
 
 
 def _require_distinct(name: str, values: Tensor, what: str) -> None:
-    distinct, counts = values.unique(return_counts=True)
+    distinct, counts = torch.unique(values, return_counts=True)
     if (counts > 1).any():
         refuse(name, f"distinct {what}", f"{int(distinct[counts > 1][0])} more than once")
 

@@ -15,11 +15,12 @@ static MemRefType getBufferType(Value buffer) {
 /// Checks a `[tokens, heads, dim]` buffer from which an op takes its shapes.
 static LogicalResult verifyTokens(Operation *op, StringRef name, Value buffer) {
   MemRefType type = getBufferType(buffer);
-  int64_t dim = type.getDimSize(2);
-  if (type.getDimSize(1) < 1 || dim < 8 || dim > kMaxDim || dim % 8 != 0)
+  int64_t heads = type.getDimSize(1), dim = type.getDimSize(2);
+  if (heads < 1 || heads > kMaxHeads || dim < 8 || dim > kMaxDim ||
+      dim % 8 != 0)
     return op->emitOpError()
-           << name << " needs a static head count, and a static dim that is a "
-           << "multiple of 8 up to " << kMaxDim;
+           << name << " needs a static head count up to " << kMaxHeads
+           << ", and a static dim that is a multiple of 8 up to " << kMaxDim;
   return verifyRows(op, name, buffer, {});
 }
 
@@ -136,6 +137,11 @@ static LogicalResult verifyBlocks(Operation *op, Value source,
       *llvm::min_element(type.getShape().drop_front()) < 1)
     return op->emitOpError() << "the blocks of " << type
                              << " need at least one dimension, all static";
+  uint64_t elements = 1;
+  for (uint64_t extent : type.getShape().drop_front())
+    elements = llvm::SaturatingMultiply(elements, extent);
+  if (elements > kMaxLength)
+    return op->emitOpError("a block must have fewer than 2^30 elements");
   if (type.getElementType() != other.getElementType() ||
       type.getRank() != other.getRank() ||
       type.getShape().drop_front() != other.getShape().drop_front())

@@ -1,15 +1,13 @@
 //===- AttnOps.cpp - Syntax and verifiers of the attn ops -----------------===//
 
 #include "Verifiers.h"
-#include "attn/Support/Formats.h"
 #include "attn/Dialect/Attn/IR/ScalarOps.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;
 using namespace mlir::attn;
-
-static constexpr int64_t kMaxHeads = 4096;
 
 //===----------------------------------------------------------------------===//
 // Syntax

@@ -8,6 +8,7 @@
 namespace mlir::attn {
 
 constexpr int64_t kAny = ShapedType::kDynamic;
+constexpr int64_t kMaxHeads = 4096;
 
 /// Checks the layout of an optional buffer, and each extent that is not `kAny`.
 LogicalResult verifyBuffer(Operation *op, StringRef name, Value buffer,

@@ -293,3 +293,12 @@ func.func @f(%new: !new, %lse: !lse) {
   attn.merge_states %new lse(%lse : !lse), %new lse(%lse : !lse) into %new : !new, !new -> !new
   return
 }
+
+// -----
+
+!pool = memref<?x65536x65536xf32>
+func.func @f(%pool: !pool, %pairs: memref<?x2xi64>) {
+  // expected-error @below {{a block must have fewer than 2^30 elements}}
+  attn.copy_blocks %pool into %pool pairs(%pairs : memref<?x2xi64>) : !pool -> !pool
+  return
+}

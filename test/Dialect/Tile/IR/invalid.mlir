@@ -332,3 +332,13 @@ func.func @f(%n: i32) {
   }
   return
 }
+
+// -----
+
+// Only a store may give each row a place in two dimensions.
+func.func @f(%a: memref<?x?x64xf16>, %i: i32, %places: tensor<4x2xi32>) {
+  // expected-error @below {{gathers by one column}}
+  %x = attn_tile.load %a[%i, %i, %i] gather(%places : tensor<4x2xi32>) box [1, 1, 64] rows %i to %i
+      : memref<?x?x64xf16> -> tensor<4x64xf16>
+  return
+}
