@@ -20,7 +20,7 @@ from bench.timing import count_copies, measure
 Q_HEADS, HEADS, SIZE, PAGE = 32, 8, 128, 16
 REQUIRED_SHARE = 0.7
 """Of a copy's bandwidth, for the rows in `REQUIRED`."""
-REQUIRED = ("write", "write-hnd")
+REQUIRED = ("write", "write-hnd", "write-legacy")
 
 
 class Case(NamedTuple):

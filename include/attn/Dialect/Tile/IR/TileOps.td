@@ -244,6 +244,9 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
   let description = [{
     Writes the elements that an `attn_tile.load` with the same operands reads.
 
+    On a GPU, `gather` may have a second column, which moves each box along the
+    buffer's second dimension too. The box's extent there is 1.
+
     ```mlir
     attn_tile.store %o, %out[%token, %head, %c0] box [32, 4, 128] rows %c0 to %n
         : tensor<128x128xbf16> -> memref<?x32x128xbf16>
