@@ -9,7 +9,7 @@ from attnc.testing import Program
 from attnc.testing.compiler import compiler_path
 from bench.workloads import load_suite
 
-WORKLOADS = [w for w in load_suite("table") if not w.features]
+WORKLOADS = load_suite("table")
 
 
 def compile_aloud(program, folder):
