@@ -33,7 +33,7 @@ double attn::getLargestValue(Type format) {
 
 // Adding a large power of two makes the processor round to a known step, and
 // leaves the number of steps in the lowest bits.
-Scalar attn::encodeByte(ScalarBuilder &b, Scalar value, Type format) {
+Scalar attn::narrowToByte(ScalarBuilder &b, Scalar value, Type format) {
   auto bitsOf = [&](Value x) { return reinterpret(b, x, b.getI32Type()); };
   Scalar isNumber = value.equals(value);
   auto real = dyn_cast<FloatType>(format);
@@ -58,7 +58,7 @@ Scalar attn::encodeByte(ScalarBuilder &b, Scalar value, Type format) {
 }
 
 // FP8 goes by way of f16, because subnormal f32 operands are slow on x86.
-Scalar attn::decodeByte(ScalarBuilder &b, Scalar bits, Type format) {
+Scalar attn::widenByte(ScalarBuilder &b, Scalar bits, Type format) {
   Type f32 = like(bits, b.getF32Type());
   if (format.isInteger())
     return b.wrap(arith::SIToFPOp::create(b, f32, bits));

@@ -21,10 +21,10 @@ double getLargestValue(Type format);
 
 /// Rounds an `f32` to the nearest finite value of `format`, ties to even, and
 /// gives its bits as an `i32` below 256. A NaN stays one, or in `i8` becomes 0.
-Scalar encodeByte(ScalarBuilder &b, Scalar value, Type format);
+Scalar narrowToByte(ScalarBuilder &b, Scalar value, Type format);
 
 /// The `f32` that the bits in an `i8` stand for.
-Scalar decodeByte(ScalarBuilder &b, Scalar bits, Type format);
+Scalar widenByte(ScalarBuilder &b, Scalar bits, Type format);
 
 } // namespace mlir::attn
 

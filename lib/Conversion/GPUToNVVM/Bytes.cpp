@@ -124,6 +124,6 @@ Value attn::narrowToBytes(ThreadBuilder &b, ValueRange values, Type format) {
     return ptx::narrowToFp8(b, values, format);
   Scalar bytes = b.i32(0);
   for (Value value : llvm::reverse(values))
-    bytes = bytes * 256 + encodeByte(b, b.wrap(value), format);
+    bytes = bytes * 256 + narrowToByte(b, b.wrap(value), format);
   return bytes;
 }

@@ -23,7 +23,7 @@ enum class Pairing : uint8_t {
 Values widenBytes(ThreadBuilder &b, Value bytes, Type format, Type element,
                   Pairing pairing = Pairing::Neighbours);
 
-/// One register from four `f32`, which are rounded as by `encodeByte`.
+/// One register from four `f32`, which are rounded as by `narrowToByte`.
 Value narrowToBytes(ThreadBuilder &b, ValueRange values, Type format);
 
 } // namespace mlir::attn

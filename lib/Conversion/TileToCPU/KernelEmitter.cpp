@@ -399,9 +399,9 @@ private:
     b.forEachVector(result, [&](Scalar row, Scalar column) {
       Scalar value = b.read(input, row, column, kLanes);
       if (isByteFormat(from))
-        value = decodeByte(b, value, from);
+        value = widenByte(b, value, from);
       else if (isByteFormat(to))
-        value = encodeByte(b, value, to)
+        value = narrowToByte(b, value, to)
                     .to(withElement(value.getType(), result.element));
       else
         value = b.round(value, to);
