@@ -60,10 +60,11 @@ class Case:
             q[rows] = scores.shape_queries(q[rows], positions[-queries:], heads, problem.scale)
 
     def replicate(self, tensor: Tensor) -> tuple[Tensor, ...]:
-        """Copies of a dense tensor, with its strides."""
+        """Copies of a tensor, with its strides."""
         if self.copies == 1:
             return (tensor,)
-        shape, strides = (self.copies, *tensor.shape), (tensor.numel(), *tensor.stride())
+        span = 1 + sum((n - 1) * s for n, s in zip(tensor.shape, tensor.stride(), strict=True))
+        shape, strides = (self.copies, *tensor.shape), (span, *tensor.stride())
         return tensor.new_empty_strided(shape, strides).copy_(tensor).unbind()
 
     @functools.cached_property
