@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-checks=(wheel git cmake)
+checks=(wheel git cmake vllm)
 torch_releases=(2.11 2.14)
 
 scratch=$(mktemp -d)
@@ -81,6 +81,11 @@ check_cmake() {
   "$scratch/tools/bin/pip" install --quiet --no-deps "$scratch"/wheel/*.whl
   "$scratch/tools/bin/attn-compile" examples/decode.mlir --target=cpu -o "$scratch/cpu.attn"
   "$scratch/project/build/run_decode" "$scratch/cpu.attn"
+}
+
+check_vllm() {
+  build_wheel
+  scripts/test-vllm.sh "$scratch"/wheel/*.whl
 }
 
 install_debian_packages "${build_packages[@]}"

@@ -1,0 +1,59 @@
+"""Makes vLLM's CPU platform choose and schedule as its CUDA platform does."""
+
+import torch
+from triton.runtime.interpreter import InterpretedFunction
+from vllm import _cpu_ops, _custom_ops
+from vllm.platforms.cpu import CpuPlatform
+from vllm.platforms.interface import DeviceCapability
+from vllm.plugins import load_general_plugins
+from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
+from vllm.v1.worker.cpu_worker import CPUWorker
+
+H100 = DeviceCapability(9, 0)
+
+_update_config = CpuPlatform.check_and_update_config
+
+
+class Worker(CPUWorker):
+    """Naming it makes a spawned worker import this module."""
+
+
+def _selected_backend(selected_backend, attn_selector_config, num_heads=None):
+    config = attn_selector_config._asdict()
+    if reasons := selected_backend.get_class().validate_configuration(
+        device_capability=H100, **config
+    ):
+        raise ValueError(f"{selected_backend.name} is not valid: {reasons}")
+    return selected_backend.get_path()
+
+
+def _mla_prefill_backend(selector_config):
+    backend = MLAPrefillBackendEnum["ATTNC"].get_class()
+    assert not backend.validate_configuration(H100, selector_config)
+    return backend
+
+
+def _keep_chunked_prefill(config):
+    scheduler = dict(vars(config.scheduler_config))
+    _update_config(config)
+    for name in ("enable_chunked_prefill", "max_num_batched_tokens"):
+        setattr(config.scheduler_config, name, scheduler[name])
+
+
+def _gather_cache(*, batch_size, seq_starts, **rest):
+    _cpu_ops.gather_mla_context_cache_cpu(starts=seq_starts, **rest)
+
+
+def _constexprs(kernel):
+    return [name for name, kind in kernel.fn.__annotations__.items() if "constexpr" in str(kind)]
+
+
+load_general_plugins()
+CpuPlatform.get_attn_backend_cls = staticmethod(_selected_backend)
+CpuPlatform.get_mla_prefill_backend_cls = staticmethod(_mla_prefill_backend)
+CpuPlatform.check_and_update_config = staticmethod(_keep_chunked_prefill)
+_custom_ops.cp_gather_cache = _gather_cache
+# Only the CPU release has this op, which binds memory to a NUMA node.
+torch.ops._C.init_cpu_memory_env = lambda nodes: None
+# vLLM's merge across ranks asks for this, which only compiled Triton kernels have.
+InterpretedFunction.constexprs = property(_constexprs)
