@@ -117,6 +117,7 @@ def _attention(
     if torch.is_autocast_enabled(q.device.type):
         q, k, v = (tensor.to(torch.get_autocast_dtype(q.device.type)) for tensor in (q, k, v))
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    options: dict[str, Any]
     options = {"scale": scaling, "softcap": softcap, "sinks": s_aux, "bias": position_bias}
 
     if attention_mask is None and rest.get("cu_seq_lens_q") is not None:
@@ -124,7 +125,9 @@ def _attention(
         if isinstance(sliding_window, int):
             sliding_window = (sliding_window - 1, sliding_window - 1)
         out = _adapt.flash(
-            *(tensor.flatten(0, 1) for tensor in (q, k, v)),
+            q.flatten(0, 1),
+            k.flatten(0, 1),
+            v.flatten(0, 1),
             q_starts=rest["cu_seq_lens_q"],
             k_starts=rest["cu_seq_lens_k"],
             max_queries=rest.get("max_length_q"),
@@ -132,7 +135,7 @@ def _attention(
             window=sliding_window,
             **options,
         )
-        return out.unflatten(0, q.shape[:2]), None
+        return torch.unflatten(out, 0, q.shape[:2]), None
 
     # From here on the mask holds the window, as it does for SDPA.
     keys, band = k.shape[1], getattr(attention_mask, "attnc_band", None)

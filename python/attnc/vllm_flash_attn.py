@@ -137,7 +137,7 @@ def flash_attn_varlen_func(
     elif cu_seqlens_k is None:
         options = {"lengths": seqused_k}
     else:
-        options, k, v = _adapt.used_keys(cu_seqlens_k, seqused_k), k[None], v[None]
+        options, k, v = {**_adapt.used_keys(cu_seqlens_k, seqused_k)}, k[None], v[None]
 
     if cp_world_size != 1:
         if seqused_k is None or cp_tot_seqused_k is None:

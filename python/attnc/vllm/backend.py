@@ -1,5 +1,8 @@
 """The backend for multi-head and grouped-query attention: `--attention-backend ATTNC`."""
 
+# vLLM is not installed where types are checked.
+# mypy: allow-subclassing-any
+
 from dataclasses import replace
 from typing import Any, ClassVar
 

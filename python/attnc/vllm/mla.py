@@ -1,5 +1,8 @@
 """The backends for multi-head latent attention: `--attention-backend ATTNC_MLA`."""
 
+# vLLM is not installed where types are checked.
+# mypy: allow-subclassing-any
+
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

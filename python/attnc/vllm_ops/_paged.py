@@ -58,12 +58,12 @@ def paged_attention_v2(*args: Any, **kwargs: Any) -> None:
             expected = f"a number from 1 to {buffers['tmp_out'].shape[2]}, as in 'tmp_out'"
             refuse("partition", expected, partitions)
         buffers = {name: buffer[:, :, :partitions] for name, buffer in buffers.items()}
-    partial = {
+    partial: dict[str, Any] = {
         "partial_out": buffers["tmp_out"],
         "partial_max": buffers["max_logits"],
         "partial_sum": buffers["exp_sum"],
     }
-    _decode(*_latest_order((*args[:1], *rest)), **kwargs, **partial)
+    _decode(*_latest_order((*args[:1], *rest)), **kwargs | partial)
 
 
 def _latest_names(kwargs: dict[str, Any]) -> dict[str, Any]:
