@@ -147,7 +147,7 @@ void attn::tileMerge(MergeOp op, const Chip &chip) {
   // Merging is all latency on a GPU: many small items, each with all its loads
   // in flight at once.
   int64_t dim = op.getParts().getType().getDimSize(3);
-  int64_t columns = std::gcd(dim, op.getWide() ? 128 : 8);
+  int64_t columns = std::gcd(dim, op.getWide() ? 128 : 16);
   TileShape tile{op.getWide() && columns > 8 ? 8 : 32, columns};
   MergeTiler(op, chip.isCpu() ? TileShape{8, dim > 256 ? 64 : dim} : tile)
       .build();

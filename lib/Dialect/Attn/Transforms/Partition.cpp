@@ -22,6 +22,12 @@ static constexpr int64_t kEvenBytes = 1 << 20;
 /// of 11 processors to read at that rate.
 static constexpr int64_t kMergeBytes = 6 << 20;
 
+static constexpr int64_t kMostWaves = 4;
+
+/// Up to this many partitions, more processors gain more than their idle warps
+/// and the longer merge cost.
+static constexpr int64_t kThinPartitions = 16;
+
 /// An invariant op has a partition for each so many keys, up to the most.
 static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
 
@@ -29,10 +35,10 @@ static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
 static constexpr int64_t kTilesForPrompts = 4;
 
 /// The work items of a narrow merge that a processor runs at once.
-static constexpr int64_t kNarrowItems = 16;
+static constexpr int64_t kNarrowItems = 8;
 
 /// What a narrow merge takes in one step.
-static constexpr int64_t kNarrowPartitions = 32, kNarrowColumns = 8;
+static constexpr int64_t kNarrowPartitions = 32, kNarrowColumns = 16;
 
 namespace {
 class Partitioner {
@@ -94,22 +100,33 @@ private:
 
   Dealing dealByLoad() {
     Scalar wanted = countWantedShares(), whole = getWholeKeys();
-    Scalar even =
-        (wanted / sequences.max(1)).min(reach.ceilDiv(granule)).max(1);
+    Scalar tiles = reach.ceilDiv(granule);
+    Scalar useful =
+        tiles.ceilDiv(schedule.getKvWarps()).max(tiles.min(kThinPartitions));
+    Scalar even = (wanted / sequences.max(1)).min(useful).max(1);
     even = (even > kNarrowPartitions)
                .select(even - even % kNarrowPartitions, even);
     even = (reach > whole).select(even, 1);
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
-    // Blocks that start early pile up on some processors unless they fill all,
-    // and a launch ends evenly only if each processor has had several.
+    // Blocks that start early pile up on some processors unless they fill all.
     int64_t items = work.headTiles * work.tilesPerSequence;
     Scalar fill = schedule.getLoad() == LoadKind::Tma
                       ? wanted
                       : wanted.max(processors * 2 / items);
-    Scalar members = sequences.min(SplitOp::kGroup);
-    Scalar slots = fill * 2 + (members * 4 < fill * 7).select(members, 0);
-    return {isEven.select(even, 0), slots.min(SplitOp::kMaxSlots), fill, whole};
+    return {isEven.select(even, 0), countSlots(fill), fill, whole};
+  }
+
+  /// The fewest waves of `fill` that equal sequences would nearly use up. A
+  /// last wave that is mostly empty cannot keep the memory busy.
+  Scalar countSlots(Scalar fill) {
+    Scalar members = sequences.clamp(1, SplitOp::kGroup),
+           slots = fill * kMostWaves;
+    for (int64_t waves = kMostWaves - 1; waves > 0; --waves) {
+      Scalar fewer = fill * waves;
+      slots = (fewer % members * 12 <= fewer).select(fewer, slots);
+    }
+    return slots.min(SplitOp::kMaxSlots);
   }
 
   /// The keys of a partition whose partial results cost next to nothing.
@@ -147,8 +164,10 @@ private:
     if (schedule.getMerge() != MergeKind::Auto || op.getInvariant())
       return buildMerge(partial, allSlots > 0,
                         schedule.getMerge() != MergeKind::Narrow);
-    int64_t perSequence = tokens * op.getHeads() *
-                          op.getValues().getType().getDim() / kNarrowColumns;
+    int64_t perSequence =
+        tokens * op.getHeads() *
+        llvm::divideCeilSigned(op.getValues().getType().getDim(),
+                               kNarrowColumns);
     Scalar items = sequences * perSequence, few = processors * kNarrowItems;
     buildMerge(partial, (allSlots > 0) & (items <= few), /*wide=*/false);
     buildMerge(partial, (allSlots > 0) & (items > few), /*wide=*/true);

@@ -85,7 +85,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `persistent` | One block a processor, which claims item after item | `attn-make-persistent` |
     | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
-    | `merge` | `narrow`: a warp takes 8 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
+    | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
     `widen`, `overlap`, `ping_pong`, `share_scores` and `persistent` need `tma`.

@@ -135,6 +135,4 @@ def Attn_KVSliceOp : Attn_Op<"kv_slice", [Pure]> {
   let hasVerifier = 1;
 }
 
-include "attn/Dialect/Attn/IR/AttnCacheOps.td"
-
 #endif // ATTN_DIALECT_ATTN_IR_ATTNVIEWS_TD
