@@ -39,7 +39,7 @@ namespace {
 enum StageFlag : uint8_t { kOptional = 1, kCleanUp = 2 };
 } // namespace
 
-static Stage makeStage(StringLiteral name, PassFactory create,
+static Stage makeStage(StringLiteral name, const PassFactory &create,
                        unsigned flags = 0) {
   return {name, (flags & kOptional) != 0, [=](OpPassManager &pm) {
             std::unique_ptr<Pass> pass = create();

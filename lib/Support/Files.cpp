@@ -25,7 +25,7 @@ llvm::Expected<std::string> attn::readText(StringRef path) {
       path == "-" ? fs::getStdinHandle() : fs::openNativeFileForRead(path);
   if (!file)
     return refuse(file.takeError());
-  llvm::scope_exit close([&] { (void)fs::closeFile(*file); });
+  llvm::scope_exit close([&] { std::ignore = fs::closeFile(*file); });
 
   std::string contents;
   while (contents.size() <= kMaxFileMiB << 20) {
@@ -76,7 +76,7 @@ llvm::Error attn::writeFile(StringRef path, StringRef contents) {
 TemporaryFile::~TemporaryFile() {
   if (path.empty())
     return;
-  (void)fs::remove(path);
+  std::ignore = fs::remove(path);
   llvm::sys::DontRemoveFileOnSignal(path);
 }
 

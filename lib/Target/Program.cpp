@@ -40,7 +40,7 @@ LogicalResult mlir::attn::verifyNesting(const llvm::SourceMgr &source) {
       --depth;
     if (StringRef("([{<").contains(text.front()) && ++depth > kMaxNesting) {
       source.PrintMessage(
-          SMLoc::getFromPointer(text.data()), llvm::SourceMgr::DK_Error,
+          SMLoc::getFromPointer(text.begin()), llvm::SourceMgr::DK_Error,
           "brackets nest at most " + Twine(kMaxNesting) + " deep");
       return failure();
     }

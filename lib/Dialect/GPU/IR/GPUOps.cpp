@@ -51,6 +51,16 @@ void AttnGPUDialect::initialize() {
       >();
 }
 
+LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                                 LayoutKind kind, int64_t warps, int64_t lanes,
+                                 bool doubled, int64_t parts) {
+  if (warps < 1 || parts < 1)
+    return emitError() << "warps and parts must be positive";
+  if (kind == LayoutKind::Linear && (lanes < 1 || attn::kWarpSize % lanes != 0))
+    return emitError() << "the lanes of a linear layout must divide a warp";
+  return success();
+}
+
 LayoutAttr attn_gpu::getLayout(Type type) {
   auto tile = dyn_cast<RankedTensorType>(type);
   return tile ? dyn_cast_or_null<LayoutAttr>(tile.getEncoding()) : nullptr;
@@ -127,6 +137,8 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  bool interleaved, int64_t widestPanel) {
   if (widestPanel < kVectorBytes || kLineBytes % widestPanel != 0)
     return emitError() << "a panel has 16, 32, 64 or 128 bytes";
+  if (rows < 1 || columns < 1)
+    return emitError() << "a buffer cannot be empty";
   if (element.isF32() || element.isInteger(32) || element.isInteger(64))
     return interleaved ? emitError() << "only swizzled buffers are interleaved"
                        : success();
@@ -136,6 +148,23 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
   if (rows % 8 != 0 || columns % 16 != 0)
     return emitError() << "a swizzled buffer is made of 8 x 16 blocks";
   return success();
+}
+
+static LogicalResult verifySlots(function_ref<InFlightDiagnostic()> emitError,
+                                 int64_t slots) {
+  if (slots < 1)
+    return emitError() << "needs at least one slot";
+  return success();
+}
+
+LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> emitError,
+                               int64_t slots, BufferType) {
+  return verifySlots(emitError, slots);
+}
+
+LogicalResult StackType::verify(function_ref<InFlightDiagnostic()> emitError,
+                                int64_t slots, BufferType) {
+  return verifySlots(emitError, slots);
 }
 
 BufferType attn_gpu::getBarrierType(MLIRContext *context) {

@@ -119,3 +119,28 @@ func.func @f(%a: !a, %b: !b, %c: !c) {
 
 // expected-error @below {{a panel has 16, 32, 64 or 128 bytes}}
 !bad = !attn_gpu.buffer<8x64xf16, panel = 48>
+
+// -----
+
+// expected-error @below {{a buffer cannot be empty}}
+!bad = !attn_gpu.buffer<8x0xf32>
+
+// -----
+
+// expected-error @below {{needs at least one slot}}
+!bad = !attn_gpu.ring<0 of <8x16xf16>>
+
+// -----
+
+// expected-error @below {{needs at least one slot}}
+!bad = !attn_gpu.stack<-1 of <8x16xf16>>
+
+// -----
+
+// expected-error @below {{warps and parts must be positive}}
+#bad = #attn_gpu.layout<fragment, warps = 0>
+
+// -----
+
+// expected-error @below {{the lanes of a linear layout must divide a warp}}
+#bad = #attn_gpu.layout<linear, lanes = 3>

@@ -65,6 +65,7 @@ def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
                         DefaultValuedParameter<"bool", "false">:$doubled,
                         DefaultValuedParameter<"int64_t", "1">:$parts);
   let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes, $doubled, $parts)^)? `>`";
+  let genVerifyDecl = 1;
 }
 
 def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
@@ -110,6 +111,7 @@ class AttnGPU_SlotsType<string name, string keyword> : TypeDef<AttnGPU_Dialect, 
   let mnemonic = keyword;
   let parameters = (ins "int64_t":$slots, "BufferType":$buffer);
   let assemblyFormat = "`<` $slots `of` $buffer `>`";
+  let genVerifyDecl = 1;
 }
 
 def AttnGPU_RingType : AttnGPU_SlotsType<"Ring", "ring"> {

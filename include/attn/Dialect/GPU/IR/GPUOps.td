@@ -131,7 +131,8 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
   }];
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
                        Tile_Access<MemRead>.arguments,
-                       (ins Optional<I1>:$condition, I64Attr:$warps, UnitAttr:$streaming));
+                       (ins Optional<I1>:$condition,
+                            ConfinedAttr<I64Attr, [IntPositive]>:$warps, UnitAttr:$streaming));
   let assemblyFormat = !strconcat("$buffer `,`", Tile_AccessFormat,
       [{
     (`if` $condition^)? `warps` $warps (`streaming` $streaming^)? attr-dict

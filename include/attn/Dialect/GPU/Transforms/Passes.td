@@ -49,8 +49,8 @@ def SpecializeWarps : Pass<"attn-specialize-warps", "attn_tile::KernelOp"> {
     them. One more warp finds the next work item, and sends the numbers that
     describe it to the other roles through a ring.
   }];
-  let dependentDialects = ["arith::ArithDialect", "NVVM::NVVMDialect",
-                           "scf::SCFDialect"];
+  let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect",
+                           "NVVM::NVVMDialect", "scf::SCFDialect"];
 }
 
 def Pipeline : Pass<"attn-pipeline", "attn_tile::KernelOp"> {
