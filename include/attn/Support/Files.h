@@ -9,8 +9,7 @@ namespace mlir::attn {
 
 /// Reads a file, or "-", without the byte-order mark that it may have. One that
 /// is too long is refused before it has all been read.
-llvm::Expected<std::string>
-readText(llvm::StringRef path);
+llvm::Expected<std::string> readText(llvm::StringRef path);
 
 /// A regular file appears whole, or not at all. "-" is the standard output.
 llvm::Error writeFile(llvm::StringRef path, llvm::StringRef contents);
