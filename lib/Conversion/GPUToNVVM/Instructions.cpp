@@ -193,6 +193,12 @@ Values ptx::loadShared(ScalarBuilder &b, Value address, Type type,
                                               4 * count));
 }
 
+Value ptx::loadSharedIf(ScalarBuilder &b, Value address, Value condition) {
+  return assemble(b, "mov.b32 $0, 0; @$2 ld.shared.b32 $0, [$1];",
+                  {address, condition}, b.getI32Type(), 1)
+      .front();
+}
+
 void ptx::storeShared(ScalarBuilder &b, Value address, ValueRange values) {
   Value vector = packVector(b, values);
   LLVM::StoreOp::create(b, vector, toSharedPointer(b, address),

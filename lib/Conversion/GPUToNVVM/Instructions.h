@@ -54,6 +54,8 @@ Values loadGlobal(ScalarBuilder &b, Value address, Type type, int64_t count,
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
                  Value condition);
 Values loadShared(ScalarBuilder &b, Value address, Type type, int64_t count);
+/// An i32, or 0 if `condition` is false.
+Value loadSharedIf(ScalarBuilder &b, Value address, Value condition);
 void storeShared(ScalarBuilder &b, Value address, ValueRange values);
 
 /// Starts writing 4, 8 or 16 `bytes`: the first `read` as a copy, then zeros.

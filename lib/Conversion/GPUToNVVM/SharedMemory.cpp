@@ -128,10 +128,11 @@ static Values lowerPut(ThreadBuilder &b, PutOp op, Converted<PutOp> operands) {
   return {};
 }
 
-/// The shuffle shows ptxas that the warp agrees on the value.
+/// Only the lane that later arrives at the ring's barrier reads. The shuffle
+/// also shows ptxas that the warp agrees on the value.
 static Values lowerGet(ThreadBuilder &b, GetOp op, Converted<GetOp> operands) {
   Value address = b.wrap(operands.getBuffer().front()) + 4 * op.getRow();
-  Value number = ptx::loadShared(b, address, op.getType(), 1).front();
+  Value number = ptx::loadSharedIf(b, address, ptx::getLane(b).equals(0));
   return {ptx::shuffleFrom(b, number, b.i32(0))};
 }
 

@@ -102,7 +102,9 @@ public:
 
   LogicalResult run() {
     kernel.walk([&](Operation *op) { connect(op); });
-    if (kernel.walk([&](Operation *op) { return WalkResult(constrain(op)); })
+    if (kernel
+            .walk<WalkOrder::PreOrder>(
+                [&](Operation *op) { return WalkResult(constrain(op)); })
             .wasInterrupted())
       return failure();
     sameRows.forEach([&](ArrayRef<Value> tiles) { assign(tiles); });

@@ -1,9 +1,10 @@
 //===- ShareScores.cpp - Compute once what column warps have copies of ----===//
 //
 //   s = a * b                     if (first set of warps)
-//   p, r = f(s)                     s = a * b; p, r = f(s); write p, r
-//   acc = g(acc, r)      ==>      barrier; read r
-//   acc += p * c                  acc = g(acc, r); acc += p * c; barrier
+//   p, r = f(s)                     s = a * b; p, r = f(s); await free; write
+//   p, r acc = g(acc, r)      ==>      else signal free acc += p * c await
+//   written; read r
+//                                 acc = g(acc, r); acc += p * c
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,8 +22,8 @@ namespace mlir::attn_gpu {
 using namespace mlir;
 using namespace mlir::attn_gpu;
 
-/// Barrier 0 is the whole block's. There are no turns to need this one.
-static constexpr int64_t kBarrier = 1;
+/// Barrier 0 is the whole block's. There are no turns to need these.
+static constexpr int64_t kFree = 1, kWritten = 2;
 
 /// Whether every set of warps holds the whole of what `op` gives. Conditions
 /// are left to each set, which takes its own branches.
@@ -47,8 +48,8 @@ public:
     if (products.size() != 2 || !products[1]->hasOneUse())
       return;
     b.setInsertionPoint(products[1]);
-    auto branch = scf::IfOp::create(b, isFirstSet);
-    Operation *meeting = meet();
+    auto branch = scf::IfOp::create(b, isFirstSet, /*withElseRegion=*/true);
+    Operation *meeting = meet(kWritten);
     auto between =
         llvm::make_range(products[0]->getIterator(), branch->getIterator());
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(between))) {
@@ -58,10 +59,13 @@ public:
                llvm::any_of(op->getResultTypes(), getLayout))
         op->moveBefore(products[1]);
     }
+    // A warp that gets here is done with the buffers of the step before.
+    b.setInsertionPoint(branch.thenYield());
+    meet(kFree);
+    b.setInsertionPoint(branch.elseYield());
+    Value barrier = b.i32(kFree);
+    NVVM::BarrierArriveOp::create(b, barrier, getThreads());
     exchange(branch, meeting);
-    // The buffers are free again once every warp's product has read them.
-    b.setInsertionPoint(loop.getBody()->getTerminator());
-    meet();
   }
 
   /// The shuffle shows ptxas that a warp's lanes agree.
@@ -77,11 +81,13 @@ public:
   }
 
 private:
-  Operation *meet() {
-    Value barrier = b.i32(kBarrier);
-    return NVVM::BarrierOp::create(
-        b, Type(), barrier, b.i32(schedule.getWarps() * attn::kWarpSize),
-        /*reductionOp=*/nullptr, /*reductionPredicate=*/nullptr);
+  Value getThreads() { return b.i32(schedule.getWarps() * attn::kWarpSize); }
+
+  Operation *meet(int64_t number) {
+    Value barrier = b.i32(number);
+    return NVVM::BarrierOp::create(b, Type(), barrier, getThreads(),
+                                   /*reductionOp=*/nullptr,
+                                   /*reductionPredicate=*/nullptr);
   }
 
   /// The parts of a split loop use the same buffers.

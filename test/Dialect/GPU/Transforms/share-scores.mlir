@@ -11,14 +11,15 @@
 // CHECK: %[[K:.*]] = attn_gpu.acquire
 // CHECK: scf.if
 // CHECK-NEXT: attn_gpu.mma_async %{{.*}}, transposed %[[K]]
+// CHECK: nvvm.barrier id
 // CHECK: attn_gpu.write %{{.*}}, %[[P:.*]] : tensor<64x64xbf16
 // CHECK: nvvm.fence.proxy {{.*}}
-// CHECK-NEXT: }
-// CHECK: nvvm.barrier
+// CHECK-NEXT: } else {
+// CHECK: nvvm.barrier.arrive
+// CHECK: nvvm.barrier id
 // CHECK: attn_gpu.read
 // CHECK: attn_gpu.mma_async %[[P]], %[[K]], {{.*}} -> tensor<64x512xf32, {{.*}} parts = 2>>
 // CHECK: attn_gpu.release
-// CHECK: nvvm.barrier
 func.func @mla(%q: !q, %pool: !pool, %table: memref<?x?xi32>, %lengths: memref<?xi32>,
                %scale: f32, %out: !out) {
   %k = attn.paged_kv %pool[%table] lengths(%lengths) : !pool, memref<?x?xi32> -> !k
