@@ -15,7 +15,13 @@ def _svg(figure: Figure) -> str:
     text = io.StringIO()
     # The same results give the same file.
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "attnc"}):
-        figure.savefig(text, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(
+            text,
+            format="svg",
+            bbox_inches="tight",
+            pad_inches=0.3,
+            metadata={"Date": None, "Creator": None},
+        )
     return text.getvalue()
 
 

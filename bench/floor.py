@@ -25,7 +25,8 @@ def _read(  # type: ignore[no-untyped-def]
     lanes = tl.arange(0, chunk_words)
     seen = tl.zeros([chunk_words], tl.int32)
     for chunk in range(tl.program_id(0), chunks, tl.num_programs(0)):
-        seen |= tl.load(words + chunk * chunk_words + lanes, eviction_policy="evict_first")
+        first = tl.cast(chunk, tl.int64) * chunk_words
+        seen |= tl.load(words + first + lanes, eviction_policy="evict_first")
     # No word is negative, but the compiler cannot know that.
     tl.store(sink + lanes, seen, mask=seen < 0)
 

@@ -57,7 +57,7 @@ class Plan:
     def run(self, given: tuple[Any, ...]) -> Tensor:
         if self.checked:
             check_contents(Call._make(given[: len(Call._fields)]))
-        values = [*given, *self.constants]
+        values: list[Any] = [*given, *self.constants]
         out: Tensor | None = values[_OUT]
         if out is None:
             out = torch.empty(*self.out_shape, dtype=self.out_dtype, device=self.device)
