@@ -16,10 +16,6 @@ static constexpr int64_t kTileRegisters = 200;
 /// The columns of f32 that each of two warpgroups can hold, if another widens.
 static constexpr int64_t kColumnsBesideWidening = 352;
 
-/// Beside its tiles, a warp that also copies holds addresses, and operands
-/// worth this many columns.
-static constexpr int64_t kSharingRegisters = 168, kOperandColumns = 16;
-
 /// What a block keeps in flight. 64 KiB on each processor saturate an H100's
 /// memory, and at the end of a launch not every processor has a block.
 static constexpr double kSaturatingBytes = 80 * 1024;
@@ -187,11 +183,10 @@ public:
         for (int64_t keys : {128, 64, 32, 16})
           for (Residence query : {Residence::Shared, Residence::Registers}) {
             int64_t tileRows = warps * rowsPerWarp;
-            int64_t held = valueDim + keys +
-                           (query == Residence::Registers ? keyDim / 2 : 0);
-            if ((tileRows >= 2 * rows && tileRows > 16) ||
-                rowsPerWarp * (held + kOperandColumns) >
-                    kSharingRegisters * kWarpSize)
+            if (tileRows >= 2 * rows && tileRows > 16)
+              continue;
+            // These spill, and each would cost a run of ptxas to find out.
+            if (rowsPerWarp > 16 && valueDim >= 128 && keys > 16)
               continue;
             double operandReads = 16.0 / static_cast<double>(rowsPerWarp);
             double fills = 32.0 / static_cast<double>(std::min(tileRows, rows));
