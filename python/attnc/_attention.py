@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from attnc import _ops, _plan
-from attnc._errors import ArgumentError
+from attnc._operands import as_factor, refuse_gradients
 from attnc._replay import replayed
 from attnc._trace import MaskMod, ScoreMod, Traced, trace_mask_mod, trace_score_mod
 
@@ -117,14 +117,15 @@ def attention(
     `attnc.kernels` provides. Lengths, the batch size and the values of numbers do not.
     """
     if torch.is_grad_enabled() and _needs_gradient(q, k, v):
-        raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
+        refuse_gradients()
     left, right = (-1, -1) if window is None else _pair("window", window)
     block_rows, block_columns = (0, 0) if block_mask is None else _pair("block_size", block_size)
     causal_each = None
     if causal is not True and causal is not False and isinstance(causal, Tensor):
         causal, causal_each = False, causal
     if q_scale is not None or k_scale is not None or v_scale is not None:
-        q_scale, k_scale, v_scale = _factor(q_scale, q), _factor(k_scale, q), _factor(v_scale, q)
+        q_scale = as_factor(q_scale, q)
+        k_scale, v_scale = as_factor(k_scale, q), as_factor(v_scale, q)
     _, score_body, score_tensors = _NO_MOD if score_mod is None else _trace("score", score_mod)
     _, mask_body, mask_tensors = _NO_MOD if mask_mod is None else _trace("mask", mask_mod)
 
@@ -155,12 +156,6 @@ def _pair(name: str, value: tuple[int, int]) -> tuple[int, int]:
     if not isinstance(value, (tuple, list)) or len(value) != 2:
         raise TypeError(f"argument '{name}': expected two integers, but got {value!r}")
     return value
-
-
-def _factor(scale: Tensor | float | None, q: Tensor) -> Tensor | None:
-    if isinstance(scale, (int, float)):
-        return torch.full((), scale, dtype=torch.float32, device=q.device)
-    return scale
 
 
 def _trace(kind: str, mod: ScoreMod | MaskMod | Traced) -> Traced:

@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 
 from attnc._errors import ArgumentError
+from attnc._mlir import ELEMENTS, strided
 from attnc._operands import (
+    BYTES,
+    FP8,
     INTEGERS,
     REALS,
     Operands,
@@ -17,17 +20,19 @@ from attnc._operands import (
     is_aligned,
     refuse,
 )
-from attnc._scalar import ELEMENTS, strided
 from attnc._variant import Layout, Memory, Region, Variant
 
-_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-_BYTES = (*_FP8, torch.int8)
 _F32 = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _BOOL = (torch.bool,)
 
 
+def is_head_size(size: int) -> bool:
+    """Whether attention can be compiled for heads of this size."""
+    return 0 < size <= 576 and size % (8 if size <= 256 else 64) == 0
+
+
 def result_type(q: Tensor, k: Tensor) -> torch.dtype:
-    if q.dtype not in _FP8:
+    if q.dtype not in FP8:
         return q.dtype
     return torch.float16 if k.dtype == torch.float16 else torch.bfloat16
 
@@ -40,7 +45,7 @@ class Binder:
         self.features: set[str] = set()
         self.dtypes: dict[str, torch.dtype] = {}
 
-        self.q = operands.check("q", (*REALS, *_FP8))
+        self.q = operands.check("q", (*REALS, *FP8))
         if self.q.ndim not in (3, 4):
             expected = "[tokens, heads, size] or [sequences, tokens, heads, size]"
             refuse("q", expected, f"shape {list(self.q.shape)}")
@@ -168,13 +173,13 @@ class Binder:
         return self.queries == 1
 
     def bind_out_dtype(self, k: Tensor) -> torch.dtype:
-        if self.q.dtype in _FP8 and self.has("out"):
+        if self.q.dtype in FP8 and self.has("out"):
             return self.operands.check("out", (torch.float16, torch.bfloat16)).dtype
         return result_type(self.q, k)
 
     def bind_memory(self, name: str, wide: torch.dtype, head_size: int | None) -> Memory:
         operands, is_paged = self.operands, self.layout in ("paged", "csr")
-        tensor = operands.check(name, (wide, *_BYTES))
+        tensor = operands.check(name, (wide, *BYTES))
         columns = 0
         if is_paged and tensor.ndim == 5:
             runs, columns = operands.check(name, (), [*self.slots, None, None]).shape[-2:]
@@ -194,7 +199,7 @@ class Binder:
         unaligned = self.on_gpu and not is_aligned(tensor, 1 if transposed else -1)
 
         scale, token_scales = f"{name}_scale", f"{name}_token_scales"
-        if tensor.dtype not in _BYTES:
+        if tensor.dtype not in BYTES:
             operands.forbid(f"as '{name}' is not of an 8-bit type", scale, token_scales)
         memory = (tensor.dtype, head_size, columns, transposed, unaligned)
         if self.has(token_scales):
@@ -215,7 +220,7 @@ class Binder:
     def check_head_sizes(self, is_slice: bool) -> None:
         v_name = "v_head_size" if is_slice else "v"
         for name, size in (("q", self.head_size), (v_name, self.v_head_size)):
-            if not 0 < size <= 576 or size % (8 if size <= 256 else 64):
+            if not is_head_size(size):
                 expected = "a head size that is a multiple of 8 up to 256, or of 64 up to 576"
                 refuse(name, expected, size)
 
@@ -247,6 +252,7 @@ class Binder:
             self.features.add("window")
             operands.constants |= {"left": left, "right": right}
         if self.given("causal_each"):
+            # Errors must name the argument as the caller does.
             operands.values["causal"] = operands.values["causal_each"]
             operands.check("causal", (torch.bool, *INTEGERS), [self.sequences])
             self.bind_buffer("causal_each", (), [self.sequences])
@@ -254,6 +260,7 @@ class Binder:
             operands.constants["chunk"] = min(operands.integer("chunk", 1, 2**63), 2**30)
 
     def bind_bound(self, name: str) -> int:
+        """One side of the window, under whose name errors are reported."""
         self.operands.values["window"] = self.operands.values[name]
         return max(-1, min(self.operands.integer("window", -(2**63), 2**63), 2**31 - 1))
 
@@ -337,13 +344,13 @@ class Binder:
             return None
         operands, device, arguments = self.operands, self.q.device, []
         body = operands.values[f"{kind}_mod"]
-        for name in [name for name in self.operands.values if name.startswith(f"{kind}_captured")]:
-            tensor = self.operands.values[name]
+        for name in [name for name in operands.values if name.startswith(f"{kind}_captured")]:
+            tensor = operands.values[name]
             if tensor.device != device and tensor.is_cpu and tensor.ndim == 0:
                 operands.convert(name, lambda t: t.new_full((), t.item(), device=device))
             elif tensor.device != device:
                 raise ArgumentError(
-                    f"argument '{kind}_mod': expected it to capture tensors on {self.q.device}, "
+                    f"argument '{kind}_mod': expected it to capture tensors on {device}, "
                     f"like 'q', but got one on {tensor.device}"
                 )
             arguments.append((name, strided(ELEMENTS[tensor.dtype], tensor.ndim)))

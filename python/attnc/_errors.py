@@ -1,8 +1,8 @@
-"""The exceptions that stand for the runtime's statuses."""
+"""The package's exceptions. Most stand for a status of the runtime."""
 
 
 class Error(RuntimeError):
-    """The runtime refused or failed."""
+    """attnc refused or failed."""
 
 
 class ArgumentError(Error, ValueError):

@@ -77,7 +77,6 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "attn_device_at": (POINTER(DeviceInfo), c_size_t),
     "attn_function_load": (c_int, c_void_p, c_char_p, c_char_p, c_char_p, POINTER(c_void_p)),
     "attn_function_release": (None, c_void_p),
-    "attn_function_target": (c_char_p, c_void_p),
     "attn_function_device": (POINTER(DeviceInfo), c_void_p),
 }
 

@@ -12,6 +12,8 @@ Conversion = Callable[[Any], Tensor]
 Shape = Sequence[int | None]
 
 REALS = (torch.float16, torch.bfloat16, torch.float32)
+FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+BYTES = (*FP8, torch.int8)
 INTEGERS = (torch.int32, torch.int64)
 
 _ALIGNMENT = 16
@@ -19,6 +21,17 @@ _ALIGNMENT = 16
 
 def refuse(name: str, expected: object, got: object) -> NoReturn:
     raise ArgumentError(f"argument '{name}': expected {expected}, but got {got}")
+
+
+def refuse_gradients() -> NoReturn:
+    raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
+
+
+def as_factor(scale: Tensor | float | None, beside: Tensor) -> Tensor | None:
+    """A number becomes a tensor on the device of `beside`, which may not be checked yet."""
+    if isinstance(scale, (int, float)):
+        return torch.full((), scale, dtype=torch.float32, device=getattr(beside, "device", None))
+    return scale
 
 
 def _show(shape: Shape) -> str:

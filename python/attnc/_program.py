@@ -1,15 +1,8 @@
 """Writes the `attn` program of a variant."""
 
-from attnc._regions import INT_LIST, Regions
-from attnc._scalar import ELEMENTS, strided
+from attnc._mlir import ELEMENTS, INT_LIST, buffer_type, function_text, strided
+from attnc._regions import Regions
 from attnc._variant import Memory, Variant
-
-
-def _rows(shape: list[object], element: str, unit: int = -1) -> str:
-    """A buffer whose dimension `unit` is dense, and whose other strides are free."""
-    strides = ["?"] * len(shape)
-    strides[unit] = "1"
-    return f"memref<{'x'.join(map(str, shape))}x{element}, strided<[{', '.join(strides)}]>>"
 
 
 class _Writer:
@@ -42,7 +35,7 @@ class _Writer:
         lead: list[object] = ["?"] if layout == "ragged" else ["?", self.variant.page or "?"]
         head = [size // memory.columns, memory.columns] if memory.columns else [size]
         shape = [*lead, self.variant.kv_heads, *head]
-        types = _rows(shape, ELEMENTS[memory.dtype], 1 if memory.transposed else -1)
+        types = buffer_type(shape, ELEMENTS[memory.dtype], 1 if memory.transposed else -1)
         buffer = self.use(name, types + (" {attn.unaligned}" if memory.unaligned else ""))
 
         if layout == "ragged":
@@ -51,7 +44,7 @@ class _Writer:
             op = f"batched_kv {buffer} lengths({self.use('lengths')})"
             op += self.clause("rows", "rows") + self.clause("left", "left_padding")
         else:
-            table = INT_LIST if layout == "csr" else _rows(["?", "?"], "i32")
+            table = INT_LIST if layout == "csr" else buffer_type(["?", "?"], "i32")
             types += f", {table}"
             op = f"paged_kv {buffer}[{self.use('page_table', table)}]"
             if layout == "csr":
@@ -61,7 +54,7 @@ class _Writer:
         if memory.scales == "scale":
             op += self.typed_clause("scales", f"{name}_scale", strided("f32", 2))
         elif memory.scales:
-            scales = _any_strides(shape[: len(lead) + 1])
+            scales = _floats(shape[: len(lead) + 1])
             op += self.typed_clause("token_scales", f"{name}_token_scales", scales)
         result = self.view_type(memory, size)
         self.lines += [f"%{name}_view = attn.{op}", f"    : {types} -> {result}"]
@@ -89,25 +82,25 @@ class _Writer:
 
     def write(self) -> str:
         variant = self.variant
-        query = _rows(["?", variant.heads, variant.keys.head_size], ELEMENTS[variant.dtype])
+        query = buffer_type(["?", variant.heads, variant.keys.head_size], ELEMENTS[variant.dtype])
         self.use("q", query)
         inputs, operands = f"{query}, {self.views()}", self.operands()
         regions = Regions(variant, self.use).write()
 
-        out = _rows(["?", variant.heads, variant.v_head_size], ELEMENTS[variant.out_dtype])
+        out = buffer_type(["?", variant.heads, variant.v_head_size], ELEMENTS[variant.out_dtype])
         results = f"into {self.use('out', out)}"
         if "lse" in variant.features:
-            results += self.typed_clause("lse", "lse", _any_strides(["?", variant.heads]))
+            results += self.typed_clause("lse", "lse", _floats(["?", variant.heads]))
         if not variant.partition_size:
             op = "decode" if variant.is_decode else "prefill"
             self.lines += [f"attn.{op} {operands}", f"    {results} : {inputs} -> {out}", *regions]
         else:
             shape = ["?", variant.heads, "?"]
             element = ELEMENTS[dict(variant.dtypes)["partial_out"]]
-            parts = _rows([*shape, variant.v_head_size], element)
+            parts = buffer_type([*shape, variant.v_head_size], element)
             buffer = self.use("partial_out", parts)
             statistics = "".join(
-                self.typed_clause(kind, f"partial_{kind}", _any_strides(shape))
+                self.typed_clause(kind, f"partial_{kind}", _floats(shape))
                 for kind in ("max", "sum")
             )
             starts = "" if variant.is_decode else " starts(%q_starts)"
@@ -117,14 +110,11 @@ class _Writer:
                 *regions,
                 f"attn.merge {buffer}{starts}{statistics} {results} : {parts} -> {out}",
             ]
-        arguments = ",".join(f"\n    %{name}: {kind}" for name, kind in self.arguments.items())
-        return "\n  ".join(
-            [f"func.func @{variant.name}({arguments}) {{", *self.lines, "return\n}\n"]
-        )
+        return function_text(variant.name, self.arguments, self.lines)
 
 
-def _any_strides(shape: list[object]) -> str:
-    return f"memref<{'x'.join(map(str, shape))}xf32, strided<[{', '.join('?' * len(shape))}]>>"
+def _floats(shape: list[object]) -> str:
+    return buffer_type(shape, "f32", unit=None)
 
 
 def write_program(variant: Variant) -> str:

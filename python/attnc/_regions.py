@@ -5,10 +5,9 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from attnc._scalar import ELEMENTS, Body, Scalar, strided
+from attnc._mlir import ELEMENTS, INT_LIST, strided
+from attnc._scalar import Body, Scalar
 from attnc._variant import Region, Variant
-
-INT_LIST = "memref<?xi32>"
 
 _PLACE = "%seq: i32, %head: i32, %qpos: i32, %kpos: i32"
 

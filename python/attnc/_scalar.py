@@ -8,28 +8,10 @@ from typing import NoReturn
 
 import torch
 
-ELEMENTS = {
-    torch.bool: "i8",
-    torch.uint8: "i8",
-    torch.int8: "i8",
-    torch.int16: "i16",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.float8_e4m3fn: "f8E4M3FN",
-    torch.float8_e5m2: "f8E5M2",
-    torch.float16: "f16",
-    torch.bfloat16: "bf16",
-    torch.float32: "f32",
-}
+from attnc._mlir import ELEMENTS, strided
 
 # A scalar's type is one of these; the later of two wins.
 _TYPES = ("i1", "i32", "i64", "f32")
-
-
-def strided(element: str, rank: int) -> str:
-    """The type of a buffer with any shape and strides."""
-    layout = f", strided<[{', '.join('?' * rank)}]>" if rank else ""
-    return f"memref<{'?x' * rank}{element}{layout}>"
 
 
 class Body:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from attnc._scalar import ELEMENTS, Body, Scalar
+from attnc._mlir import ELEMENTS
+from attnc._scalar import Body, Scalar
 
 ScoreMod = Callable[[Any, Any, Any, Any, Any], Any]
 MaskMod = Callable[[Any, Any, Any, Any], Any]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from attnc._scalar import ELEMENTS
+from attnc._mlir import ELEMENTS
 
 Layout = Literal["paged", "csr", "ragged", "batched"]
 

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 
 from attnc import _adapt, cache
-from attnc._errors import ArgumentError
-from attnc._operands import refuse
+from attnc._operands import refuse, refuse_gradients
 from attnc._replay import replayed
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
@@ -157,7 +156,7 @@ def flash_attn_with_kvcache(
     """
     _require_rank(q, 4 if cu_seqlens_q is None else 3)
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (q, k, v)):
-        raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
+        refuse_gradients()
     if page_table is None:
         page_table = block_table
     else:

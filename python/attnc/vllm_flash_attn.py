@@ -21,9 +21,13 @@ __all__ = [
 DEFAULT_FA_VERSION = 2
 
 
-def fa_version_unsupported_reason(fa_version: int) -> str | None:
+def _check_version(fa_version: int) -> None:
     if fa_version not in (2, 3, 4):
         refuse("fa_version", "2, 3 or 4", fa_version)
+
+
+def fa_version_unsupported_reason(fa_version: int) -> str | None:
+    _check_version(fa_version)
     return "attnc does not run FlashAttention-4's CuTe mask_mod" if fa_version == 4 else None
 
 
@@ -111,7 +115,7 @@ def flash_attn_varlen_func(
         or not (mask_mod is block_sparse_tensors is aux_tensors is aux_tensor_leading_dims is None)
         or not (output_scale is gather_kv_indices is gather_kv_valid_length is None)
     ):
-        fa_version_unsupported_reason(fa_version)
+        _check_version(fa_version)
         _adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
         _adapt.unsupported("probabilities are never stored", return_attn_probs=return_attn_probs)
         _adapt.unsupported(

@@ -24,9 +24,10 @@ _KEYWORDS = {
 }
 
 
-def using(backend, **settings):
+def using(backend):
+    """Has `backend` run the calls that the package compiles for itself."""
     target = backend.target if backend.kind == "emulator" else None
-    return attnc.kernels.configure(emulate=target, **settings)
+    return attnc.kernels.configure(emulate=target)
 
 
 def keywords(problem):

@@ -39,7 +39,7 @@ def same_bits(a, b):
     return torch.equal(a.contiguous().view(torch.uint8), b.contiguous().view(torch.uint8))
 
 
-def spread(tensor):
+def _spread(tensor):
     """A copy that spans over 2^31 elements and 2^32 bytes. Only the memory in use is touched."""
     span = max(2**31, 2**32 // tensor.itemsize)
     step = (span // (len(tensor) - 1) // 16 + 1024) * 16
@@ -51,3 +51,13 @@ def spread(tensor):
         pages = mmap.mmap(-1, size * tensor.itemsize, flags=mmap.MAP_PRIVATE | no_reserve)
         storage = torch.frombuffer(pages, dtype=tensor.dtype)
     return storage.as_strided(tensor.shape, (step, *tensor.stride()[1:])).copy_(tensor)
+
+
+def check_spread(backend, problem, names):
+    """Spreads out each of these arguments in turn: all at once would take too much memory."""
+    for name in names:
+        tensor = problem.arguments[name]
+        problem.arguments[name] = _spread(tensor)
+        backend.check(problem)
+        problem.arguments[name] = tensor
+        torch.cuda.empty_cache()

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from calls import using
 
 import attnc
 from attnc.testing import Backend
@@ -51,7 +52,7 @@ def backends(config):
 def device(backend):
     """Where tensors go for `backend` to run the calls that the package compiles for itself."""
     torch.manual_seed(0)
-    with attnc.kernels.configure(emulate=backend.target if backend.kind == "emulator" else None):
+    with using(backend):
         yield backend.memory
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from attnc.testing import Backend, Mismatch
-from bench import publish, scores
+from bench import cache, publish, scores
 from bench.__main__ import describe, main
 from bench.case import Case
 from bench.contenders import PEERS
@@ -121,3 +121,10 @@ def test_wrong_result_is_noticed():
 )
 def test_what_fails_a_run(column, cell, fails):
     assert bool(find_faults({"rows": [{"name": "row", "cells": {column: cell}}]})) == fails
+
+
+@pytest.mark.devices("cpu")
+def test_the_cache_benchmark_checks_its_rows(device, capsys):
+    assert cache.main(["--device=cpu", "--tokens=16", "write$|copy"]) == 0
+    rows = capsys.readouterr().out.splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["write", "copy-blocks"]

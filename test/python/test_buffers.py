@@ -8,12 +8,12 @@ from cases import (
     DECODE,
     PREFILL,
     RAGGED,
+    check_spread,
     each_kernel,
     each_paged_kernel,
     programs,
     same_bits,
     sequences,
-    spread,
 )
 
 from attnc.testing import Program, check_output
@@ -57,13 +57,7 @@ def test_strided_views_give_same_bits(backend, program):
 def test_offsets_beyond_32_bits(backend, program):
     batch = [(1, 40), (1, 17), (1, 3)] if program.op == "decode" else [(2, 40), (9, 17)]
     problem = backend.problem(program, batch, poison=False)
-    for name in ("q", "keys", "values", "out"):
-        # One at a time, to bound the memory.
-        tensor = problem.arguments[name]
-        problem.arguments[name] = spread(tensor)
-        backend.check(problem)
-        problem.arguments[name] = tensor
-        torch.cuda.empty_cache()
+    check_spread(backend, problem, ["q", "keys", "values", "out"])
 
 
 @each_kernel

@@ -6,7 +6,6 @@ from caches import E4M3, Caches, bits, one_gpu_target
 
 import attnc
 from attnc import cache
-from bench.cache import main as benchmark
 
 PAIRS = [[0, 3], [0, 1], [-1, 2], [2, -1], [5, 2], [2, 5], [2, 2**32 + 4], [4, 4]]
 
@@ -79,10 +78,3 @@ def test_swap_out_and_in(device, pinned):
     with pytest.raises(attnc.ArgumentError, match="destination blocks from 0 to 5, but got 6"):
         cache.swap_blocks(host, tensors, torch.tensor([[8, 0], [7, 6]]))
     assert all(torch.equal(bits(t), want) for t, want in zip(tensors, wanted, strict=True))
-
-
-@pytest.mark.devices("cpu")
-def test_the_benchmark_checks_its_rows(device, capsys):
-    assert benchmark(["--device=cpu", "--tokens=16", "write$|copy"]) == 0
-    rows = capsys.readouterr().out.splitlines()[2:]
-    assert [row.split()[1] for row in rows] == ["write", "copy-blocks"]

@@ -51,10 +51,8 @@ def test_two_states(device, heads, size, dtype, in_place):
 
 def test_logarithms_are_natural(device):
     """Two keys whose value is 0, and eight whose value is 1."""
-    zeros, lse = (
-        torch.zeros(1, 1, 72, dtype=torch.float16, device=device),
-        torch.ones(1, 1).to(device),
-    )
+    zeros = torch.zeros(1, 1, 72, dtype=torch.float16, device=device)
+    lse = torch.ones(1, 1, device=device)
     out, total = cache.merge_states(zeros, lse * math.log(2), zeros + 1, lse * math.log(8))
     assert torch.equal(out, zeros + 0.8)
     assert total.item() == pytest.approx(math.log(10), abs=1e-6)

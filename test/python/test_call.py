@@ -52,7 +52,7 @@ def test_dense_batch_of_transposed_tensors(backend, queries, keys):
     torch.testing.assert_close(lse.double(), score.logsumexp(-1), atol=1e-3, rtol=0)
 
 
-def spread(tensor):
+def every_other(tensor):
     return torch.stack([tensor, tensor], -1)[..., 0]
 
 
@@ -62,7 +62,7 @@ def spread(tensor):
     [
         (("q", "out"), misalign),
         (("keys", "values"), misalign),
-        (("q", "keys", "out", "lse", "table", "lengths"), spread),
+        (("q", "keys", "out", "lse", "table", "lengths"), every_other),
         (("table", "lengths"), torch.Tensor.long),
     ],
     ids=["unaligned-queries", "unaligned-caches", "strided", "int64"],

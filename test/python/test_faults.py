@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from cases import programs, same_bits, spread
+from cases import check_spread, programs, same_bits
 
 import attnc
 from attnc.testing import LEGACY, Program, check_output
@@ -113,12 +113,7 @@ def small_batch(program):
 def test_offsets_beyond_32_bits(backend, program):
     problem = backend.problem(program, small_batch(program), poison=False)
     names = [*program.caches, *(SCALES_OF[name] for name in program.caches if program.scales)]
-    for name in names:
-        tensor = problem.arguments[name]
-        problem.arguments[name] = spread(tensor)
-        backend.check(problem)
-        problem.arguments[name] = tensor
-        torch.cuda.empty_cache()
+    check_spread(backend, problem, names)
 
 
 @each_family

@@ -150,11 +150,8 @@ def test_append_with_rotary(backend, size, is_paged, is_causal, interleaved):
 
 def test_append_of_varying_lengths_to_an_fp8_cache(backend):
     tokens = Tokens(backend.memory, [(5, 5), (1, 1), (20, 20)])
-    k, v, caches = (
-        tokens.k,
-        tokens.v,
-        [tokens.paged(tokens.nans(26, 2, 64, dtype=E4M3)) for _ in "kv"],
-    )
+    k, v = tokens.k, tokens.v
+    caches = [tokens.paged(tokens.nans(26, 2, 64, dtype=E4M3)) for _ in "kv"]
     out = flash_attn_with_kvcache(
         tokens.q, *caches, k, v,
         cache_seqlens=0, page_table=tokens.table, causal=True,
@@ -162,7 +159,8 @@ def test_append_of_varying_lengths_to_an_fp8_cache(backend):
         k_descale=torch.full((3, 2), 0.25, device=k.device),
         v_descale=torch.full((3, 2), 0.5, device=k.device),
     )  # fmt: skip
-    tokens.quantise("k", 0.25), tokens.quantise("v", 0.5)
+    tokens.quantise("k", 0.25)
+    tokens.quantise("v", 0.5)
     tokens.check(out, visible=causal)
 
 

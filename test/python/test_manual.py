@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from attnc.testing.compiler import build_directory, cache_directory
+from attnc._native import build_directory
+from attnc.testing.compiler import cache_directory
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "bench/README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -60,10 +60,8 @@ def test_captured_tensors_are_read_at_each_call(backend):
 def test_masks_of_flex_attention(backend):
     batch = Batch(backend.memory)
     documents = torch.arange(batch.SK, device=backend.memory) // 11
-    prefix, kept = (
-        torch.tensor([2, 0, 5, 1, 1], device=backend.memory),
-        batch.flags(batch.B, batch.SK),
-    )
+    prefix = torch.tensor([2, 0, 5, 1, 1], device=backend.memory)
+    kept = batch.flags(batch.B, batch.SK)
     mod = or_masks(
         lambda b, h, i, j: j < prefix[b],
         and_masks(

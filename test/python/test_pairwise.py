@@ -1,4 +1,4 @@
-"""On a GPU, every two features work together. Elsewhere test_properties.py draws from them."""
+"""On a GPU, every two features work together. Elsewhere test/emulator draws from them."""
 
 import pytest
 from cases import programs

@@ -153,8 +153,8 @@ def memory(device):
 @pytest.mark.devices("cpu", "cuda", "sm_90a")
 def test_server_stays_right_and_its_memory_flat(backend):
     steps, device = STEPS[backend.kind], backend.memory
-    random = torch.Generator().manual_seed(0)
-    corpus = torch.randn(CORPUS, HEADS + 2 * KV_HEADS, SIZE, generator=random).bfloat16().to(device)
+    seeded = torch.Generator().manual_seed(0)
+    corpus = torch.randn(CORPUS, HEADS + 2 * KV_HEADS, SIZE, generator=seeded).bfloat16().to(device)
     # An odd interval checks both servers, and falls on graphs and on plain calls.
     interval = steps // 200 | 1
     with contextlib.ExitStack() as stack:

@@ -25,7 +25,7 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize(("path", "ours"), [(p, f) for p, all in SOURCES.items() for f in all])
+@pytest.mark.parametrize(("path", "ours"), [(p, f) for p, each in SOURCES.items() for f in each])
 def test_parameters(path, ours):
     # Some of these modules cannot be imported without a GPU.
     module = ast.parse((Path(vllm.__file__).parent / path).read_text())

@@ -10,9 +10,9 @@ Every function runs on a CUDA device or the CPU, on torch's current stream, and 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from attnc._operands import as_factor
 from attnc._replay import replayed
 from attnc.cache import _blocks, _states, _tokens
 
@@ -68,7 +68,7 @@ def write(
     """
     _tokens.write(
         key, value, key_cache, value_cache,
-        _factor(k_scale, key), _factor(v_scale, key), k_token_scales, v_token_scales,
+        as_factor(k_scale, key), as_factor(v_scale, key), k_token_scales, v_token_scales,
         slots, *_unpack(rotary), positions,
     )  # fmt: skip
 
@@ -90,7 +90,7 @@ def write_mla(
     Other sizes work too. The dimension of the one head may be left out of any argument. A token has
     one scale for both parts, and `rotary` applies to `rope`.
     """
-    factor = _factor(scale, latent)
+    factor = as_factor(scale, latent)
     _tokens.write_mla(latent, rope, cache, factor, token_scales, slots, *_unpack(rotary), positions)
 
 
@@ -126,7 +126,7 @@ def append(
     """
     _tokens.append(
         key, value, key_cache, value_cache,
-        _factor(k_scale, key), _factor(v_scale, key), k_token_scales, v_token_scales,
+        as_factor(k_scale, key), as_factor(v_scale, key), k_token_scales, v_token_scales,
         lengths, starts, page_table, rows, *_unpack(rotary), rotary_offsets,
     )  # fmt: skip
 
@@ -213,12 +213,6 @@ def _like(name: str, tensor: Tensor, drop: int = 0) -> Tensor:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"argument '{name}': expected a tensor, but got {type(tensor).__name__}")
     return tensor.new_empty(tensor.shape[drop:])
-
-
-def _factor(scale: Scale, tokens: Tensor) -> Tensor | None:
-    if isinstance(scale, (int, float)):
-        return torch.full((), scale, dtype=torch.float32, device=getattr(tokens, "device", None))
-    return scale
 
 
 def _unpack(rotary: Rotary | None) -> tuple[Tensor | None, Tensor | None, bool]:

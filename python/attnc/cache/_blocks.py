@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnc._mlir import ELEMENTS
 from attnc._operands import INTEGERS, Operands, is_aligned, refuse
-from attnc._scalar import ELEMENTS
 from attnc.cache._checks import check_pairs
 from attnc.cache._launch import Program, custom_op, launch
 

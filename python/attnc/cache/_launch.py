@@ -5,24 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from attnc import _native, _replay, kernels
-from attnc._errors import ArgumentError
-from attnc._operands import Operands, is_aligned, refuse
-from attnc._scalar import ELEMENTS
+from attnc._mlir import ELEMENTS, INT_LIST, buffer_type, function_text
+from attnc._operands import Operands, is_aligned, refuse, refuse_gradients
 
 _MOST_PLANS = 4096
 _WIDEST_HEAD = 1024
-
-
-def buffer_type(tensor: Tensor, shape: Sequence[object], unit: int | None = -1) -> str:
-    """Dimension `unit` is dense, and the other strides are free."""
-    strides = ["?"] * len(shape)
-    if unit is not None:
-        strides[unit] = "1"
-    extents = "x".join(map(str, shape))
-    return f"memref<{extents}x{ELEMENTS[tensor.dtype]}, strided<[{', '.join(strides)}]>>"
 
 
 class Program:
@@ -38,14 +27,15 @@ class Program:
 
     def declare(self, name: str, shape: Sequence[object], unit: int | None = -1) -> str:
         """Makes an operand an argument, and returns its type."""
-        kind = self.arguments[name] = buffer_type(self.operands.values[name], shape, unit)
+        element = ELEMENTS[self.operands.values[name].dtype]
+        kind = self.arguments[name] = buffer_type(shape, element, unit)
         return kind
 
     def typed(self, name: str, shape: Sequence[object], unit: int | None = None) -> str:
         return f"%{name} : {self.declare(name, shape, unit)}"
 
     def int_list(self, name: str) -> str:
-        self.arguments[name] = "memref<?xi32>"
+        self.arguments[name] = INT_LIST
         return f"%{name}"
 
     def heads(self, name: str, *, written: bool = False) -> str:
@@ -71,12 +61,11 @@ class Program:
         return "_".join(self.words)
 
     def text(self) -> str:
-        arguments = ",".join(
-            f"\n    %{self.aliases.get(name, name)}: {kind}"
-            + " {attn.unaligned}" * (name in self._unaligned)
+        types = {
+            self.aliases.get(name, name): kind + " {attn.unaligned}" * (name in self._unaligned)
             for name, kind in self.arguments.items()
-        )
-        return "\n  ".join([f"func.func @{self.name}({arguments}) {{", *self.lines, "return\n}\n"])
+        }
+        return function_text(self.name, types, self.lines)
 
 
 Binder = Callable[[Operands], Sequence[Program]]
@@ -148,7 +137,7 @@ def custom_op(name: str, schema: str, run: Callable[..., None]) -> Callable[...,
 
     def call(*values: Any) -> None:
         if torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values):
-            raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
+            refuse_gradients()
         (op if torch.compiler.is_compiling() else run)(*values)
 
     return call

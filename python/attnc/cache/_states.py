@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from attnc._mlir import ELEMENTS
 from attnc._operands import REALS, Operands, dense_copy, has_unit_stride, is_aligned, refuse
-from attnc._scalar import ELEMENTS
 from attnc.cache._launch import Program, define
 
 _F32 = (torch.float32,)

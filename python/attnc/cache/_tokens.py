@@ -6,13 +6,12 @@ import math
 import torch
 from torch import Tensor
 
-from attnc._operands import INTEGERS, REALS, Operands, has_unit_stride, refuse
-from attnc._scalar import ELEMENTS
+from attnc._mlir import ELEMENTS
+from attnc._operands import BYTES, INTEGERS, REALS, Operands, has_unit_stride, refuse
 from attnc.cache import _checks
 from attnc.cache._launch import Program, define
 
-_BYTES = (torch.float8_e4m3fn, torch.float8_e5m2, torch.int8)
-_CACHED = (*REALS, *_BYTES)
+_CACHED = (*REALS, *BYTES)
 
 
 class _Tokens(Program):
@@ -95,7 +94,7 @@ class _Tokens(Program):
 
     def scales(self, cache: Tensor, given: str, computed: str) -> str:
         operands, heads = self.operands, self.lead[-1]
-        if cache.dtype not in _BYTES:
+        if cache.dtype not in BYTES:
             operands.forbid("for a cache that is not of an 8-bit type", given, computed)
         if operands.has(computed):
             operands.forbid(f"with '{computed}'", given)

@@ -1,6 +1,5 @@
 """Compiles and runs problems on one device."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,12 +13,9 @@ from attnc.testing.program import Program
 from attnc.testing.tolerance import check_output
 
 
-@functools.cache
 def native_target() -> str:
     """The best target for the current GPU."""
-    major, minor = torch.cuda.get_device_capability()
-    targets = {(8, 6): "sm_86", (8, 9): "sm_89", (9, 0): "sm_90a"}
-    return targets.get((major, minor), "sm_80")
+    return attnc.kernels.target_for(torch.device("cuda", torch.cuda.current_device()))
 
 
 @dataclass(frozen=True)

@@ -70,11 +70,8 @@ def check_output(problem: Problem) -> float:
     out, lse = problem.arguments["out"], problem.arguments.get("lse")
     worst = 0.0
     for sequence in range(len(problem.sequences)):
-        want, rows, name = (
-            attend(problem, sequence),
-            problem.rows(sequence),
-            _name(problem, sequence),
-        )
+        want, rows = attend(problem, sequence), problem.rows(sequence)
+        name = _name(problem, sequence)
         worst = max(worst, check_rows(out[rows], want.out, out.dtype, name, want.plain_out))
         if lse is not None:
             check_logarithms(lse[rows], want.lse, f"LSE of {name}")

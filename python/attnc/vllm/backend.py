@@ -24,6 +24,7 @@ from vllm.v1.attention.backend import (
 from vllm.v1.kv_cache_interface import AttentionSpec
 
 from attnc._adapt import unsupported
+from attnc._binder import is_head_size
 from attnc._shards import Shard
 from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Batch, Layer, Scales
 from attnc.vllm_ops._formats import PLAIN, QUANTISED
@@ -41,7 +42,7 @@ class Capabilities:
 
     @classmethod
     def supports_head_size(cls, head_size: int) -> bool:
-        return 0 < head_size <= 576 and head_size % (8 if head_size <= 256 else 64) == 0
+        return is_head_size(head_size)
 
     @classmethod
     def supports_compute_capability(cls, capability: DeviceCapability) -> bool:

@@ -65,10 +65,8 @@ def _write(
     k_scale: Scale,
     v_scale: Scale,
 ) -> None:
-    k_scale, v_scale = (
-        scale_of(keys, k_scale),
-        scale_of(values, k_scale if v_scale is None else v_scale),
-    )
+    v_scale = scale_of(values, k_scale if v_scale is None else v_scale)
+    k_scale = scale_of(keys, k_scale)
     cache.write(key, value, keys, values, slots, k_scale=k_scale, v_scale=v_scale)
 
 
