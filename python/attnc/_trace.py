@@ -19,6 +19,7 @@ MaskMod = Callable[[Any, Any, Any, Any], Any]
 
 _PLACE = ("seq", "head", "qpos", "kpos")
 _CASTS = {torch.bool: "i1", torch.int32: "i32", torch.int64: "i64", torch.float32: "f32"}
+_NARROW = (torch.float16, torch.bfloat16)
 
 
 class Traced(NamedTuple):
@@ -45,7 +46,7 @@ class _Value(Scalar):
         if function.__name__ == "__getitem__":
             return _Row(trace, args[0], ())[args[1]]
         if function is torch.where:
-            return trace.where(*args, *kwargs.values())
+            return _where(trace, *args, **kwargs)
         return getattr(trace.lift(args[0]), function.__name__)(*args[1:], **kwargs)
 
     def __getattr__(self, name: str) -> Any:
@@ -56,6 +57,11 @@ class _Value(Scalar):
     @property
     def dtype(self) -> torch.dtype:
         return next(dtype for dtype, kind in _CASTS.items() if kind == self.type)
+
+
+def _where(trace: _Trace, condition: object, input: object, other: object) -> Scalar:
+    """With the names that torch gives its arguments."""
+    return trace.where(condition, input, other)
 
 
 def _as_tuple(value: object) -> tuple[Any, ...]:
@@ -135,8 +141,11 @@ def _clamp(x: Scalar, min: object = None, max: object = None) -> Scalar:
 
 
 def _to(x: Scalar, dtype: torch.dtype) -> Scalar:
-    if dtype not in (torch.float16, torch.bfloat16):
+    if dtype in _CASTS:
         return x.cast(_CASTS[dtype])
+    if dtype not in _NARROW:
+        kinds = ", ".join(map(str, [*_CASTS, *_NARROW]))
+        raise TypeError(f"a traced value cannot be cast to {dtype}, only to {kinds}")
     narrow = ELEMENTS[dtype]
     rounded = x.body.emit(f"arith.truncf {x.cast('f32').name} : f32 to {narrow}", narrow)
     return x.body.emit(f"arith.extf {rounded.name} : {narrow} to f32", "f32")

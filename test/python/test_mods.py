@@ -84,3 +84,14 @@ def test_mods_come_after_the_built_in_variants(backend):
 def test_unknown_function_is_named(backend):
     with pytest.raises(AttributeError, match="'cos' cannot be traced; these can: abs, add"):
         attnc.trace_score_mod(lambda s, *_: torch.cos(s))
+
+
+def test_where_takes_keywords_in_any_order(backend):
+    usual = attnc.trace_score_mod(lambda s, b, h, i, j: torch.where(i > j, s, 0.0))
+    named = attnc.trace_score_mod(lambda s, b, h, i, j: torch.where(i > j, other=0.0, input=s))
+    assert named == usual
+
+
+def test_unknown_cast_is_named(backend):
+    with pytest.raises(TypeError, match=r"cannot be cast to torch\.float64, only to torch\.bool"):
+        attnc.trace_score_mod(lambda s, *_: s.to(torch.float64))
