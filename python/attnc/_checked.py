@@ -1,10 +1,22 @@
 """Checked mode: reports bad data on the device, which a kernel would only clamp."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
 from attnc._call import Call
 from attnc._operands import refuse
+
+T = TypeVar("T")
+
+
+def run_check(check: Callable[[T], None], call: T, device: torch.device) -> None:
+    """A check reads tensors back and works on the CPU, so a graph cannot capture it."""
+    if not (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        with torch.device("cpu"):
+            check(call)
 
 
 def _fetch(tensor: Tensor) -> Tensor:
@@ -92,12 +104,6 @@ def _check_extents(name: str, tensor: Tensor | None, rows: Tensor, columns: Tens
 
 def check_contents(call: Call) -> None:
     """The call's shapes and types are known to be right."""
-    if not (call.q.is_cuda and torch.cuda.is_current_stream_capturing()):
-        with torch.device("cpu"):
-            _check_contents(call)
-
-
-def _check_contents(call: Call) -> None:
     queries = _count_queries(call)
     keys = _count_keys(call, queries)
     if call.kv_head_map is not None:

@@ -8,6 +8,7 @@ import torch
 
 from attnc import _devices, _native
 from attnc._errors import ArgumentError
+from attnc._negation import require_unnegated
 
 Value = torch.Tensor | int | float
 
@@ -81,6 +82,11 @@ class Function:
             for position in range(info.argument_count)
         )
         self._names = tuple(argument.name for argument in self.arguments)
+        self._real_tensors = [
+            place
+            for place, argument in enumerate(self.arguments)
+            if argument.is_tensor and argument.dtype.is_floating_point
+        ]
         self._bundle, self._device, self._target = bundle, device, target
         self._binding = _native.binding()
         self._loaded: dict[str | torch.device, _Loaded] = {}
@@ -96,6 +102,9 @@ class Function:
         """
         workspace = None if "workspace" in self._names else kwargs.pop("workspace", None)
         values = self._order(args, kwargs)
+        for place in self._real_tensors:
+            if isinstance(value := values[place], torch.Tensor) and value.is_neg():
+                require_unnegated(self._names[place], value)
         loaded = self._load_for(values)
         if workspace is None:
             size = self.check(self._binding.workspace_bytes(loaded.address, *values), values)

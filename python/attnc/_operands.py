@@ -1,12 +1,14 @@
 """Checks single arguments, and notes how each must be converted to suit a kernel."""
 
-from collections.abc import Callable, Collection, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from attnc._errors import ArgumentError
+from attnc._negation import may_be_negated, require_unnegated
 
 Conversion = Callable[[Any], Tensor]
 Shape = Sequence[int | None]
@@ -176,3 +178,9 @@ class Operands:
                 self.staged.append(name)
         if batched:
             self.convert(name, lambda t: t.flatten(0, 1))
+
+    def refuse_negated(self, names: Iterable[str]) -> None:
+        """Comes last, since a conversion that copies applies the sign."""
+        for name in names:
+            if isinstance(tensor := self.values.get(name), Tensor) and may_be_negated(tensor):
+                self.convert(name, functools.partial(require_unnegated, name))

@@ -14,7 +14,7 @@ from torch import Tensor
 from attnc import _native, _replay, kernels
 from attnc._binder import Binder
 from attnc._call import Call
-from attnc._checked import check_contents
+from attnc._checked import check_contents, run_check
 from attnc._operands import Operands
 from attnc._program import write_program
 
@@ -39,6 +39,8 @@ class Plan:
         variant = binder.bind()
         self.function = kernels.provide(variant.name, lambda: write_program(variant), self.device)
         self.code = self.function.load(self.device).address
+        wanted = [argument.name for argument in self.function.arguments]
+        operands.refuse_negated(wanted)
         self.checked = kernels.settings().checked
 
         self.out_shape = (*binder.q.shape[:-1], variant.v_head_size)
@@ -48,7 +50,6 @@ class Plan:
         self.constants = tuple(operands.constants.values())
         self.conversions = [(places[name], convert) for name, convert in operands.conversions]
         self.staged = [places[name] for name in operands.staged]
-        wanted = [argument.name for argument in self.function.arguments]
         self.pick = operator.itemgetter(*(places[name] for name in wanted))
         bound = operands.values | operands.constants
         self.workspace_bytes = self.function.workspace_bytes(*(bound[name] for name in wanted))
@@ -56,7 +57,7 @@ class Plan:
 
     def run(self, given: tuple[Any, ...]) -> Tensor:
         if self.checked:
-            check_contents(Call._make(given[: len(Call._fields)]))
+            run_check(check_contents, Call._make(given[: len(Call._fields)]), self.device)
         values: list[Any] = [*given, *self.constants]
         out: Tensor | None = values[_OUT]
         if out is None:

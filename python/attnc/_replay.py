@@ -17,12 +17,14 @@ from torch.compiler import is_dynamo_compiling
 
 from attnc import _native, kernels
 from attnc._function import Function
+from attnc._negation import may_be_negated
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TENSORS = (Tensor, torch.nn.Parameter)
 _ATOMS = (type(None), bool, int, float, str)
 _MOST_KEPT = 256
+_NO_FINGERPRINT = -1
 
 
 class Launch(NamedTuple):
@@ -73,6 +75,10 @@ def _maker(model: Tensor) -> Callable[[], Tensor]:
     return functools.partial(torch.empty_strided, *layout, dtype=model.dtype, device=model.device)
 
 
+def _unless_negated(run: Callable[..., int]) -> Callable[..., int]:
+    return lambda *tensors: _NO_FINGERPRINT if any(map(Tensor.is_neg, tensors)) else run(*tensors)
+
+
 def _make_replay(launch: Launch, tensors: Sequence[Tensor], result: object) -> _Replay | None:
     made = launch.made
     sources = [*tensors] if made is None else [*tensors, made]
@@ -88,6 +94,8 @@ def _make_replay(launch: Launch, tensors: Sequence[Tensor], result: object) -> _
     run = _native.binding().record(
         launch.code, launch.workspace_bytes, len(tensors), _native.fingerprint(tensors), *pairs
     )
+    if any(map(may_be_negated, tensors)):
+        run = _unless_negated(run)
     make = None if made is None else _maker(made)
     return _Replay(run, make, returned[0] if returned else None, launch.function)
 

@@ -59,6 +59,17 @@ def test_swap_on_one_device_between_layouts(device):
 
 
 @one_gpu_target
+def test_a_copy_and_then_a_swap_of_like_tensors(device):
+    first, second = noise(device, 2, 5, 64)
+    pairs = torch.tensor([[0, 3]], device=device)
+    cache.copy_blocks([first, second], pairs)
+    wanted = bits(second).clone()
+    wanted[3] = bits(first)[0]
+    cache.swap_blocks([first], [second], pairs)
+    assert torch.equal(bits(second), wanted)
+
+
+@one_gpu_target
 def test_nothing_to_copy(device):
     pool = noise(device, 5, 64)
     before = bits(pool).clone()

@@ -116,6 +116,17 @@ def test_checked_mode_accepts_padding(device):
     caches.check()
 
 
+def test_checked_mode_works_whatever_the_default_device(device):
+    changes = {"lengths": T([0, 14])}
+    caches = Caches("cpu")
+    with (
+        attnc.kernels.configure(checked=True),
+        torch.device("meta"),
+        pytest.raises(attnc.ArgumentError, match="room for the new tokens"),
+    ):
+        cache.append(key_cache=caches.keys, value_cache=caches.values, **APPEND | changes)
+
+
 @pytest.mark.parametrize(
     ("other", "pairs", "message"),
     [

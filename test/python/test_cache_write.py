@@ -327,13 +327,14 @@ def test_attention_reads_what_was_written(device):
 
 
 @pytest.mark.devices("cuda")
-def test_a_graph_appends_at_the_lengths_of_each_replay(device):
+@pytest.mark.parametrize("checked", [False, True])
+def test_a_graph_appends_at_the_lengths_of_each_replay(device, checked):
     caches = Caches(device, shape=(2, 10, 2, 64))
     key, value = new_tokens(device, 2, 1, 2, 64)
     lengths = ints([0, 4], device)
     cache.append(key, value, caches.keys, caches.values, lengths)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with attnc.kernels.configure(checked=checked), torch.cuda.graph(graph):
         lengths += 1
         cache.append(key, value, caches.keys, caches.values, lengths)
     for step in range(3):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from attnc import _native, _replay, kernels
+from attnc._checked import run_check
 from attnc._mlir import ELEMENTS, INT_LIST, buffer_type, function_text
 from attnc._operands import Operands, is_aligned, refuse, refuse_gradients
 
@@ -78,8 +79,10 @@ class _Plan:
     def __init__(self, bind: Binder, names: Sequence[str], values: Sequence[Any]) -> None:
         operands = Operands(dict(zip(names, values, strict=True)), model=names[0])
         places = {name: place for place, name in enumerate(names)}
+        self.device = operands.device
         self.launches = []
         for program in bind(operands):
+            operands.refuse_negated(program.arguments)
             function = kernels.provide(program.name, program.text, operands.device)
             pick = operator.itemgetter(*(places[name] for name in program.arguments))
             self.launches.append((function, function.load(operands.device).address, pick))
@@ -102,7 +105,7 @@ class _Plan:
             given[place].copy_(values[place].view_as(given[place]))
 
 
-_plans: dict[tuple[Binder, int], _Plan] = kernels.memo()
+_plans: dict[tuple[Binder, str, int], _Plan] = kernels.memo()
 
 
 def launch(
@@ -112,15 +115,17 @@ def launch(
     check: Callable[[dict[str, Any]], None] | None = None,
 ) -> None:
     """The first operand decides the device. In checked mode, `check` reads the operands."""
-    key = (bind, _native.fingerprint(values))
+    fingerprint = _native.fingerprint(values)
+    # A copy and a swap have one binder, and may have like operands under other names.
+    key = (bind, names[0], fingerprint)
     if (plan := _plans.get(key)) is None:
         plan = _Plan(bind, names, values)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
-        if key[1]:
+        if fingerprint:
             _plans[key] = plan
     if check and kernels.settings().checked:
-        check(dict(zip(names, values, strict=True)))
+        run_check(check, dict(zip(names, values, strict=True)), plan.device)
     plan.run(values)
 
 
