@@ -7,7 +7,6 @@ cannot run a workload.
 import argparse
 import json
 import logging
-import re
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -18,25 +17,22 @@ import attnc
 from attnc.testing import Backend
 from attnc.testing.backend import native_target
 from bench.contenders import PEERS
-from bench.report import Results, find_faults, format_line, format_markdown
+from bench.options import add_workload_options, chosen_workloads, compiler_flags
+from bench.report import Results, find_faults, format_line, format_markdown, read_results
 from bench.runner import Runner
-from bench.workloads import SUITES, YARDSTICKS, choose_workloads, load_suite, load_targets
+from bench.workloads import YARDSTICKS, load_suite, load_targets
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add_workload_options(parser)
     add = parser.add_argument
-    add("pattern", nargs="?", default="", type=re.compile, help="a regex on names, or a group")
-    add("--suite", action="append", choices=SUITES, help="repeatable; default: table")
     add("--device", choices=["cuda", "cpu"], default="cuda")
     add("--target", help="default: the device's own")
     add("--peers", help=f"'none', or some of {','.join(PEERS)}; default: all that import")
     add("--schedule", action="append", default=[], help="a column more: 'tile = [128, 64], ...'")
     add("--as-prefill", action="store_true", help="send decode rows through attn.prefill")
-    add("--smem-budget", type=int, metavar="BYTES")
     add("--no-floor", action="store_true", help="do not measure the read floor")
-    add("--pause", type=float, default=0.2, metavar="SECONDS", help="rest before a hot timing")
-    add("--workloads", type=Path, metavar="JSON", help="other workloads than the usual")
     add("--json", type=Path, metavar="FILE", help="write the results, after each row")
     add("--markdown", type=Path, metavar="FILE", help="write the table")
     add("--render", type=Path, metavar="JSON", help="only print the table of earlier results")
@@ -77,15 +73,16 @@ def main(argv: list[str] | None = None) -> int:
     parser = make_parser()
     options = parser.parse_args(argv)
     if options.render:
-        print(format_markdown(json.loads(options.render.read_text())))
+        try:
+            print(format_markdown(read_results(options.render)))
+        except (OSError, ValueError) as error:
+            parser.error(str(error))
         return 0
     on_gpu = options.device == "cuda"
+    workloads = chosen_workloads(parser, options, on_gpu)
     if on_gpu and not torch.cuda.is_available():
         parser.error("there is no GPU; try --device=cpu")
 
-    workloads = choose_workloads(options.pattern, options.suite, options.workloads, on_gpu)
-    if not workloads:
-        parser.error(f"no workload matches '{options.pattern.pattern}'")
     if options.as_prefill:
         workloads = [replace(workload, as_prefill=True) for workload in workloads]
     targets = load_targets() if on_gpu else {}
@@ -93,7 +90,7 @@ def main(argv: list[str] | None = None) -> int:
     runner = Runner(
         Backend(options.device, options.target or (native_target() if on_gpu else "cpu")),
         schedules={"attnc": None} | {f"s{i}": s for i, s in enumerate(options.schedule, 1)},
-        flags=[f"--smem-budget={options.smem_budget}"] if options.smem_budget else [],
+        flags=compiler_flags(options),
         peers=choose_peers(parser, options.peers, options.device),
         floor=on_gpu and not options.no_floor,
         pause=options.pause,

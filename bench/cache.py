@@ -5,7 +5,6 @@ Exits with 1 if a result is wrong.
 
 import argparse
 import functools
-import re
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor
 
 from attnc import cache
+from bench.options import pattern
 from bench.timing import count_copies, measure
 
 # Llama-3-8B's shapes.
@@ -167,7 +167,7 @@ def run_row(name: str, tokens: int, device: torch.device) -> bool:
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.cache", description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", type=re.compile, help="on rows' names")
+    parser.add_argument("pattern", nargs="?", default="", type=pattern, help="on rows' names")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--tokens", type=int, default=8192)
     options = parser.parse_args(argv)

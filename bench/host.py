@@ -1,6 +1,7 @@
 """Times the host's part of an eager decode call on a GPU: python -m bench.host"""
 
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -26,6 +27,8 @@ def _microseconds(call: Callable[[], object]) -> float:
 
 def main() -> None:
     """One Llama-3-8B sequence of 2048 keys, which takes a split and a merge."""
+    if not torch.cuda.is_available():
+        sys.exit("python -m bench.host: error: there is no GPU")
     q = torch.randn(1, 32, 128, device="cuda").bfloat16()
     k, v = torch.randn(2, 128, 16, 8, 128, device="cuda").bfloat16()
     table, lengths, starts = (

@@ -5,13 +5,12 @@ decode, prefill, variants and sweep; the chart of each is images/SECTION.svg.
 """
 
 import argparse
-import json
 import re
 import sys
 from pathlib import Path
 
 from bench import charts
-from bench.report import Results, Row, format_comparisons, format_markdown
+from bench.report import Results, Row, format_comparisons, format_markdown, read_results
 
 _MARKED = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
 _PREFILL_GROUPS = ("prefill", "paged-prefill", "mixed")
@@ -59,7 +58,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--page", type=Path, default=Path("docs/performance.md"))
     options = parser.parse_args(argv)
     try:
-        results = merge([json.loads(path.read_text()) for path in options.results])
+        results = merge([read_results(path) for path in options.results])
         page = options.page.read_text()
         sections = {found[2]: render(results, found[2]) for found in _MARKED.finditer(page)}
     except (OSError, ValueError) as error:

@@ -1,7 +1,10 @@
 """The results as JSON holds them, and as people read them."""
 
 import math
-from typing import TypedDict
+from pathlib import Path
+from typing import TypedDict, cast
+
+from bench.files import read_json
 
 
 class Cell(TypedDict, total=False):
@@ -49,6 +52,13 @@ class Results(TypedDict):
     scales: dict[str, float]
     """By yardstick: this card's cuDNN time over the one that the targets assume."""
     rows: list[Row]
+
+
+def read_results(path: Path) -> Results:
+    results = read_json(path)
+    if not isinstance(results, dict) or not results.keys() >= Results.__required_keys__:
+        raise ValueError(f"{path}: it is not what `python -m bench --json` writes")
+    return cast(Results, results)
 
 
 def _time(us: float | None) -> str:
@@ -138,10 +148,11 @@ def format_markdown(results: Results) -> str:
     }
     compared = [row for row in results["rows"] if "baseline" in row]
     notes = [f"- {column}: `{schedule}`" for column, schedule in results["schedules"].items()]
-    notes += [
-        f"- Required times are scaled by {scale:.3f} where cuDNN on {name} is the yardstick."
-        for name, scale in results["scales"].items()
-    ]
+    if any(columns.get("required", "-") != "-" for columns in plain.values()):
+        notes += [
+            f"- Required times are scaled by {scale:.3f} where cuDNN on {name} is the yardstick."
+            for name, scale in results["scales"].items()
+        ]
     parts = [
         f"Microseconds a call in bf16, on {results['device']} with target "
         f"{results['target']} ({results['software']}).",

@@ -121,9 +121,8 @@ class Runner:
             workspace_bytes=cell["workspace_bytes"],
         )
         if workload.max_ratio or workload.max_extra_us:
-            row["required_us"] = cell["us"] * (workload.max_ratio or 1) + (
-                workload.max_extra_us or 0
-            )
+            ratio, extra = workload.max_ratio or 1, workload.max_extra_us or 0
+            row["required_us"] = cell["us"] * ratio + extra
 
     def _add_floor(self, row: Row) -> None:
         try:

@@ -16,6 +16,7 @@ from torch import Tensor
 
 FIT = Path(__file__).with_name("scores.json")
 FREQUENCIES = torch.logspace(0, -12, 24, base=2, dtype=torch.float64)
+FITTED_COLUMNS = 1 + 2 * len(FREQUENCIES)
 
 
 class Head(TypedDict):

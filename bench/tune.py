@@ -12,7 +12,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -27,8 +26,10 @@ from attnc.testing import Backend, CompileError, Mismatch, Program, check_output
 from attnc.testing.backend import native_target
 from attnc.testing.compiler import cache_directory, compiler_path
 from bench.case import Case
+from bench.files import read_json, write_whole
+from bench.options import add_workload_options, chosen_workloads, compiler_flags, positive
 from bench.runner import compilers, time_bundle
-from bench.workloads import SUITES, Workload, choose_workloads
+from bench.workloads import Workload
 
 Entry = dict[str, Any]
 
@@ -151,7 +152,7 @@ class Sweep:
         # Named by its contents, since bundles are cached by their flags.
         path = cache_directory() / f"{hashlib.sha256(table.encode()).hexdigest()[:32]}.json"
         path.parent.mkdir(parents=True, exist_ok=True)
-        _write_whole(path, table)
+        write_whole(path, table)
         bundle = self.backend.load(program, [*self.flags, f"--tuning={path}"])
         if not any(_fields(schedule) <= _fields(kernel.schedule) for kernel in bundle.kernels):
             raise CompileError("it spills, or does not fit")
@@ -188,52 +189,39 @@ def _fields(schedule: str) -> set[str]:
 def read_table(path: Path) -> list[Entry]:
     if not path.exists():
         return []
-    table = json.loads(path.read_text(encoding="utf-8-sig"))
-    if not isinstance(table, dict) or table.get("version") != VERSION or "entries" not in table:
-        raise ValueError(f"it is no tuning table of version {VERSION}")
-    return list(table["entries"])
+    match read_json(path):
+        case {"version": version, "entries": list(entries)} if version == VERSION:
+            if all(isinstance(entry, dict) for entry in entries):
+                return entries
+    raise ValueError(f"{path}: it is no tuning table of version {VERSION}")
 
 
 def update_table(path: Path, contest: Contest) -> None:
     others = [entry for entry in read_table(path) if key_of(entry) != contest.key]
     winner = contest.winner()
-    _write_whole(path, format_table([winner, *others] if winner else others))
-
-
-def _write_whole(path: Path, text: str) -> None:
-    unfinished = path.with_name(f"{path.name}.{uuid.uuid4().hex}.tmp")
-    try:
-        unfinished.write_text(text)
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(path, format_table([winner, *others] if winner else others))
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.tune", description=__doc__)
+    add_workload_options(parser)
     add = parser.add_argument
-    add("pattern", nargs="?", default="", type=re.compile, help="a regex on names, or a group")
     add("-o", "--output", type=Path, required=True, metavar="TABLE")
-    add("--workloads", type=Path, metavar="JSON", help="your own shapes and lengths")
-    add("--suite", action="append", choices=SUITES, help="repeatable; default: table")
-    add("--limit", type=int, metavar="N", help="only the N best-ranked schedules of each key")
+    add("--limit", type=positive, metavar="N", help="only the N best-ranked schedules of each key")
     add("--schedule", action="append", default=[], help="one more to try; repeatable")
-    add("--smem-budget", type=int, metavar="BYTES")
-    add("--pause", type=float, default=0.2, metavar="SECONDS", help="rest before a hot timing")
     options = parser.parse_args(argv)
     try:
         read_table(options.output)
         tempfile.TemporaryFile(dir=options.output.parent).close()
-    except (OSError, ValueError) as error:
+    except OSError as error:
         parser.error(f"cannot update {options.output}: {error}")
-    workloads = choose_workloads(options.pattern, options.suite, options.workloads, on_gpu=True)
-    if not workloads:
-        parser.error(f"no workload matches '{options.pattern.pattern}'")
+    except ValueError as error:
+        parser.error(str(error))
+    workloads = chosen_workloads(parser, options, on_gpu=True)
     if not torch.cuda.is_available():
         parser.error("there is no GPU to tune for")
 
-    flags = [f"--smem-budget={options.smem_budget}"] if options.smem_budget else []
-    sweep = Sweep(Backend("cuda", native_target()), flags, options.pause)
+    sweep = Sweep(Backend("cuda", native_target()), compiler_flags(options), options.pause)
     try:
         contests = sweep.plan(workloads, options.limit, options.schedule)
     except CompileError as error:

@@ -1,12 +1,18 @@
 """The rows of the benchmark, and the times that they must meet."""
 
+import functools
 import json
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from attnc.testing import Program
+from attnc.testing.program import DTYPES
+from bench import scores
+from bench.fields import FEATURES, ROW, check_fields
+from bench.files import read_json
 
 HERE = Path(__file__).parent
 
@@ -119,20 +125,69 @@ class Target:
     """The workload whose cuDNN time scales these to another card."""
 
 
-def load_workloads(path: Path) -> list[Workload]:
+def _check_together(workload: Workload) -> None:
+    """Refuses what no inputs can be drawn for. The compiler judges the rest."""
+    view, layouts = workload.features.get("view", "plain"), workload.features.get("layouts", [])
+    is_paged = workload.page_size and not view.startswith("batched")
+    if not is_paged and ("csr" in view or set(layouts) - {"rows"}):
+        raise ValueError("its 'view' or its 'layouts' need a paged cache")
+    program = workload.program()
+    if program.scales and DTYPES[program.cache_dtype].itemsize > 1:
+        raise ValueError("'scales' needs an 8-bit 'kv_dtype'")
+    if program.kv_slice and program.v_size > program.head_size:
+        raise ValueError("with 'kv_slice', 'v_head_size' must be at most 'head_size'")
+    if workload.q_heads % workload.kv_heads and not program.head_map:
+        raise ValueError("'q_heads' must be a multiple of 'kv_heads'")
+    if workload.max_keys and workload.page_size:
+        if view != "plain":
+            raise ValueError("'max_keys' needs the plain 'view'")
+        room = workload.max_keys // workload.page_size * workload.page_size
+        if room < max(keys for _, _, keys in workload.seqs):
+            raise ValueError("'max_keys' must hold the pages of the longest sequence")
+    if workload.real_scores and workload.head_size <= scores.FITTED_COLUMNS:
+        raise ValueError(f"'real_scores' needs a 'head_size' over {scores.FITTED_COLUMNS}")
+
+
+def _read_row(row: object) -> Workload:
     """A row with a `baseline` names a row of the table, and gives only what differs from it."""
-    rows = json.loads(path.read_text())
-    has_baselines = any("baseline" in row for row in rows)
-    table = {w.name: w for w in load_suite("table")} if has_baselines else {}
-    return [
-        replace(baseline, **row | {"baseline": baseline})
-        if (baseline := "baseline" in row and table[row["baseline"]])
-        else Workload(**row)
-        for row in rows
-    ]
+    if not isinstance(row, dict):
+        raise ValueError(f"expected an object, not {json.dumps(row)}")
+    check_fields(row, ROW)
+    check_fields(row.get("features", {}), FEATURES)
+    required = [f.name for f in fields(Workload) if f.default is f.default_factory is MISSING]
+    for name in ["name"] if "baseline" in row else required:
+        if name not in row:
+            raise ValueError(f"it has no '{name}'")
+    if "baseline" not in row:
+        workload = Workload(**row)
+    elif baseline := next((w for w in load_suite("table") if w.name == row["baseline"]), None):
+        changes: dict[str, Any] = row | {"baseline": baseline}
+        workload = replace(baseline, **changes)
+    else:
+        raise ValueError(f"its baseline '{row['baseline']}' is no row of the table")
+    _check_together(workload)
+    return workload
 
 
-def load_suite(suite: str) -> list[Workload]:
+def load_workloads(path: Path) -> list[Workload]:
+    """Raises ValueError, with the place and the cause, for a malformed file."""
+    rows = read_json(path)
+    if not isinstance(rows, list) or not rows:
+        raise ValueError(f"{path}: expected a list of one or more workloads")
+    workloads: dict[str, Workload] = {}
+    for number, row in enumerate(rows, 1):
+        try:
+            workload = _read_row(row)
+            if workload.name in workloads:
+                raise ValueError(f"an earlier one is named '{workload.name}' too")
+        except ValueError as error:
+            raise ValueError(f"{path}: workload {number}: {error}") from None
+        workloads[workload.name] = workload
+    return list(workloads.values())
+
+
+@functools.cache
+def load_suite(suite: str) -> Sequence[Workload]:
     if suite != "sweep":
         return load_workloads(HERE / ("workloads.json" if suite == "table" else "variants.json"))
     points = (

@@ -1,6 +1,7 @@
 """The benchmark's logic, on tiny workloads. No time is judged."""
 
 import json
+import re
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -8,13 +9,13 @@ import pytest
 import torch
 
 from attnc.testing import Backend, Mismatch
-from bench import cache, publish, scores
+from bench import cache, fields, publish, scores, tune
 from bench.__main__ import describe, main
 from bench.case import Case
 from bench.contenders import PEERS
-from bench.report import find_faults
+from bench.report import find_faults, format_markdown
 from bench.runner import Runner
-from bench.workloads import YARDSTICKS, Workload, load_suite, load_targets
+from bench.workloads import YARDSTICKS, Workload, load_suite, load_targets, load_workloads
 
 SHAPE = {"q_heads": 4, "kv_heads": 2, "head_size": 64, "page_size": 16, "causal": True}
 TINY = {"name": "tiny", "group": "decode", **SHAPE, "seqs": [[3, 1, 40]]}
@@ -51,6 +52,76 @@ def test_run_writes_json_and_a_table(backend, tmp_path, capsys):
     capsys.readouterr()
     assert main([f"--render={results}"]) == 0
     assert capsys.readouterr().out == table.read_text()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_workloads_may_come_from_windows(tmp_path, encoding):
+    path = tmp_path / "workloads.json"
+    path.write_bytes(json.dumps([TINY], indent=1).replace("\n", "\r\n").encode(encoding))
+    assert load_workloads(path) == [Workload(**TINY)]
+
+
+def test_a_file_may_set_every_field_of_a_workload():
+    assert fields.ROW.keys() == vars(Workload(**TINY)).keys()
+
+
+BAD_WORKLOADS = [
+    (None, "No such file"),
+    (b"", "workloads.json: it is not JSON"),
+    (b'[{"name": "\xe9"}]', "it is not JSON"),
+    (b"[" * 100000, "it is not JSON"),
+    (TINY, "expected a list of one or more workloads"),
+    ([TINY, 3], "workload 2: expected an object, not 3"),
+    ([TINY, TINY], "workload 2: an earlier one is named 'tiny' too"),
+    ([{"name": "tiny"}], "it has no 'group'"),
+    ([TINY | {"heads": 4}], "unknown field 'heads'; the fields are name, group"),
+    ([TINY | {"q_heads": "4"}], "'q_heads' takes a whole number from 1 on, not \"4\""),
+    ([TINY | {"causal": "false"}], "'causal' takes true or false"),
+    ([TINY | {"seqs": [3, 1, 40]}], "'seqs' takes a list of [count, queries, keys]"),
+    ([TINY | {"seqs": []}], "'seqs' takes a list"),
+    ([TINY | {"features": {"fp8": True}}], "unknown field 'fp8'"),
+    ([TINY | {"features": {"kv_dtype": "fp8"}}], "'kv_dtype' takes one of"),
+    ([TINY | {"features": {"scales": "token"}}], "'scales' needs an 8-bit 'kv_dtype'"),
+    ([TINY | {"page_size": None, "features": {"view": "csr"}}], "need a paged cache"),
+    ([TINY | {"q_heads": 3}], "'q_heads' must be a multiple of 'kv_heads'"),
+    ([TINY | {"max_keys": 32}], "'max_keys' must hold the pages of the longest"),
+    ([TINY | {"head_size": 32, "real_scores": True}], "needs a 'head_size' over 49"),
+    ([{"name": "mine", "baseline": "absent"}], "baseline 'absent' is no row of the table"),
+]
+
+
+def assert_refused(capsys, command, arguments, message):
+    with pytest.raises(SystemExit, match=r"^2$"):
+        command(arguments)
+    assert re.search(f"error: .*{re.escape(message)}", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(("rows", "message"), BAD_WORKLOADS, ids=range(len(BAD_WORKLOADS)))
+def test_bad_workloads_are_refused_with_their_cause(tmp_path, capsys, rows, message):
+    path = tmp_path / "workloads.json"
+    if rows is not None:
+        path.write_bytes(rows if isinstance(rows, bytes) else json.dumps(rows).encode())
+    assert_refused(capsys, main, [f"--workloads={path}"], message)
+    assert_refused(capsys, tune.main, [f"--workloads={path}", f"-o={tmp_path / 'out'}"], message)
+
+
+def test_bad_options_are_refused_with_their_cause(tmp_path, capsys):
+    other = tmp_path / "other.json"
+    other.write_text('{"version": 1, "entries": [3]}')
+    for command in (main, tune.main, cache.main):
+        assert_refused(capsys, command, ["*4k"], "'*4k' is no regular expression")
+    assert_refused(capsys, main, [f"--render={other}"], "other.json: it is not what")
+    assert_refused(capsys, publish.main, [str(other)], "other.json: it is not what")
+    assert_refused(capsys, tune.main, [f"-o={other}"], "other.json: it is no tuning table")
+    assert_refused(capsys, tune.main, ["--limit=0"], "expected a positive whole number")
+
+
+def test_only_a_table_with_required_times_says_how_they_are_scaled():
+    row = {"name": "row", "cells": {"attnc": {"us": 1}}}
+    results = {"device": "H100", "target": "sm_90a", "software": "", "schedules": {}, "peers": []}
+    results["scales"] = {"llama8b-4x4k": 0.99}
+    assert "scaled" not in format_markdown(results | {"rows": [row]})
+    assert "scaled by 0.990" in format_markdown(results | {"rows": [row | {"required_us": 2}]})
 
 
 def test_variants_differ_from_their_baselines_as_they_say():

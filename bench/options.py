@@ -1,0 +1,47 @@
+"""The command-line options that the benchmark's commands share."""
+
+import argparse
+import re
+from pathlib import Path
+
+from bench.workloads import SUITES, Workload, choose_workloads
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, but got '{text}'")
+    return int(text)
+
+
+def add_workload_options(parser: argparse.ArgumentParser) -> None:
+    """Which workloads run, and how."""
+    add = parser.add_argument
+    add("pattern", nargs="?", default="", type=pattern, help="a regex on names, or a group")
+    add("--suite", action="append", choices=SUITES, help="repeatable; default: table")
+    add("--workloads", type=Path, metavar="JSON", help="your own shapes and lengths")
+    add("--smem-budget", type=positive, metavar="BYTES")
+    add("--pause", type=float, default=0.2, metavar="SECONDS", help="rest before a hot timing")
+
+
+def chosen_workloads(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, on_gpu: bool
+) -> list[Workload]:
+    """Exits with the cause if there are none."""
+    try:
+        workloads = choose_workloads(options.pattern, options.suite, options.workloads, on_gpu)
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+    if not workloads:
+        parser.error(f"no workload matches '{options.pattern.pattern}'")
+    return workloads
+
+
+def compiler_flags(options: argparse.Namespace) -> list[str]:
+    return [f"--smem-budget={options.smem_budget}"] if options.smem_budget else []
