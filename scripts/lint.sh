@@ -14,7 +14,12 @@ check() {
   "${@:2}" || failed+=("$1")
 }
 
-mapfile -t sources < <(find examples include lib python runtime scripts test tools \
+has_no_conflict_markers() {
+  ! grep -rInE '^(<{7}|>{7}) ' README.md bench cmake docs "${folders[@]}"
+}
+
+folders=(examples include lib python runtime scripts test tools)
+mapfile -t sources < <(find "${folders[@]}" \
   -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
 check clang-format clang-format-22 --dry-run --Werror "${sources[@]}"
@@ -22,6 +27,7 @@ check clang-tidy .venv/bin/python scripts/tidy.py
 check "ruff check" .venv/bin/ruff check
 check "ruff format" .venv/bin/ruff format --check
 check mypy .venv/bin/mypy
+check "conflict markers" has_no_conflict_markers
 check "the reference" scripts/reference.sh --check
 
 if ((${#failed[@]})); then
