@@ -16,11 +16,6 @@ using namespace mlir::attn::run;
 
 static constexpr int64_t kDefaultPage = 16, kDefaultBlocks = 9;
 
-static int64_t getExtent(Value buffer, int64_t dimension, int64_t otherwise) {
-  int64_t extent = cast<MemRefType>(buffer.getType()).getDimSize(dimension);
-  return ShapedType::isDynamic(extent) ? otherwise : extent;
-}
-
 namespace {
 class CacheGenerator {
 public:

@@ -154,9 +154,7 @@ private:
     if (!buffer || reference.margins.contains(buffer))
       return;
     const Tensor &before = *read(buffer);
-    Tensor contents = Tensor::getWideLike(before), margins = contents;
-    before.forEachIndex(
-        1, [&](Index index) { contents.setRow(index, before.getRow(index)); });
+    Tensor contents = before.widen(), margins = Tensor::getWideLike(before);
     llvm::fill(margins.getBytes(), 0);
     reference.written.try_emplace(buffer, Written::Kind::Stored,
                                   getElementTypeOrSelf(buffer),

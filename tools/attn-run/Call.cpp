@@ -45,10 +45,9 @@ Error Call::bind(ValueRange parameters, Environment &environment) {
       continue;
     }
     const Number &number = environment.scalars.at(parameter);
-    arguments.push_back(
-        isa<FloatType>(parameter.getType())
-            ? attn_real_value(number.real)
-            : attn_integer_value(number.integer.getSExtValue()));
+    arguments.push_back(isa<FloatType>(parameter.getType())
+                            ? attn_real_value(number.real)
+                            : attn_integer_value(number.toArgument()));
   }
   size_t bytes = 0;
   RETURN_IF_ERROR(

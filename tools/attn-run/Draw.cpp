@@ -11,6 +11,11 @@ using namespace mlir::attn::run;
 /// Of stored values that have a scale: most of an 8-bit range is then in use.
 static constexpr double kScaledDeviation = 32;
 
+int64_t run::getExtent(Value buffer, int64_t dimension, int64_t otherwise) {
+  int64_t extent = cast<MemRefType>(buffer.getType()).getDimSize(dimension);
+  return ShapedType::isDynamic(extent) ? otherwise : extent;
+}
+
 Tensor *Draw::create(Value buffer, SmallVector<int64_t> shape) {
   if (!isa_and_present<BlockArgument>(buffer) || tensors.contains(buffer))
     return nullptr;
@@ -69,12 +74,6 @@ SmallVector<int64_t> Draw::shuffle(int64_t count) {
   return order;
 }
 
-/// The first extent of a view's memory, if its type leaves that open.
-static int64_t getRows(Value memory, int64_t wanted) {
-  auto type = cast<MemRefType>(memory.getType());
-  return type.isDynamicDim(0) ? wanted : type.getDimSize(0);
-}
-
 SmallVector<int64_t> Draw::place(RaggedKVOp view, ArrayRef<int64_t> lengths) {
   return {makeStarts(view.getStarts(), lengths) + kSpareRows};
 }
@@ -82,7 +81,7 @@ SmallVector<int64_t> Draw::place(RaggedKVOp view, ArrayRef<int64_t> lengths) {
 SmallVector<int64_t> Draw::place(BatchedKVOp view, ArrayRef<int64_t> lengths) {
   int64_t batch = std::ssize(lengths), longest = 0;
   int64_t count =
-      getRows(view.getMemory(), batch + (view.getRows() ? kSpareRows : 0));
+      getExtent(view.getMemory(), 0, batch + (view.getRows() ? kSpareRows : 0));
   SmallVector<int64_t> order = shuffle(count), rows, left, ends;
   for (auto [sequence, length] : llvm::enumerate(lengths)) {
     rows.push_back(order[sequence % order.size()]);
@@ -103,7 +102,7 @@ int64_t Draw::makeTable(Value buffer, ArrayRef<int64_t> counts, Value pool) {
     total += count;
     most = std::max(most, count);
   }
-  int64_t pages = getRows(pool, total + 1);
+  int64_t pages = getExtent(pool, 0, total + 1);
   bool isList = cast<MemRefType>(buffer.getType()).getRank() == 1;
   if (Tensor *table = create(buffer, {isList ? total + 1 : batch, most + 1})) {
     SmallVector<int64_t> order = shuffle(pages);

@@ -14,6 +14,9 @@ namespace mlir::attn::run {
 constexpr int64_t kSpareRows = 3;
 constexpr int64_t kWildPage = 2147480000;
 
+/// The extent that the type of `buffer` fixes, or else `otherwise`.
+int64_t getExtent(Value buffer, int64_t dimension, int64_t otherwise);
+
 /// A buffer with several roles is made for the first, and the others adapt.
 class Draw {
 public:
@@ -35,6 +38,7 @@ public:
   /// Makes the memory, tables and scales of sequences with these lengths.
   void makeView(TypedValue<KVType> view, ArrayRef<int64_t> lengths);
 
+  /// The numbers below `count` in a random order; at least one.
   SmallVector<int64_t> shuffle(int64_t count);
   double drawNormal() { return normal(random); }
   void fillRow(Tensor &tensor, Index index, double deviation = 1);

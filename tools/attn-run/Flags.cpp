@@ -54,6 +54,11 @@ static Expected<Number> parseScalar(Type type, StringRef name, StringRef text) {
       return makeError("--set: '{0}' takes a number, not '{1}'", name, text);
     return roundTo(type, real);
   }
+  if (type.isInteger(1)) {
+    if (text != "0" && text != "1")
+      return makeError("--set: '{0}' takes 0 or 1, not '{1}'", name, text);
+    return Number::get(type, text == "1");
+  }
   int64_t integer = 0;
   if (text.getAsInteger(10, integer) || !llvm::isIntN(getBits(type), integer))
     return makeError("--set: '{0}' takes an integer of {1} bits, not '{2}'",

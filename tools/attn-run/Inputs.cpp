@@ -219,25 +219,37 @@ static bool takesIndicesFromCaller(Operation *op) {
   });
 }
 
-/// Refuses lengths whose queries and keys alone would exhaust the memory.
-static Error verifySize(ArrayRef<AttentionOpInterface> ops,
-                        const Inputs &inputs) {
-  constexpr double kGiB = 1 << 30;
+/// The least that the queries, keys or cache of `op` take at these lengths.
+static double getLeastBytes(Operation *op, const Inputs &inputs) {
   auto sum = [](ArrayRef<int64_t> lengths) {
     return std::accumulate(lengths.begin(), lengths.end(), 0.0);
   };
+  double keys = sum(inputs.lengths), queries = sum(inputs.queryLengths);
+  if (auto attention = dyn_cast<AttentionOpInterface>(op)) {
+    KVType type = attention.getKeys().getType();
+    return getBits(type.getElementType()) / 8.0 * type.getDim() *
+           (keys * type.getHeads() + queries * attention.getHeads());
+  }
+  if (auto write = dyn_cast<CacheWriteOp>(op)) {
+    MemRefType type = write.getCache().getType();
+    // Listed places need no room for the tokens that came before.
+    bool appends = write.getPositions().getDefiningOp<NextPositionsOp>();
+    return getBits(type.getElementType()) / 8.0 *
+           ShapedType::getNumElements(type.getShape().drop_front(2)) *
+           (appends ? keys : queries);
+  }
+  return 0;
+}
+
+static Error verifySize(ArrayRef<Operation *> ops, const Inputs &inputs) {
+  constexpr double kGiB = 1 << 30;
   double present =
       static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  for (AttentionOpInterface op : ops) {
-    KVType keys = op.getKeys().getType();
-    double needed = getBits(keys.getElementType()) / 8.0 * keys.getDim() *
-                    (sum(inputs.lengths) * keys.getHeads() +
-                     sum(inputs.queryLengths) * op.getHeads());
-    if (needed > present)
+  for (Operation *op : ops)
+    if (double needed = getLeastBytes(op, inputs); needed > present)
       return makeError(
           "the inputs would take {0:f0} GiB, but this machine has {1:f0}",
           needed / kGiB, present / kGiB);
-  }
   return Error::success();
 }
 
@@ -270,7 +282,7 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
       inputs.queryLengths.size() != inputs.lengths.size())
     return makeError("--lengths gives {0} sequences, but --query-lengths {1}",
                      inputs.lengths.size(), inputs.queryLengths.size());
-  RETURN_IF_ERROR(verifySize(attentions, inputs));
+  RETURN_IF_ERROR(verifySize(ops, inputs));
   for (const auto &[position, value] : options.scalars)
     inputs.arguments.scalars[function.getArgument(position)] = value;
 

@@ -8,8 +8,7 @@
 
 namespace mlir::attn::run {
 
-/// Evaluates an `arith` or `math` op of the host, and adds its results to
-/// `environment`.
+/// Adds the results of an `arith` or `math` op of the host to `environment`.
 Error interpret(Operation &op, Environment &environment);
 
 /// A score or mask region, decoded once because it runs for every score. One

@@ -129,8 +129,7 @@ public:
 
   Error evaluate(Block &block) {
     for (Operation &op : block.without_terminator())
-      if (Error error = evaluate(op))
-        return error;
+      RETURN_IF_ERROR(evaluate(op));
     return Error::success();
   }
 
@@ -158,7 +157,7 @@ private:
       setIndex(dim, read(dim.getSource())->getSize(getInteger(dim.getIndex())));
     else if (auto count = dyn_cast<ProcessorsOp>(op))
       setIndex(count, processors);
-    else if (!isa<ViewOpInterface, KVSliceOp>(op))
+    else if (!isa<ViewOpInterface, KVSliceOp, memref::DeallocOp>(op))
       return interpret(op, environment);
     return Error::success();
   }
@@ -283,9 +282,8 @@ private:
     for (auto [region, function] : {std::tie(op.getScore(), attention.score),
                                     std::tie(op.getMask(), attention.mask)})
       if (!region.empty())
-        if (Error error =
-                ScalarFunction::get(region, environment).moveInto(function))
-          return std::move(error);
+        RETURN_IF_ERROR(
+            ScalarFunction::get(region, environment).moveInto(function));
     return attention;
   }
 
@@ -394,7 +392,6 @@ private:
 Expected<Reference> run::evaluate(func::FuncOp function, Environment &arguments,
                                   Arithmetic arithmetic, int64_t processors) {
   Evaluator evaluator(arguments, arithmetic, processors);
-  if (Error error = evaluator.evaluate(function.getBody().front()))
-    return std::move(error);
+  RETURN_IF_ERROR(evaluator.evaluate(function.getBody().front()));
   return std::move(evaluator.reference);
 }

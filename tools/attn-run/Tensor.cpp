@@ -90,6 +90,12 @@ Tensor Tensor::getWideLike(const Tensor &other) {
   return {MemRefType::get(other.shape, wide), other.shape};
 }
 
+Tensor Tensor::widen() const {
+  Tensor wide = getWideLike(*this);
+  forEachIndex(1, [&](Index index) { wide.setRow(index, getRow(index)); });
+  return wide;
+}
+
 MutableArrayRef<char> Tensor::getBytes() {
   return {reinterpret_cast<char *>(storage.data()), byteCount};
 }

@@ -21,6 +21,11 @@ struct Number {
   Number(double real) : real(real) {}
   /// Wraps around if `type` is too narrow.
   static Number get(Type type, int64_t value);
+  /// Signed, except that an `i1` is 0 or 1.
+  int64_t toArgument() const {
+    return integer.getBitWidth() == 1 ? integer.getZExtValue()
+                                      : integer.getSExtValue();
+  }
 
   APInt integer;
   double real = 0;
@@ -40,6 +45,8 @@ public:
   Tensor(MemRefType type, Index shape, bool isUnaligned = false);
   /// A dense tensor of `f64`, full of NaN, with the shape of `other`.
   static Tensor getWideLike(const Tensor &other);
+  /// A dense copy in `f64`.
+  Tensor widen() const;
 
   Type getElementType() const { return element; }
   Index getShape() const { return shape; }

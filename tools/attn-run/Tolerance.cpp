@@ -157,12 +157,8 @@ static void mergeIntoFirst(PartialOp op, const Environment &actual,
   auto widen = [&](Value buffer) -> Tensor * {
     if (!buffer)
       return nullptr;
-    const Tensor &narrow = actual.tensors.at(buffer);
-    Tensor &wide = merged.insert_or_assign(buffer, Tensor::getWideLike(narrow))
-                       .first->second;
-    narrow.forEachIndex(
-        1, [&](Index index) { wide.setRow(index, narrow.getRow(index)); });
-    return &wide;
+    return &merged.insert_or_assign(buffer, actual.tensors.at(buffer).widen())
+                .first->second;
   };
   SoftmaxBuffers parts{widen(op.getOut()), widen(op.getLse()),
                        widen(op.getMax()), widen(op.getSum())};

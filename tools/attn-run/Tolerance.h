@@ -29,8 +29,7 @@ struct Finding {
   std::string mismatch;
 };
 
-/// Judges each argument that `function` writes, as a run has left it in
-/// `actual`.
+/// Judges what a run has left in `actual`, for each argument that is written.
 SmallVector<Finding> compare(func::FuncOp function, const Environment &actual,
                              const Reference &exact, const Reference &plain);
 

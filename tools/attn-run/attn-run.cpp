@@ -96,7 +96,7 @@ static void printScalars(Subject &subject, const Environment &arguments) {
     if (isa<FloatType>(value.getType()))
       out << llvm::format("%g", number.real);
     else
-      out << number.integer;
+      out << number.toArgument();
   }
   if (!settings.empty())
     outs() << "    with " << llvm::join(settings, ",") << '\n';

@@ -65,5 +65,6 @@ func.func @workspace(%q: !tokens, %pool: !pool, %table: !table,
   attn.partial %q, %k, %k scale(%scale) into %parts lse(%lse : !stats)
       : !tokens, !kv, !kv -> !parts
   attn.merge %parts lse(%lse : !stats) into %out : !parts -> !tokens
+  memref.dealloc %parts : !parts
   return
 }
