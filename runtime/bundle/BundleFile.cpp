@@ -111,8 +111,7 @@ std::unique_ptr<BundleT> attn::bundle::parse(std::span<const uint8_t> file,
 
   // FlatBuffers reads in place, and the caller's bytes may not be aligned.
   std::vector<uint8_t> payload(file.begin() + sizeof(Header), file.end());
-  // Unpacking copies a table for each reference to it, so allow no more than
-  // fit.
+  // Unpacking copies a table for each reference, so allow no more than fit.
   constexpr flatbuffers::uoffset_t maxDepth = 8, smallestTable = 4;
   flatbuffers::Verifier verifier(payload.data(), payload.size(), maxDepth,
                                  payload.size() / smallestTable);

@@ -1,7 +1,7 @@
 //===- BundleFile.h - Reading and writing bundles ---------------*- C++ -*-===//
 //
 // A bundle file is a fixed header followed by the FlatBuffer that bundle.fbs
-// describes. Nothing here throws.
+// describes.
 //
 //===----------------------------------------------------------------------===//
 
@@ -27,25 +27,20 @@ inline constexpr uint32_t tensorMapBytes = 128;
 inline constexpr uint32_t tensorMapAlignment = 64;
 inline constexpr uint32_t maxTensorMapRank = 5;
 
-/// The contents of the file that holds `bundle`. Equal bundles give equal
-/// bytes.
+/// The file that holds `bundle`. Equal bundles give equal bytes.
 std::vector<uint8_t> serialize(const BundleT &bundle);
 
 /// The size of the file that begins with `start`, if that holds a header that
 /// this runtime accepts; otherwise 0.
 size_t getFileBytes(std::span<const uint8_t> start);
 
-/// Reads a file's contents. Returns a valid bundle, or null with the cause in
-/// `error`.
+/// The valid bundle that `file` holds, or null with the cause in `error`.
 std::unique_ptr<BundleT> parse(std::span<const uint8_t> file,
                                std::string &error);
 
 /// Checks every index, offset and enumerator in `bundle`, so that its users
 /// need not. Returns false with the cause in `error`.
 bool validate(const BundleT &bundle, std::string &error);
-
-/// How many of a value's `a`, `b` and `c` name earlier values.
-unsigned getOperandCount(Opcode opcode);
 
 unsigned getElementBytes(Element element);
 

@@ -9,7 +9,8 @@
 using namespace attn::bundle;
 using std::to_string;
 
-unsigned attn::bundle::getOperandCount(Opcode opcode) {
+/// How many of a value's `a`, `b` and `c` name earlier values.
+static unsigned getOperandCount(Opcode opcode) {
   switch (opcode) {
   case Opcode::Constant:
   case Opcode::Scalar:

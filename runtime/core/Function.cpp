@@ -16,8 +16,7 @@ using namespace attn::runtime;
 /// has as much to spare, so they may pass any address.
 static constexpr size_t workspaceAlignment = 256;
 
-/// The state of one call. Each thread reuses its own, so that a call does not
-/// allocate.
+/// The state of one call. Each thread reuses its own, to avoid allocating.
 struct Function::Call {
   Arguments arguments;
   Evaluation values;

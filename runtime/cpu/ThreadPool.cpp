@@ -63,8 +63,7 @@ void ThreadPool::run(const Job &job) {
   jobPosted.notify_all();
   takeItems(job, 0);
 
-  // Threads that have not woken yet would find nothing, so do not wait for
-  // them.
+  // Threads that have not woken yet would find nothing, so none is waited for.
   lock.lock();
   openJob = nullptr;
   helpersLeft.wait(lock, [&] { return helpers == 0; });

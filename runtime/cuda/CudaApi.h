@@ -31,14 +31,13 @@ inline constexpr Result errorUnsupportedPtxVersion = 222;
 
 enum class DeviceAttribute : int {
   MultiprocessorCount = 16,
-  L2CacheBytes = 38,
   ComputeCapabilityMajor = 75,
   ComputeCapabilityMinor = 76,
   MaxSharedMemoryPerBlockOptIn = 97,
 };
 enum class FunctionAttribute : int { MaxDynamicSharedBytes = 8 };
 enum class JitOption : int { ErrorLogBuffer = 5, ErrorLogBufferBytes = 6 };
-enum class CaptureMode : int { Global = 0, ThreadLocal = 1, Relaxed = 2 };
+enum class CaptureMode : int { Global = 0, Relaxed = 2 };
 enum class LaunchAttributeId : int { ProgrammaticStreamSerialization = 6 };
 
 enum class TensorMapElement : int { U8 = 0, U16 = 1, U32 = 2, U64 = 4 };
@@ -96,7 +95,6 @@ struct LaunchConfig {
   X(memFree, cuMemFree_v2, DevicePointer)                                      \
   X(memcpyHtoD, cuMemcpyHtoD_v2, DevicePointer, const void *, size_t)          \
   X(memcpyDtoH, cuMemcpyDtoH_v2, void *, DevicePointer, size_t)                \
-  X(memsetD8, cuMemsetD8_v2, DevicePointer, unsigned char, size_t)             \
   X(streamCreate, cuStreamCreate, Stream *, unsigned)                          \
   X(streamDestroy, cuStreamDestroy_v2, Stream)                                 \
   X(streamSynchronize, cuStreamSynchronize, Stream)                            \

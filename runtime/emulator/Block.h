@@ -13,8 +13,7 @@
 
 namespace attn::emulator {
 
-/// Generic addresses of shared memory and parameters; no host address is as
-/// high.
+/// Generic addresses of shared memory and parameters, above any host address.
 constexpr uint64_t kSharedWindow = uint64_t{1} << 60;
 constexpr uint64_t kParameterWindow = uint64_t{2} << 60;
 

@@ -24,8 +24,7 @@ struct Register {
   uint32_t isPredicate : 1 = 0;
 };
 
-/// Executes one instruction for the given lanes, of which there is at least
-/// one.
+/// Executes one instruction for the given lanes, which are never empty.
 using Action = std::function<void(Warp &, LaneMask)>;
 
 struct Instruction {

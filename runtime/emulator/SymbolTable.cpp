@@ -1,6 +1,7 @@
 //===- SymbolTable.cpp - Names and the slots that hold them ---------------===//
 
-#include "Decoder.h"
+#include "SymbolTable.h"
+
 #include "SharedMemory.h"
 
 #include <algorithm>

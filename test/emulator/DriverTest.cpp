@@ -43,8 +43,7 @@ T &append(std::vector<std::unique_ptr<T>> &list) {
   return *list.emplace_back(std::make_unique<T>());
 }
 
-/// A bundle for `copy(input: memref<?x?xi32, strided>, output:
-/// memref<?x4xi32>)`.
+/// A bundle for `copy(input, output)`, which are matrices of i32.
 class Driver : public testing::Test {
 protected:
   Driver() {

@@ -168,6 +168,15 @@ TEST(Deadlock, AnEndlessLoopIsStopped) {
   EXPECT_THAT(snippet.run(), HasSubstr("no end after 10000 instructions"));
 }
 
+TEST(DependentLaunch, AfterAnotherOfItsCallMayReadOnlyInputsEarly) {
+  Snippet good("ld.global.b32 r0, [in]; griddepcontrol.wait;");
+  Snippet bad("ld.global.b32 r0, [out]; griddepcontrol.wait;");
+  for (Snippet *snippet : {&good, &bad})
+    snippet->launch.dependent = snippet->launch.follows = true;
+  EXPECT_EQ(good.run(), "");
+  EXPECT_THAT(bad.run(), HasSubstr("before griddepcontrol.wait"));
+}
+
 TEST(DependentLaunch, MustWaitBeforeItReads) {
   std::string body = "griddepcontrol.wait; ld.global.b32 r0, [in];";
   Snippet good(body);

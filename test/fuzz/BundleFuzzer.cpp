@@ -28,8 +28,7 @@ static std::vector<uint8_t> seal(std::span<const uint8_t> file) {
   return sealed;
 }
 
-/// Calls a function with arguments of its signature, with `extent` for each
-/// `?`.
+/// Calls a function with arguments that fit, whose open extents are `extent`.
 static void call(const BundleHandle &bundle, size_t index, int64_t extent) {
   const attn_function_info &info = *attn_bundle_function(bundle.get(), index);
   FunctionHandle function = loadFunction(bundle, info.name, "cuda:0");

@@ -15,6 +15,7 @@ PIN(ATTN_SYSTEM_ERROR == 3 && ATTN_NO_KERNEL == 4 && ATTN_DEVICE_ERROR == 5);
 PIN(sizeof(attn_status) == 4);
 PIN(ATTN_MEMORY_HOST == 1 && ATTN_MEMORY_CUDA == 2);
 PIN(ATTN_INT == 0 && ATTN_FLOAT == 2 && ATTN_BFLOAT == 4 && ATTN_BOOL == 6);
+PIN(ATTN_FLOAT8_E4M3FN == 10 && ATTN_FLOAT8_E5M2 == 12);
 PIN(ATTN_VALUE_TENSOR == 1 && ATTN_VALUE_INTEGER == 2 && ATTN_VALUE_REAL == 3);
 
 // NOLINTBEGIN(bugprone-sizeof-expression): some members are pointers.
