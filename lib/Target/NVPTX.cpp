@@ -12,6 +12,8 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
+#include <mutex>
+
 using namespace mlir;
 using namespace mlir::attn;
 namespace fs = llvm::sys::fs;
@@ -20,25 +22,26 @@ namespace fs = llvm::sys::fs;
 /// only tidies up. It leaves out what would lengthen live ranges.
 static constexpr StringLiteral kPasses =
     "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
-    "simplifycfg,"
-    "early-cse,adce)";
+    "simplifycfg,early-cse,adce)";
 
 static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
-  static const llvm::Target *target = [] {
+  static std::once_flag once;
+  std::call_once(once, [] {
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    // Shared addresses have 32 bits; only this option tells the back end.
-    llvm::cl::getRegisteredOptions()["nvptx-short-ptr"]->addOccurrence(0, "",
-                                                                       "true");
-    std::string unused;
-    return llvm::TargetRegistry::lookupTarget(
-        llvm::Triple("nvptx64-nvidia-cuda"), unused);
-  }();
+  });
+  // Shared addresses have 32 bits, and only this option tells the back end. It
+  // is set each time, because linking a kernel for the CPU resets it.
+  llvm::cl::Option *isShort =
+      llvm::cl::getRegisteredOptions()["nvptx-short-ptr"];
+  isShort->addOccurrence(0, "", "true");
+  llvm::Triple triple("nvptx64-nvidia-cuda");
+  std::string error;
   return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(llvm::Triple("nvptx64-nvidia-cuda"),
-                                  chip.name, "+ptx80", {}, std::nullopt));
+      llvm::TargetRegistry::lookupTarget(triple, error)
+          ->createTargetMachine(triple, chip.name, "+ptx80", {}, std::nullopt));
 }
 
 /// The number before `unit` in ptxas's report.
