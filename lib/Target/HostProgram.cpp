@@ -182,10 +182,9 @@ private:
     if (auto argument = dyn_cast<BlockArgument>(buffer))
       return emit(Opcode::Size, argument.getArgNumber(), dimension);
     auto alloc = buffer.getDefiningOp<memref::AllocOp>();
-    return alloc
-               ? get(alloc
-                         .getDynamicSizes()[type.getDynamicDimIndex(dimension)])
-               : reject(buffer.getDefiningOp());
+    if (!alloc)
+      return reject(buffer.getDefiningOp());
+    return get(alloc.getDynamicSizes()[type.getDynamicDimIndex(dimension)]);
   }
 
   /// For workspace, dimension -1 gives the number of elements.
@@ -240,8 +239,9 @@ private:
 
   Id compute(OpResult value) {
     Operation *op = value.getOwner();
+    // To the runtime true is 1, not -1.
     if (std::optional<int64_t> number = getConstantIntValue(Value(value)))
-      return constant(*number);
+      return constant(value.getType().isInteger(1) ? *number & 1 : *number);
     if (std::optional<Opcode> opcode = getOpcode(op)) {
       SmallVector<Id> operands = llvm::map_to_vector(
           op->getOperands(), [&](Value operand) { return get(operand); });
