@@ -1,9 +1,10 @@
 //===- TuningTable.cpp - Schedules that were measured ---------------------===//
 
 #include "TuningTable.h"
+#include "attn/Support/Files.h"
 #include "attn/Support/Json.h"
+#include "attn/Support/Nesting.h"
 #include "mlir/AsmParser/AsmParser.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -201,13 +202,15 @@ private:
     std::optional<StringRef> fields = value.getAsString();
     if (!fields)
       return expected("schedule", "a string", value);
-    std::string cause;
+    std::string text = (kSchedulePrefix + *fields + ">").str(), cause;
+    if (std::optional<NestingError> error = findNestingError(text))
+      return fail() << "in 'schedule', " << error->message;
     {
       ScopedDiagnosticHandler keep(file.getContext(), [&](Diagnostic &error) {
         cause = cause.empty() ? error.str() : cause;
       });
-      entry.schedule = dyn_cast_if_present<ScheduleAttr>(parseAttribute(
-          (kSchedulePrefix + *fields + ">").str(), file.getContext()));
+      entry.schedule = dyn_cast_if_present<ScheduleAttr>(
+          parseAttribute(text, file.getContext()));
     }
     if (!entry.schedule)
       return fail() << "'" << *fields << "' is no schedule: " << cause;
@@ -245,12 +248,12 @@ LogicalResult TuningTable::parse(StringRef text, StringRef name,
 }
 
 LogicalResult TuningTable::read(StringRef path, MLIRContext *context) {
-  auto file = llvm::MemoryBuffer::getFile(path);
-  if (!file)
+  llvm::Expected<std::string> text = readText(path);
+  if (!text)
     return emitError(FileLineColLoc::get(context, path, 0, 0),
                      "cannot read the tuning table: ")
-           << file.getError().message();
-  return parse((*file)->getBuffer(), path, context);
+           << llvm::toString(text.takeError());
+  return parse(*text, path, context);
 }
 
 LogicalResult TuningTable::readBuiltIn(MLIRContext *context) {

@@ -17,14 +17,10 @@ namespace fs = llvm::sys::fs;
 static constexpr size_t kMaxFileMiB = 16;
 
 llvm::Expected<std::string> attn::readText(StringRef path) {
-  auto refuse = [&](llvm::Error cause) {
-    return llvm::createStringError("cannot read '" + path +
-                                   "': " + llvm::toString(std::move(cause)));
-  };
   llvm::Expected<fs::file_t> file =
       path == "-" ? fs::getStdinHandle() : fs::openNativeFileForRead(path);
   if (!file)
-    return refuse(file.takeError());
+    return file.takeError();
   llvm::scope_exit close([&] { std::ignore = fs::closeFile(*file); });
 
   std::string contents;
@@ -32,7 +28,7 @@ llvm::Expected<std::string> attn::readText(StringRef path) {
     char chunk[1 << 14];
     llvm::Expected<size_t> bytes = fs::readNativeFile(*file, chunk);
     if (!bytes)
-      return refuse(bytes.takeError());
+      return bytes.takeError();
     if (*bytes == 0) {
       StringRef text = contents;
       text.consume_front("\xEF\xBB\xBF");
@@ -40,8 +36,8 @@ llvm::Expected<std::string> attn::readText(StringRef path) {
     }
     contents.append(chunk, *bytes);
   }
-  return refuse(llvm::createStringError("it exceeds the limit of " +
-                                        Twine(kMaxFileMiB) + " MiB"));
+  return llvm::createStringError("it exceeds the limit of " +
+                                 Twine(kMaxFileMiB) + " MiB");
 }
 
 static std::error_code writeAll(llvm::raw_fd_ostream &stream,

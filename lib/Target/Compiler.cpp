@@ -5,6 +5,8 @@
 #include "HostProgram.h"
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Support/Diagnostics.h"
+#include "attn/Support/Nesting.h"
 #include "attn/Target/KernelCode.h"
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/AsmParser/AsmParserState.h"
@@ -17,29 +19,41 @@ using namespace mlir::attn;
 /// How many schedules to try before settling for one that spills.
 static constexpr unsigned kMaxAttempts = 6;
 
+/// Only the parser knows the names of values.
+static void keepArgumentNames(func::FuncOp function,
+                              const AsmParserState &state) {
+  if (function.isExternal())
+    return;
+  StringRef key = AttnDialect::NameAttrHelper::getNameStr();
+  for (auto [number, argument] :
+       llvm::enumerate(state.getBlockDef(&function.front())->arguments)) {
+    const char *start = argument.loc.Start.getPointer();
+    StringRef text(start, argument.loc.End.getPointer() - start);
+    if (!function.getArgAttr(number, key))
+      function.setArgAttr(
+          number, key, StringAttr::get(function.getContext(), text.ltrim('%')));
+  }
+}
+
 OwningOpRef<ModuleOp> mlir::attn::parseProgram(const llvm::SourceMgr &source,
                                                MLIRContext &context) {
+  const llvm::MemoryBuffer &buffer =
+      *source.getMemoryBuffer(source.getMainFileID());
+  StringRef file = buffer.getBufferIdentifier();
+  if (std::optional<NestingError> error =
+          findNestingError(buffer.getBuffer())) {
+    auto [line, column] = source.getLineAndColumn(error->place);
+    emitError(FileLineColLoc::get(&context, file, line, column),
+              error->message);
+    return nullptr;
+  }
   Block block;
   AsmParserState state;
   if (failed(
           parseAsmSourceFile(source, &block, ParserConfig(&context), &state)))
     return nullptr;
-  StringRef key = AttnDialect::NameAttrHelper::getNameStr();
-  block.walk([&](func::FuncOp function) {
-    if (function.isExternal())
-      return;
-    for (auto [number, argument] :
-         llvm::enumerate(state.getBlockDef(&function.front())->arguments)) {
-      StringRef text(argument.loc.Start.getPointer(),
-                     argument.loc.End.getPointer() -
-                         argument.loc.Start.getPointer());
-      if (!function.getArgAttr(number, key))
-        function.setArgAttr(number, key,
-                            StringAttr::get(&context, text.ltrim('%')));
-    }
-  });
-  StringRef file =
-      source.getMemoryBuffer(source.getMainFileID())->getBufferIdentifier();
+  block.walk(
+      [&](func::FuncOp function) { keepArgumentNames(function, state); });
   return mlir::detail::constructContainerOpForParserIfNecessary<ModuleOp>(
       &block, &context, FileLineColLoc::get(&context, file, 0, 0));
 }
@@ -62,9 +76,10 @@ LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
              << target << " has no stage '" << name << "'";
   if (!options.stopAfter.empty())
     stages.erase(findStage(options.stopAfter) + 1, stages.end());
-  if (!options.startAfter.empty())
-    stages.erase(stages.begin(),
-                 std::min(findStage(options.startAfter) + 1, stages.end()));
+  if (!options.startAfter.empty()) {
+    Stage *start = findStage(options.startAfter);
+    stages.erase(stages.begin(), start == stages.end() ? start : start + 1);
+  }
 
   PassManager pm(module.getContext());
   for (const Stage &stage : stages) {
@@ -222,10 +237,7 @@ private:
 /// Functions are compiled one by one, but a budget that is too small should be
 /// answered with one that serves them all.
 static LogicalResult checkBudget(ModuleOp module, CompileOptions options) {
-  ScopedDiagnosticHandler quiet(
-      module.getContext(), [](Diagnostic &diagnostic) {
-        return success(diagnostic.getSeverity() == DiagnosticSeverity::Remark);
-      });
+  ScopedDiagnosticHandler quiet(module.getContext(), dropRemarks);
   options.stopAfter = "attn-select-schedule";
   return success(llvm::all_of(options.targets, [&](StringRef target) {
     return succeeded(

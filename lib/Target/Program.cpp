@@ -11,46 +11,9 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-static constexpr int64_t kMaxNesting = 64;
 /// Of a function's body, and of each region in it. A region's ops are repeated
 /// for each score that a thread holds.
 static constexpr size_t kMaxOps = 1024;
-
-//===----------------------------------------------------------------------===//
-// Text
-//===----------------------------------------------------------------------===//
-
-/// `text` after its first character, or after the comment, string or arrow that
-/// it starts with.
-static StringRef skipToken(StringRef text) {
-  if (text.starts_with("//"))
-    return text.drop_until([](char c) { return c == '\n'; });
-  if (text.consume_front("->"))
-    return text;
-  if (text.consume_front("\""))
-    while (!text.empty() && text.front() != '"')
-      text = text.substr(text.front() == '\\' ? 2 : 1);
-  return text.substr(1);
-}
-
-LogicalResult mlir::attn::verifyNesting(const llvm::SourceMgr &source) {
-  StringRef text = source.getMemoryBuffer(source.getMainFileID())->getBuffer();
-  for (int64_t depth = 0; !text.empty(); text = skipToken(text)) {
-    if (StringRef(")]}>").contains(text.front()) && depth > 0)
-      --depth;
-    if (StringRef("([{<").contains(text.front()) && ++depth > kMaxNesting) {
-      source.PrintMessage(
-          SMLoc::getFromPointer(text.begin()), llvm::SourceMgr::DK_Error,
-          "brackets nest at most " + Twine(kMaxNesting) + " deep");
-      return failure();
-    }
-  }
-  return success();
-}
-
-//===----------------------------------------------------------------------===//
-// Functions
-//===----------------------------------------------------------------------===//
 
 static LogicalResult verifyArguments(func::FuncOp function) {
   if (failed(verifyEntryPoint(function)))
@@ -118,12 +81,25 @@ static LogicalResult verifyBody(Region &body) {
   return success();
 }
 
+/// The branches of an `scf.if` count as part of the region around them, since a
+/// chain of values, which passes follow by recursion, can run through them all.
+static size_t countOps(Region &region) {
+  size_t count = 0;
+  for (Operation &op : region.getOps()) {
+    ++count;
+    if (isa<scf::IfOp>(op))
+      for (Region &branch : op.getRegions())
+        count += countOps(branch);
+  }
+  return count;
+}
+
 static LogicalResult verifySize(func::FuncOp function) {
-  WalkResult result = function.walk([](Block *block) -> WalkResult {
-    size_t count = block->getOperations().size();
+  WalkResult result = function.walk([](Region *region) -> WalkResult {
+    size_t count = countOps(*region);
     if (count <= kMaxOps)
       return WalkResult::advance();
-    return block->getParentOp()->emitOpError()
+    return region->getParentOp()->emitOpError()
            << "has a region of " << count << " ops, but the limit is "
            << kMaxOps;
   });

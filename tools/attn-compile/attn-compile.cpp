@@ -2,6 +2,7 @@
 
 #include "attn/Model/Program.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Support/Diagnostics.h"
 #include "attn/Support/Files.h"
 #include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
@@ -133,7 +134,8 @@ static LogicalResult listPasses(const Flags &flags) {
 static FailureOr<std::string> readFile(StringRef path) {
   llvm::Expected<std::string> text = attn::readText(path);
   if (!text)
-    return fail(llvm::toString(text.takeError()));
+    return fail("cannot read '" + path +
+                "': " + llvm::toString(text.takeError()));
   return std::move(*text);
 }
 
@@ -167,7 +169,8 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
   return std::move(*program);
 }
 
-static LogicalResult compile(const Flags &flags) {
+/// Refuses flags that are missing, or do not go together.
+static LogicalResult verifyFlags(const Flags &flags) {
   bool isModel = !flags.model.empty();
   if (flags.input.empty() != isModel ||
       (flags.output.empty() && !flags.listSchedules) || flags.targets.empty())
@@ -178,24 +181,37 @@ static LogicalResult compile(const Flags &flags) {
            &flags.tensorParallel})
     if (!isModel && flag->getNumOccurrences() != 0)
       return fail("--" + flag->ArgStr + " needs --model");
-  llvm::SetVector<StringRef> targets(llvm::from_range, flags.targets);
-  if (targets.size() > 1 && (!flags.startAfter.empty() ||
-                             !flags.stopAfter.empty() || flags.listSchedules))
+  if (!llvm::all_equal(flags.targets) &&
+      (!flags.startAfter.empty() || !flags.stopAfter.empty() ||
+       flags.listSchedules))
     return fail(
         "--list-schedules, --start-after and --stop-after take one target");
-  attn::CompileOptions options{{targets.begin(), targets.end()},
-                               flags.smemBudget.getNumOccurrences() != 0
-                                   ? int64_t(flags.smemBudget)
-                                   : -1,
-                               choosePtxas(flags),
-                               {flags.skipPass.begin(), flags.skipPass.end()},
-                               flags.startAfter,
-                               flags.stopAfter};
-  options.tuning = flags.tuning;
-  options.listSchedules = flags.listSchedules;
-
   if (llvm::sys::fs::equivalent(flags.input, flags.output))
     return fail("-o names the program itself, '" + flags.input + "'");
+  return success();
+}
+
+static attn::CompileOptions getOptions(const Flags &flags) {
+  attn::CompileOptions options;
+  for (const std::string &target : flags.targets)
+    if (!llvm::is_contained(options.targets, target))
+      options.targets.push_back(target);
+  if (flags.smemBudget.getNumOccurrences() != 0)
+    options.smemBudget = flags.smemBudget;
+  options.ptxas = choosePtxas(flags);
+  options.tuning = flags.tuning;
+  options.listSchedules = flags.listSchedules;
+  llvm::append_range(options.skippedStages, flags.skipPass);
+  options.startAfter = flags.startAfter;
+  options.stopAfter = flags.stopAfter;
+  return options;
+}
+
+static LogicalResult compile(const Flags &flags) {
+  if (failed(verifyFlags(flags)))
+    return failure();
+  attn::CompileOptions options = getOptions(flags);
+  bool isModel = !flags.model.empty();
   FailureOr<std::string> text =
       isModel ? writeModelProgram(flags) : readFile(flags.input);
   if (failed(text))
@@ -204,8 +220,6 @@ static LogicalResult compile(const Flags &flags) {
   llvm::SourceMgr source;
   source.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBuffer(*text, name),
                             SMLoc());
-  if (failed(attn::verifyNesting(source)))
-    return failure();
   reportCrashesAt(name);
 
   DialectRegistry registry;
@@ -213,10 +227,9 @@ static LogicalResult compile(const Flags &flags) {
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler diagnostics(source, &context);
-  // A model's progress would be lost among the remarks on its many functions.
   ScopedDiagnosticHandler quiet(&context, [&](Diagnostic &diagnostic) {
-    return success(isModel &&
-                   diagnostic.getSeverity() == DiagnosticSeverity::Remark);
+    // A model's progress would be lost among the remarks on its functions.
+    return isModel ? attn::dropRemarks(diagnostic) : failure();
   });
   if (isModel)
     options.progress = [](StringRef name, size_t done, size_t total) {
@@ -229,10 +242,10 @@ static LogicalResult compile(const Flags &flags) {
 
   if (options.listSchedules) {
     options.stopAfter = "attn-select-schedule";
-    return attn::lowerProgram(*module, targets.front(), options);
+    return attn::lowerProgram(*module, options.targets.front(), options);
   }
   if (!options.stopAfter.empty()) {
-    if (failed(attn::lowerProgram(*module, targets.front(), options)))
+    if (failed(attn::lowerProgram(*module, options.targets.front(), options)))
       return failure();
     std::string printed;
     llvm::raw_string_ostream(printed) << *module;

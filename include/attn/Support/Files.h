@@ -8,7 +8,8 @@
 namespace mlir::attn {
 
 /// Reads a file, or "-", without the byte-order mark that it may have. One that
-/// is too long is refused before it has all been read.
+/// is too long is refused before it has all been read. An error has only the
+/// cause, not the path.
 llvm::Expected<std::string> readText(llvm::StringRef path);
 
 /// A regular file appears whole, or not at all. "-" is the standard output.
@@ -20,6 +21,7 @@ class TemporaryFile {
 public:
   TemporaryFile() = default;
   TemporaryFile(const TemporaryFile &) = delete;
+  TemporaryFile &operator=(const TemporaryFile &) = delete;
   ~TemporaryFile();
 
   /// In the system's folder for such files.

@@ -18,23 +18,22 @@ struct CompileOptions {
   int64_t smemBudget = -1;
   /// Empty to leave GPU kernels as PTX.
   std::string ptxas;
+  /// The path of a tuning table, "none", or empty for the built-in one alone.
+  std::string tuning;
+  /// Has the schedule selector print its candidates.
+  bool listSchedules = false;
+
+  /// Called before each function is compiled, with the number of those done.
+  std::function<void(StringRef name, size_t done, size_t total)> progress;
 
   // For testing the compiler: stages, by name.
   std::vector<std::string> skippedStages;
   std::string startAfter;
   std::string stopAfter;
-
-  /// Called before each function is compiled, with the number of those done.
-  std::function<void(StringRef name, size_t done, size_t total)> progress = {};
-
-  /// The path of a tuning table, "none", or empty for the built-in one alone.
-  std::string tuning = {};
-  /// Has the schedule selector print its candidates.
-  bool listSchedules = false;
 };
 
 /// Parses the main buffer, and keeps its functions' argument names as
-/// `attn.name`. Null on failure.
+/// `attn.name`. Null on failure, as for text that nests too deeply.
 OwningOpRef<ModuleOp> parseProgram(const llvm::SourceMgr &source,
                                    MLIRContext &context);
 

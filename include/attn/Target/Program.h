@@ -9,12 +9,8 @@
 #define ATTN_TARGET_PROGRAM_H
 
 #include "mlir/IR/BuiltinOps.h"
-#include "llvm/Support/SourceMgr.h"
 
 namespace mlir::attn {
-
-/// Refuses brackets so deep that the parser could run out of stack.
-LogicalResult verifyNesting(const llvm::SourceMgr &source);
 
 /// Reports what keeps `module`, as a user wrote it, from being compiled.
 LogicalResult verifyProgram(ModuleOp module);
