@@ -42,11 +42,9 @@ ParameterBlock::ParameterBlock(TypeRange arguments) {
 
 int64_t ParameterBlock::getOffset(unsigned argument, Kind kind,
                                   unsigned dimension) const {
-  return llvm::find_if(fields,
-                       [&](const Field &field) {
-                         return field.argument == argument &&
-                                field.kind == kind &&
-                                field.dimension == dimension;
-                       })
-      ->offset;
+  auto isWanted = [&](const Field &field) {
+    return field.argument == argument && field.kind == kind &&
+           field.dimension == dimension;
+  };
+  return llvm::find_if(fields, isWanted)->offset;
 }

@@ -5,6 +5,7 @@
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Support/Diagnostics.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -66,8 +67,7 @@ private:
     SmallVector<AttentionOpInterface> ops;
     getOperation().walk([&](AttentionOpInterface op) { ops.push_back(op); });
 
-    // Only the largest need is reported, so that the budget it names serves
-    // all.
+    // Only the largest need is reported, so that its budget serves all.
     Trial largest;
     Operation *neediest = nullptr;
     for (AttentionOpInterface op : ops) {
@@ -189,9 +189,7 @@ private:
     });
 
     // The real run will make the same remarks.
-    ScopedDiagnosticHandler quiet(&getContext(), [](Diagnostic &diagnostic) {
-      return success(diagnostic.getSeverity() == DiagnosticSeverity::Remark);
-    });
+    ScopedDiagnosticHandler quiet(&getContext(), dropRemarks);
     PassManager pm(&getContext());
     pm.enableVerifier(false);
     SmallVector<Stage> stages = getStages({target, budget});

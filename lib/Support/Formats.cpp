@@ -10,14 +10,9 @@ using namespace mlir::attn;
 
 static constexpr int kF32Fraction = 23, kF32Bias = 127;
 
-/// `element`, or a vector of it if `value` is a vector.
-static Type like(Value value, Type element) {
-  auto vector = dyn_cast<VectorType>(value.getType());
-  return vector ? vector.clone(element) : element;
-}
-
 static Scalar reinterpret(ScalarBuilder &b, Value value, Type element) {
-  return b.wrap(arith::BitcastOp::create(b, like(value, element), value));
+  return b.wrap(arith::BitcastOp::create(
+      b, withElement(value.getType(), element), value));
 }
 
 bool attn::isByteFormat(Type type) {
@@ -59,10 +54,10 @@ Scalar attn::narrowToByte(ScalarBuilder &b, Scalar value, Type format) {
 
 // FP8 goes by way of f16, because subnormal f32 operands are slow on x86.
 Scalar attn::widenByte(ScalarBuilder &b, Scalar bits, Type format) {
-  Type f32 = like(bits, b.getF32Type());
+  Type f32 = withElement(bits.getType(), b.getF32Type());
   if (format.isInteger())
     return b.wrap(arith::SIToFPOp::create(b, f32, bits));
-  Scalar extended = bits.to(like(bits, b.getI16Type()));
+  Scalar extended = bits.to(withElement(bits.getType(), b.getI16Type()));
   auto fromHalf = [&](Value half) {
     return b.wrap(
         arith::ExtFOp::create(b, f32, reinterpret(b, half, b.getF16Type())));

@@ -12,6 +12,11 @@ using namespace mlir::attn;
 using arith::CmpFPredicate;
 using arith::CmpIPredicate;
 
+Type attn::withElement(Type like, Type element) {
+  auto vector = dyn_cast<VectorType>(like);
+  return vector ? vector.clone(element) : element;
+}
+
 static Scalar constant(ScalarBuilder &b, Type type, Scalar::Operand number) {
   return {b, number.materialize(b, type)};
 }

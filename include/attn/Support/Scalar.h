@@ -21,6 +21,9 @@ namespace mlir::attn {
 
 class Scalar;
 
+/// `element`, or a vector of it if `like` is a vector.
+Type withElement(Type like, Type element);
+
 class ScalarBuilder : public ImplicitLocOpBuilder {
 public:
   using ImplicitLocOpBuilder::ImplicitLocOpBuilder;

@@ -86,7 +86,7 @@ private:
   NextPositionsOp next;
 };
 
-/// A cache of five dimensions holds a head's columns in groups; others of 1.
+/// The last extent of a cache of five dimensions, and 1 for any other.
 int64_t getColumnGroup(Value cache);
 
 /// The given scale of a head. Only scales for each sequence need `sequence`.
@@ -96,7 +96,7 @@ Scalar fetchScale(KernelBuilder &kernel, CacheWriteOp op, Value sequence,
 /// A product with the reciprocal, corrected by its remainder. That rounds as a
 /// division does, so ties stay ties, but has no branch and shares the
 /// reciprocal along a row.
-Scalar divide(Scalar x, Scalar divisor);
+Scalar divideByReciprocal(Scalar x, Scalar divisor);
 
 /// Replaces the cache operations in `module` by kernels and their launches.
 LogicalResult tileCacheOps(ModuleOp module, const Chip &chip);

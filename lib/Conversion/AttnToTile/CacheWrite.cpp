@@ -88,7 +88,7 @@ Scalar attn::fetchScale(KernelBuilder &kernel, CacheWriteOp op, Value sequence,
       scales, ArrayRef(indices).take_back(scales.getType().getRank()));
 }
 
-Scalar attn::divide(Scalar x, Scalar divisor) {
+Scalar attn::divideByReciprocal(Scalar x, Scalar divisor) {
   Scalar inverse = divisor.reciprocal();
   Scalar estimate = x * inverse;
   Scalar excess = estimate.fma(divisor, -x);
@@ -162,7 +162,7 @@ private:
     Value scales = b.map(maxima, [&](const Elements &x) {
       Scalar largest = x.inputs.front().max(x.inputs.back());
       // A row of zeros needs a scale that it can be divided by.
-      return divide(largest, b.f32(getLargestValue(element)))
+      return divideByReciprocal(largest, b.f32(getLargestValue(element)))
           .max(double{std::numeric_limits<float>::min()});
     });
     b.store(scales, accessPlace(buffer));
@@ -171,8 +171,9 @@ private:
 
   void divideBy(Value scales) {
     for (Value &part : parts)
-      part = b.map({widen(part), scales},
-                   [](const Elements &x) { return divide(x[0], x[1]); });
+      part = b.map({widen(part), scales}, [](const Elements &x) {
+        return divideByReciprocal(x[0], x[1]);
+      });
   }
 
   void storeParts() {

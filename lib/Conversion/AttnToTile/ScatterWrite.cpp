@@ -135,8 +135,9 @@ private:
       if (scale || getElementTypeOrSelf(tile) != getElementTypeOrSelf(cache))
         tile = b.convert(tile, b.getF32Type());
       if (scale)
-        tile =
-            b.map(tile, [&](const Elements &x) { return divide(x[0], scale); });
+        tile = b.map(tile, [&](const Elements &x) {
+          return divideByReciprocal(x[0], scale);
+        });
       access.indices[3] = column / group;
       b.store(tile, access);
       column = column + width;

@@ -25,11 +25,6 @@ int64_t cpu::getBytes(Type element) {
              : llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
 }
 
-Type cpu::withElement(Type like, Type element) {
-  auto vector = dyn_cast<VectorType>(like);
-  return vector ? vector.clone(element) : element;
-}
-
 /// The type that is loaded and stored for `element`.
 static Type getStoredType(Type element) {
   if (isa<FloatType>(element) && getHeldType(element) == element)

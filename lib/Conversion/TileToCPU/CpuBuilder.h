@@ -90,9 +90,6 @@ public:
   Value scratch;
 };
 
-/// `element`, or a vector of it if `like` is a vector.
-Type withElement(Type like, Type element);
-
 // Access.cpp. `gather` is null if the op has none.
 void emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
               const Tile &result);
@@ -113,8 +110,7 @@ void emitReduce(CpuBuilder &b, attn_tile::Reduction kind, const Tile &input,
 Value emitAny(CpuBuilder &b, const Tile &input);
 
 // ScalarOps.cpp.
-/// Whether `emitScalarOp` takes `op`.
-bool isScalarOp(Operation *op);
+bool canEmitScalarOp(Operation *op);
 /// Emits `op` on vectors if one of its operands has become a vector, and
 /// records the results in `b.scalars`.
 void emitScalarOp(CpuBuilder &b, Operation *op);

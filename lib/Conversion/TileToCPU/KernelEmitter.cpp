@@ -63,7 +63,7 @@ static LogicalResult verifySupported(Operation *op) {
     return op->emitOpError("must be expanded; run attn-expand-softmax first");
   auto dim = dyn_cast<memref::DimOp>(op);
   bool isSupported =
-      isScalarOp(op) ||
+      canEmitScalarOp(op) ||
       (dim && dim.getConstantIndex() && !isa<MapOp>(op->getParentOp())) ||
       isa<AnyOp, AsRowOp, ConvertOp, DotOp, ForkOp, ForWorkOp, KernelOp, LoadOp,
           MapOp, ReduceOp, SliceOp, SplatOp, StoreOp, attn_tile::YieldOp,

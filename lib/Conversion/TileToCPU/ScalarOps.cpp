@@ -77,7 +77,7 @@ static Value emitSpecial(CpuBuilder &b, Operation *op, ValueRange operands) {
   return isNarrow ? b.decode(bits, type) : bits;
 }
 
-bool cpu::isScalarOp(Operation *op) {
+bool cpu::canEmitScalarOp(Operation *op) {
   return isa<attn_tile::FetchOp>(op) ||
          (isa_and_present<arith::ArithDialect, math::MathDialect>(
               op->getDialect()) &&

@@ -51,12 +51,12 @@ public:
     SmallVector<Value> results;
     if (policy == attn::Rescale::Speculative)
       results = speculate(schedule.getEarly());
-    else if (policy == attn::Rescale::Lazy && schedule.getColWarps() > 1)
+    else if (policy == attn::Rescale::Always)
+      results = finish(rebase(step.getScores()));
+    else if (schedule.getColWarps() > 1)
       results = finish(rebaseOutgrownRows());
     else
-      results =
-          finish(policy == attn::Rescale::Lazy ? rebaseIfOutgrown()
-                                               : rebase(step.getScores()));
+      results = finish(rebaseIfOutgrown());
     if (narrowing) {
       narrowing.replaceAllUsesWith(results.front());
       narrowing.erase();
@@ -123,7 +123,7 @@ private:
     return finish(state, weigh(step.getScores(), state.base));
   }
 
-  /// `fix()` for the rows where `condition` holds, and `hope` for the others.
+  /// `fix()` if `condition` holds in any of the rows at hand, or else `hope`.
   SmallVector<Value> fixIfAny(Value condition, ValueRange hope,
                               function_ref<SmallVector<Value>()> fix) {
     auto branch =
@@ -191,7 +191,6 @@ private:
 
 struct ExpandSoftmax : attn_tile::impl::ExpandSoftmaxBase<ExpandSoftmax> {
   void runOnOperation() override {
-
     SmallVector<SoftmaxStepOp> steps;
     getOperation().walk([&](SoftmaxStepOp step) { steps.push_back(step); });
     for (SoftmaxStepOp step : steps)

@@ -33,7 +33,7 @@ enum MaskArgument : uint8_t { kSequence, kHead, kQueryPosition, kKeyPosition };
 /// Whether `type` is memref<?xi32>.
 bool isIntList(Type type);
 
-/// How messages refer to a buffer: by its `attn.name` if it is an argument.
+/// How messages refer to a buffer: by its `attn.name` if it has one.
 std::string describeBuffer(Value buffer);
 
 /// Whether `buffer` is an argument marked `attn.unaligned`.
