@@ -62,6 +62,11 @@ Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {
   return (left < 0).select(capacity, capacity.min(left + queries));
 }
 
+Scalar attn::countSlots(Scalar members, Scalar extra) {
+  // Only a sequence that gets one of them needs a slot for its own.
+  return extra + members.min(extra);
+}
+
 int64_t attn::getBytesPerKey(AttentionOpInterface op) {
   KVType keys = op.getKeys().getType();
   int64_t columns = keys.getDim();

@@ -58,6 +58,18 @@ def test_skewed_batch(backend, program, batch):
     backend.check(backend.problem(program, [(program.tokens, keys) for keys in SKEWED[batch]]))
 
 
+@pytest.mark.parametrize("head_size", [40, 64, 96, 256])
+@pytest.mark.devices("cuda", "sm_90a")
+@pytest.mark.sanitizer
+def test_wide_merge_of_few_some_and_many_partitions(backend, head_size):
+    schedule = "tile = [16, 16], splits = auto, merge = wide"
+    program = Program(tokens=2, q_heads=7, kv_heads=1, head_size=head_size, schedule=schedule)
+    backend = sized(backend)
+    problem = backend.problem(program, [(2, keys) for keys in (12000, 30, 160, 0, 400, 800, 1500)])
+    # With so wide a table the device deals the partitions, about one for each 60 keys.
+    backend.check(problem, table=torch.nn.functional.pad(problem.arguments["table"], (0, 1 << 14)))
+
+
 @programs(DECODE, PREFILL, replace(DECODE, invariant=True))
 def test_workspace_does_not_grow_with_the_context(backend, program):
     problem = backend.problem(program, [(1, 16)] * 8)

@@ -37,11 +37,17 @@ private:
   AttentionOpInterface op;
 };
 
+/// The partitions and columns that a GPU's warp merges in one step.
+constexpr TileShape kNarrowMerge{32, 16}, kWideMerge{8, 128};
+
 /// What the host knows of the most queries that a sequence has.
 Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
 
 /// The same for the keys that a sequence's queries see, given the window.
 Scalar getReach(ScalarBuilder &b, AttentionOpInterface op);
+
+/// The slots that a group of `members` sequences needs for `extra` partitions.
+Scalar countSlots(Scalar members, Scalar extra);
 
 /// Of one head's key and value together.
 int64_t getBytesPerKey(AttentionOpInterface op);

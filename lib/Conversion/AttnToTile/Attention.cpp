@@ -64,7 +64,6 @@ public:
         visibility(b, op, item), scales(b, op, item) {}
 
   void build() {
-
     int64_t slices = op.getScheduleAttr().getKvWarps();
     storeResults(
         addSinks(slices == 1 ? attend(getRun()) : attendInSlices(slices)));

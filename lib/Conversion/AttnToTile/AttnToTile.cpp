@@ -9,6 +9,9 @@
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Dominance.h"
+#include "mlir/IR/PatternMatch.h"
+#include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 namespace mlir::attn {
@@ -124,6 +127,15 @@ void KernelBuilder::launch(Scalar items) {
                               outs);
 }
 
+Span attn::fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows,
+                     Scalar number) {
+  TileBuilder &b = kernel.device;
+  Scalar limit = kernel.pass(rows);
+  Scalar first = b.fetch(starts, number), end = b.fetch(starts, number + 1);
+  first = first.clamp(0, limit);
+  return {first, end.clamp(first, limit) - first};
+}
+
 Scalar attn::findLast(ScalarBuilder &b, Scalar count,
                       function_ref<Scalar(Scalar)> holds) {
   SmallVector<Value> range = {b.i32(0), count};
@@ -142,6 +154,28 @@ Scalar attn::findLast(ScalarBuilder &b, Scalar count,
   scf::YieldOp::create(
       b, ValueRange{reached.select(middle, low), reached.select(high, middle)});
   return b.wrap(search.getResult(0));
+}
+
+/// Each part of a kernel has had the host compute what it needs. Passing equal
+/// values once lets the kernel share all that follows from them, too.
+static void mergeEqualArguments(ModuleOp module) {
+  IRRewriter rewriter(module);
+  DominanceInfo dominance;
+  eliminateCommonSubExpressions(rewriter, dominance, module);
+  for (auto &[kernel, launches] : attn_tile::getLaunches(module)) {
+    if (launches.size() > 1)
+      continue;
+    attn_tile::LaunchOp launch = launches.front();
+    for (size_t number : llvm::reverse(llvm::seq(launch.getIns().size()))) {
+      OperandRange ins = launch.getIns();
+      size_t first = llvm::find(ins, ins[number]) - ins.begin();
+      if (first == number)
+        continue;
+      kernel.getArgument(number).replaceAllUsesWith(kernel.getArgument(first));
+      (void)kernel.eraseArgument(number);
+      launch.getInsMutable().erase(number);
+    }
+  }
 }
 
 static LogicalResult tile(Operation *op, const Chip &chip) {
@@ -175,6 +209,7 @@ struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
     if (result.wasInterrupted())
       return signalPassFailure();
     attn_tile::eraseDeadOps(getOperation());
+    mergeEqualArguments(getOperation());
   }
 };
 } // namespace

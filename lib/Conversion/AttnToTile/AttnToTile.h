@@ -39,6 +39,14 @@ private:
   attn_tile::ForWorkOp work;
 };
 
+/// Adjacent rows of a buffer.
+struct Span {
+  Scalar first, count;
+};
+
+/// `starts[number] : starts[number + 1]`, clamped to the host's `rows`.
+Span fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows, Scalar number);
+
 /// The last number below `count` for which `holds` does, or else 0, by a binary
 /// search. It must hold for no number after one for which it does not.
 Scalar findLast(ScalarBuilder &b, Scalar count,

@@ -85,16 +85,6 @@ KeySequence KeyView::locate(Scalar sequence) {
           [&](auto op) { return locate(op, sequence); });
 }
 
-/// The span `starts[sequence] : starts[sequence + 1]` of `buffer`.
-static KeySequence locateSpan(KernelBuilder &kernel, Value buffer, Value starts,
-                              Scalar sequence) {
-  TileBuilder &b = kernel.device;
-  Scalar limit = kernel.pass(kernel.host.dim(buffer, 0));
-  Scalar begin = b.fetch(starts, sequence), end = b.fetch(starts, sequence + 1);
-  begin = begin.clamp(0, limit);
-  return {sequence, end.clamp(begin, limit) - begin, begin, {}};
-}
-
 KeySequence KeyView::locate(PagedKVOp paged, Scalar sequence) {
   if (!paged.getOffsets()) {
     Scalar capacity = getCapacity();
@@ -104,22 +94,20 @@ KeySequence KeyView::locate(PagedKVOp paged, Scalar sequence) {
             {}};
   }
   int64_t page = paged.getType().getPage();
-  KeySequence found =
-      locateSpan(kernel, paged.getTable(), paged.getOffsets(), sequence);
-  Scalar room = found.length.min(kMaxLength / page + 1) * page;
+  Span pages = fetchSpan(kernel, paged.getOffsets(),
+                         kernel.host.dim(paged.getTable(), 0), sequence);
+  Scalar room = pages.count.min(kMaxLength / page + 1) * page;
   Scalar length =
       paged.getLengths()
           ? b.fetch(paged.getLengths(), sequence)
           : room - page + b.fetch(paged.getLastPage(), sequence).clamp(0, page);
-  found.length = length.clamp(0, room.min(kMaxLength));
-  return found;
+  return {sequence, length.clamp(0, room.min(kMaxLength)), pages.first, {}};
 }
 
 KeySequence KeyView::locate(RaggedKVOp ragged, Scalar sequence) {
-  KeySequence found =
-      locateSpan(kernel, ragged.getTokens(), ragged.getStarts(), sequence);
-  found.length = found.length.min(kMaxLength);
-  return found;
+  Span tokens = fetchSpan(kernel, ragged.getStarts(),
+                          kernel.host.dim(ragged.getTokens(), 0), sequence);
+  return {sequence, tokens.count.min(kMaxLength), tokens.first, {}};
 }
 
 KeySequence KeyView::locate(BatchedKVOp batched, Scalar sequence) {

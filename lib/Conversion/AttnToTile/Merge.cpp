@@ -1,13 +1,20 @@
 //===- Merge.cpp - The tile program of attn.merge -------------------------===//
 //
-// A work item is some columns of one head of one token. The rows of its tiles
-// are partitions: each row gathers every so-manieth one, and at the end the
-// rows are combined.
+// A unit of work is some columns of some heads of one token. It takes a few
+// partitions at a step, with all its loads in flight at once:
+//
+//  - With one head, the rows of its tiles are partitions. Each row gathers
+//  every
+//    so-manieth one, and at the end the rows are combined.
+//  - With several, the rows are the heads. That suits few partitions.
+//
+// A wide merge chooses the shape of its units for each sequence.
 //
 //===----------------------------------------------------------------------===//
 
 #include "SoftmaxState.h"
 #include "Split.h"
+#include "attn/Analysis/WorkDivision.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <numeric>
@@ -15,74 +22,152 @@
 using namespace mlir;
 using namespace mlir::attn;
 
+/// The items of a wide merge that a processor runs at once. Each needs a
+/// microsecond to find its sequence, so a second wave would cost that again.
+static constexpr int64_t kWideItems = 16;
+
+/// A sequence with this many partitions has an item for each of its heads.
+static constexpr int64_t kSpreadPartitions = 4;
+
 namespace {
+struct UnitShape {
+  int64_t heads, partitions, columns;
+  /// Unless it is the last shape, the most partitions that it is used for.
+  int64_t most = 0;
+};
+
+/// Partial results as loaded, so that several can be in flight at once.
+struct Parts {
+  Value values, logarithm, sum, present;
+
+  SoftmaxState getState(TileBuilder &b) const {
+    return SoftmaxState::fromResults(b, values, logarithm, sum, present);
+  }
+};
+
 class MergeTiler {
 public:
-  MergeTiler(MergeOp op, TileShape tile)
-      : op(op), tile(tile),
-        kernel(op, ScheduleAttr::get(op.getContext(), Schedule{tile})),
-        b(kernel.device) {}
+  /// The `most` of the shapes rises.
+  MergeTiler(MergeOp op, ArrayRef<UnitShape> shapes)
+      : op(op), shapes(shapes), heads(op.getParts().getType().getDimSize(1)),
+        dim(op.getParts().getType().getDimSize(3)),
+        kernel(op, getSchedule(op, shapes)), b(kernel.device) {}
 
   void build() {
-    MemRefType parts = op.getParts().getType();
-    int64_t heads = parts.getDimSize(1),
-            chunks = parts.getDimSize(3) / tile.columns;
-    column = kernel.getItem() % chunks * tile.columns;
-    head = kernel.getItem() / chunks % heads;
-    Scalar row = kernel.getItem() / (chunks * heads);
-    Scalar rows = op.getSplit() ? enterSplitRow(row) : enterRow(row);
-
-    auto loop = scf::ForOp::create(b, b.i32(0), partitions, b.i32(tile.rows),
-                                   SoftmaxState::empty(b, tile, 1).getValues());
-    b.setInsertionPointToStart(loop.getBody());
-    SoftmaxState next = loadPartitions(b.wrap(loop.getInductionVar()));
-    scf::YieldOp::create(b, SoftmaxState::fromValues(loop.getRegionIterArgs())
-                                .combine(b, next)
-                                .getValues());
-    b.setInsertionPointAfter(loop);
-    storeResults(SoftmaxState::fromValues(loop.getResults()).combineRows(b));
-    kernel.launch(rows * (heads * chunks));
+    Scalar items = op.getSplit() ? enterSequence() : enterToken();
+    for (const UnitShape &shape : shapes.drop_back()) {
+      auto branch = scf::IfOp::create(b, partitions <= shape.most,
+                                      /*withElseRegion=*/true);
+      b.setInsertionPoint(branch.thenYield());
+      merge(enterUnits(shape));
+      b.setInsertionPoint(branch.elseYield());
+    }
+    merge(enterUnits(shapes.back()));
+    kernel.launch(items);
   }
 
 private:
-  /// These two find the partial results of a query row, and go on under the
-  /// condition that it has any. They return the number of rows.
-  Scalar enterRow(Scalar row) {
-    Scalar tokens = kernel.host.dim(op.getParts(), 0),
-           slots = kernel.host.dim(op.getParts(), 2);
-    requireShapes(tokens, slots);
-    token = outToken = row;
+  struct Unit {
+    UnitShape shape;
+    /// Counts from the first of the item's tokens.
+    Scalar token;
+    Scalar head, column;
+  };
+
+  static ScheduleAttr getSchedule(MergeOp op, ArrayRef<UnitShape> shapes) {
+    UnitShape usual = *llvm::find_if(
+        shapes, [](const UnitShape &shape) { return shape.heads == 1; });
+    return ScheduleAttr::get(op.getContext(),
+                             Schedule{{usual.partitions, usual.columns}});
+  }
+
+  /// Of one token.
+  int64_t countUnits(const UnitShape &shape) const {
+    return llvm::divideCeilSigned(heads, shape.heads) * (dim / shape.columns);
+  }
+
+  /// The same for the shape that suits `count` partitions, in `count`'s type.
+  Scalar countUnits(ScalarBuilder &at, Scalar count) const {
+    Scalar units = at.index(countUnits(shapes.back())).to(count.getType());
+    for (const UnitShape &shape : llvm::reverse(shapes.drop_back()))
+      units = (count > shape.most).select(units, countUnits(shape));
+    return units;
+  }
+
+  /// These two find the item's partial results, and go on under the condition
+  /// that it has any. They return the number of items.
+  Scalar enterToken() {
+    ScalarBuilder &host = kernel.host;
+    Scalar rows = host.dim(op.getParts(), 0),
+           slots = host.dim(op.getParts(), 2);
+    requireShapes(rows, slots);
+    Scalar units = countUnits(host, slots);
+    workers = kernel.pass(units);
+    worker = kernel.getItem() % workers;
+    firstToken = kernel.getItem() / workers;
+    queries = {firstToken, b.i32(1)};
     firstSlot = b.i32(0);
     partitions = kernel.pass(slots);
     if (Value starts = op.getStarts()) {
       Scalar begin = b.fetch(starts, b.i32(0));
-      Scalar end = b.fetch(starts, kernel.pass(kernel.host.dim(starts, 0) - 1));
-      Scalar isOwned = token >= begin;
+      Scalar end = b.fetch(starts, kernel.pass(host.dim(starts, 0) - 1));
+      Scalar isOwned = firstToken >= begin;
       b.setInsertionPoint(
-          scf::IfOp::create(b, isOwned & (token < end)).thenYield());
+          scf::IfOp::create(b, isOwned & (firstToken < end)).thenYield());
     }
-    return tokens;
+    return rows * units;
   }
 
-  Scalar enterSplitRow(Scalar row) {
+  Scalar enterSequence() {
     auto dealt = op.getSplit().getDefiningOp<SplitOp>();
     Split split(kernel, dealt);
-    Split::Place place = split.locateMerge(row / dealt.getTokens());
-    Queries queries = split.getQueries(place.sequence);
-    token = row % dealt.getTokens();
-    outToken = queries.first + token;
+    auto tokens = static_cast<int64_t>(dealt.getTokens());
+    auto [place, items] = op.getWide() ? workForSlot(split, tokens)
+                                       : workForSequence(split, tokens);
+    queries = split.getQueries(place.sequence);
+    firstToken = b.i32(0);
     firstSlot = place.firstSlot;
     partitions = place.partitions;
     Scalar exists = partitions > 1;
-    exists = exists & (token < queries.count);
+    exists = exists & (worker < queries.count * countUnits(b, partitions));
 
     // All of the above, and all spare items, run while the partitions still do.
-    OpBuilder joining =
-        scf::IfOp::create(b, exists | kernel.getItem().equals(0))
-            .getThenBodyBuilder();
-    attn_tile::JoinOp::create(joining, op.getLoc());
-    b.setInsertionPoint(scf::IfOp::create(b, exists).thenYield());
-    return split.countMerges() * dealt.getTokens();
+    auto branch = scf::IfOp::create(b, exists, /*withElseRegion=*/true);
+    b.setInsertionPoint(branch.elseYield());
+    b.setInsertionPoint(
+        scf::IfOp::create(b, kernel.getItem().equals(0)).thenYield());
+    attn_tile::JoinOp::create(b);
+    b.setInsertionPoint(branch.thenYield());
+    attn_tile::JoinOp::create(b);
+    return items;
+  }
+
+  /// An item for each unit of each sequence.
+  std::pair<Split::Place, Scalar> workForSequence(Split &split,
+                                                  int64_t tokens) {
+    int64_t units = tokens * countUnits(shapes.back());
+    workers = b.i32(units);
+    worker = kernel.getItem() % units;
+    return {split.locateSequence(kernel.getItem() / units),
+            split.countSequences() * units};
+  }
+
+  /// Some items for each slot, so that all read about as much, however the
+  /// device has dealt the slots.
+  std::pair<Split::Place, Scalar> workForSlot(Split &split, int64_t tokens) {
+    ScalarBuilder &host = kernel.host;
+    Scalar slots = host.dim(op.getParts(), 2);
+    Scalar wave =
+        host.wrap(ProcessorsOp::create(host, host.getIndexType())) * kWideItems;
+    int64_t wanted = llvm::divideCeilSigned(
+        tokens * heads * llvm::divideCeilSigned(dim, kWideMerge.columns),
+        kSpreadPartitions);
+    Scalar perSlot = (wave / slots.max(1)).clamp(1, wanted);
+    Scalar each = kernel.pass(perSlot);
+    Split::Place place = split.locateSlot(kernel.getItem() / each);
+    workers = place.partitions * each;
+    worker = place.partition * each + kernel.getItem() % each;
+    return {place, slots * perSlot};
   }
 
   void requireShapes(Value tokens, Value hostPartitions) {
@@ -94,61 +179,124 @@ private:
       kernel.requireExtent(buffer, 2, hostPartitions, reason);
   }
 
-  SoftmaxState loadPartitions(Scalar first) {
-    Value zero = b.i32(0), present = partitions - first,
-          slot = firstSlot + first;
-    auto loadStatistic = [&](Value buffer) {
-      return b.load(
-          {buffer, {token, head, slot}, {}, {1, 1, tile.rows}, zero, present},
-          {tile.rows, 1});
-    };
-    Value logarithm =
-        loadStatistic(op.getPartLse() ? op.getPartLse() : op.getMax());
-    Value sum = op.getSum() ? loadStatistic(op.getSum())
-                            : b.splat({tile.rows, 1}, b.f32(1));
-    Value values = b.load({op.getParts(),
-                           {token, head, slot, column},
-                           {},
-                           {1, 1, tile.rows, tile.columns},
-                           zero,
-                           present},
-                          tile);
-    return SoftmaxState::fromResults(b, values, logarithm, sum, present);
+  /// Goes on in a loop over the item's units, if it can have several.
+  Unit enterUnits(const UnitShape &shape) {
+    int64_t perToken = countUnits(shape), chunks = dim / shape.columns;
+    Scalar number = worker;
+    if (op.getSplit() && op.getWide()) {
+      auto loop =
+          scf::ForOp::create(b, worker, queries.count * perToken, workers);
+      b.setInsertionPointToStart(loop.getBody());
+      number = b.wrap(loop.getInductionVar());
+    }
+    return {shape, number / perToken, number % perToken / chunks * shape.heads,
+            number % chunks * shape.columns};
   }
 
-  void storeResults(const SoftmaxState &state) {
-    Value zero = b.i32(0), one = b.i32(1);
+  void merge(const Unit &unit) {
+    UnitShape shape = unit.shape;
+    bool hasOneHead = shape.heads == 1;
+    TileShape tile{hasOneHead ? shape.partitions : shape.heads, shape.columns};
+    Scalar present = hasOneHead ? b.i32(1) : b.i32(heads) - unit.head;
+
+    auto loop =
+        scf::ForOp::create(b, b.i32(0), partitions, b.i32(shape.partitions),
+                           SoftmaxState::empty(b, tile, 1).getValues());
+    b.setInsertionPointToStart(loop.getBody());
+    Scalar first = b.wrap(loop.getInductionVar());
+    SmallVector<Parts, 4> step;
+    if (hasOneHead)
+      step.push_back(load(unit, first, shape.partitions, partitions - first));
+    else
+      for (int64_t next : llvm::seq(shape.partitions))
+        step.push_back(load(unit, first + next, 1,
+                            (first + next < partitions).select(present, 0)));
+    auto state = SoftmaxState::fromValues(loop.getRegionIterArgs());
+    for (const Parts &parts : step)
+      state = state.combine(b, parts.getState(b));
+    scf::YieldOp::create(b, state.getValues());
+
+    b.setInsertionPointAfter(loop);
+    state = SoftmaxState::fromValues(loop.getResults());
+    store(unit, hasOneHead ? state.combineRows(b) : state, present);
+  }
+
+  /// A row for each of the unit's heads and of `count` partitions from `first`.
+  Parts load(const Unit &unit, Scalar first, int64_t count, Value present) {
+    int64_t rows = unit.shape.heads * count;
+    Value zero = b.i32(0), token = firstToken + unit.token;
+    Access access{{},   {token, unit.head, firstSlot + first},
+                  {},   {1, unit.shape.heads, count},
+                  zero, present};
+    auto loadFrom = [&](Value buffer, int64_t columns) {
+      access.memref = buffer;
+      return b.load(access, {rows, columns});
+    };
+    Value logarithm =
+        loadFrom(op.getPartLse() ? op.getPartLse() : op.getMax(), 1);
+    Value sum =
+        op.getSum() ? loadFrom(op.getSum(), 1) : b.splat({rows, 1}, b.f32(1));
+    access.indices.push_back(unit.column);
+    access.box.push_back(unit.shape.columns);
+    return {loadFrom(op.getParts(), unit.shape.columns), logarithm, sum,
+            present};
+  }
+
+  /// The rows of `state` are heads.
+  void store(const Unit &unit, const SoftmaxState &state, Value present) {
+    Value zero = b.i32(0), token = queries.first + unit.token;
     b.store(state.getOutput(b), {op.getOut(),
-                                 {outToken, head, column},
+                                 {token, unit.head, unit.column},
                                  {},
-                                 {1, 1, tile.columns},
+                                 {1, unit.shape.heads, unit.shape.columns},
                                  zero,
-                                 one});
+                                 present});
     if (op.getLse())
       b.store(state.getLse(b), {op.getLse(),
-                                {outToken, head},
+                                {token, unit.head},
                                 {},
-                                {1, 1},
+                                {1, unit.shape.heads},
                                 zero,
-                                column.equals(0).select(one, 0)});
+                                unit.column.equals(0).select(present, 0)});
   }
 
   MergeOp op;
-  TileShape tile;
+  ArrayRef<UnitShape> shapes;
+  int64_t heads, dim;
   KernelBuilder kernel;
   TileBuilder &b;
-  Scalar outToken, head, column;
-  /// Where the row's partial results are.
-  Scalar token, firstSlot, partitions;
+  /// The rows of the result, and where their partial results are.
+  Span queries;
+  Scalar firstToken, firstSlot, partitions;
+  /// This is one of so many items that share those rows.
+  Scalar worker, workers;
 };
 } // namespace
 
+/// Merging is all latency on a GPU, so a warp loads about 32 registers' worth
+/// at a step, in the shape that makes the fewest steps.
+static SmallVector<UnitShape> getGpuShapes(MergeOp op, int64_t dim) {
+  if (!op.getWide())
+    return {{1, kNarrowMerge.rows, std::gcd(dim, kNarrowMerge.columns)}};
+  int64_t columns = std::gcd(dim, kWideMerge.columns);
+  UnitShape few{.heads = std::min<int64_t>(512 / columns, 16),
+                .partitions = 2,
+                .columns = columns,
+                .most = 4};
+  UnitShape some{1, kWideMerge.rows, columns, /*most=*/16};
+  UnitShape many{1, 32, std::gcd<int64_t>(dim, 32)};
+  if (columns == many.columns)
+    return {few, many};
+  // Without a split each unit is an item, and narrow ones would be too many.
+  if (!op.getSplit())
+    return {few, some};
+  return {few, some, many};
+}
+
 void attn::tileMerge(MergeOp op, const Chip &chip) {
-  // Merging is all latency on a GPU: many small items, each with all its loads
-  // in flight at once.
   int64_t dim = op.getParts().getType().getDimSize(3);
-  int64_t columns = std::gcd(dim, op.getWide() ? 128 : 16);
-  TileShape tile{op.getWide() && columns > 8 ? 8 : 32, columns};
-  MergeTiler(op, chip.isCpu() ? TileShape{8, dim > 256 ? 64 : dim} : tile)
-      .build();
+  SmallVector<UnitShape> shapes = {{1, 8, dim > 256 ? 64 : dim}};
+  if (!chip.isCpu())
+    shapes = getGpuShapes(op, dim);
+  MergeTiler(op, shapes).build();
 }

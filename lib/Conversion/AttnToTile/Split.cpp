@@ -2,50 +2,45 @@
 
 #include "Split.h"
 #include "KeyView.h"
+#include "attn/Analysis/WorkDivision.h"
 
 using namespace mlir;
 using namespace mlir::attn;
 
-/// Keeps a weight times a number of slots within an i32.
+/// Keeps a weight times a number of partitions within an i32.
 static constexpr int64_t kMaxWeight = (1 << 20) - 1;
 
-Queries Queries::read(TileBuilder &b, Value starts, Scalar rows,
-                      Scalar sequence) {
-  Scalar first = b.fetch(starts, sequence), end = b.fetch(starts, sequence + 1);
-  first = first.clamp(0, rows);
-  return {first, end.clamp(first, rows) - first};
+Scalar attn::isShort(KernelBuilder &kernel, Scalar queries, uint64_t tokens,
+                     Scalar keys, Value fewKeys) {
+  Scalar few = kernel.pass(kernel.host.wrap(fewKeys));
+  return (queries <= tokens) & (keys > few);
 }
 
 Split::Split(KernelBuilder &kernel, SplitOp op)
     : kernel(kernel), b(kernel.device), op(op),
       sequences(getView(op.getKeys()).countSequences(kernel.host)),
       even(kernel.host.wrap(op.getEven())),
-      slots(kernel.host.wrap(op.getSlots()).clamp(0, SplitOp::kMaxSlots)),
-      fill(kernel.host.wrap(op.getFill()).clamp(0, slots)),
-      groups(sequences.ceilDiv(SplitOp::kGroup)) {
+      extra(kernel.host.wrap(op.getExtra()).clamp(0, SplitOp::kMaxExtra)),
+      fill(kernel.host.wrap(op.getFill()).clamp(0, extra)) {
   Scalar members = sequences.clamp(1, SplitOp::kGroup);
-  sharesPerGroup = slots + members;
-  mergesPerGroup = (slots / 2).clamp(1, members);
+  sharesPerGroup = members + extra;
+  slotsPerGroup = countSlots(members, extra);
 }
 
 Scalar Split::countShares() {
-  return (even > 0).select(sequences * even, groups * sharesPerGroup);
+  return (even > 0).select(sequences * even,
+                           sequences.ceilDiv(SplitOp::kGroup) * sharesPerGroup);
 }
 
-Scalar Split::countMerges() {
-  return (even > 0).select(sequences, groups * mergesPerGroup);
-}
-
-Queries Split::getQueries(Scalar sequence) {
+Span Split::getQueries(Scalar sequence) {
   if (!op.getStarts())
     return {sequence * op.getTokens(), b.i32(op.getTokensAttr().getInt())};
-  auto pass = [&](Value index) { return kernel.pass(kernel.host.wrap(index)); };
-  Queries queries =
-      Queries::read(b, op.getStarts(), pass(op.getRows()), sequence);
+  Span queries = fetchSpan(kernel, op.getStarts(),
+                           kernel.host.wrap(op.getRows()), sequence);
   Scalar keys = KeyView(kernel, op.getKeys()).locate(sequence).length;
-  queries.count = queries.areShort(op.getTokens(), keys, pass(op.getFewKeys()))
-                      .select(queries.count, 0);
-  return queries;
+  return {queries.first,
+          isShort(kernel, queries.count, op.getTokens(), keys, op.getFewKeys())
+              .select(queries.count, 0)};
 }
 
 Scalar Split::getWeight(Scalar sequence) {
@@ -55,13 +50,14 @@ Scalar Split::getWeight(Scalar sequence) {
   return (getQueries(sequence).count > 0).select(weight, 0);
 }
 
-Split::Group Split::getGroup(Scalar number) {
+Split::Group Split::getGroup(Scalar number, int64_t bound) {
   Scalar first = number * SplitOp::kGroup;
-  Scalar count = (kernel.pass(sequences) - first).min(SplitOp::kGroup);
+  Scalar count = (kernel.pass(sequences) - first).min(bound);
   Value total = b.scan(count, /*limit=*/Value(), [&](Scalar member) {
                    return getWeight(first + member);
                  }).getSum();
-  return {first, count, number * kernel.pass(slots), b.wrap(total).max(1)};
+  return {first, count, number * kernel.pass(slotsPerGroup),
+          b.wrap(total).max(1), bound};
 }
 
 Scalar Split::isSplit(const Group &group, Scalar member) {
@@ -71,25 +67,33 @@ Scalar Split::isSplit(const Group &group, Scalar member) {
   Scalar isLong =
       weight >
       kernel.pass((kernel.host.wrap(op.getWhole()) / op.getGranule()).max(1));
-  auto getsTwo = [&](Scalar dealt) {
-    return weight * kernel.pass(dealt) >= group.totalWeight * 2;
+  auto getsOne = [&](Scalar dealt) {
+    return weight * kernel.pass(dealt) >= group.totalWeight;
   };
   Scalar hasPieces = weight >= 2 * getPieceWeight();
-  hasPieces = hasPieces & getsTwo(slots);
-  hasPieces = hasPieces | getsTwo(fill);
+  hasPieces = hasPieces & getsOne(extra);
+  hasPieces = hasPieces | getsOne(fill);
   return isLong & hasPieces;
 }
 
 Scalar Split::countPartitions(const Group &group, Scalar member) {
   Scalar weight = getWeight(group.firstSequence + member);
-  auto getShare = [&](Scalar dealt) {
-    return weight * kernel.pass(dealt) / group.totalWeight;
+  auto countWith = [&](Scalar dealt) {
+    return weight * kernel.pass(dealt) / group.totalWeight + 1;
   };
   Scalar most = op.getMost() ? b.i32(op.getMostAttr().getInt())
                              : (weight / getPieceWeight())
-                                   .min(getShare(slots))
-                                   .max(getShare(fill));
+                                   .min(countWith(extra))
+                                   .max(countWith(fill));
   return isSplit(group, member).select(weight.min(most), 0);
+}
+
+/// Mostly nothing is split, and that takes no division to see.
+Scalar Split::countSplit(const Group &group) {
+  auto count = [&](Scalar member) {
+    return isSplit(group, member).select(b.i32(1), 0);
+  };
+  return b.wrap(b.scan(group.sequences, /*limit=*/Value(), count).getSum());
 }
 
 Split::Place Split::choose(Value condition, function_ref<Place()> yes,
@@ -103,64 +107,85 @@ Split::Place Split::choose(Value condition, function_ref<Place()> yes,
   return {place[0], place[1], place[2], place[3]};
 }
 
-Split::Place Split::locateDealtShare(const Group &group, Scalar rank) {
-  attn_tile::ScanOp earlier = b.scan(group.sequences, rank, [&](Scalar member) {
+Split::Place Split::findSlot(const Group &group, Scalar slot) {
+  attn_tile::ScanOp earlier = b.scan(group.sequences, slot, [&](Scalar member) {
     return countPartitions(group, member);
   });
-  // Past the last slot in use, the rank goes on to count all sequences.
-  Scalar inSlot = b.wrap(earlier.getTaken()) < group.sequences,
-         rest = rank - earlier.getSum();
-  Scalar member = inSlot.select(earlier.getTaken(), rest);
-  Scalar partitions = countPartitions(group, member);
-  Scalar isWhole = (member < group.sequences) & partitions.equals(0);
-  return {group.firstSequence + member, inSlot.select(rest, 0),
-          inSlot.select(partitions, isWhole.select(b.i32(1), 0)),
+  Scalar member = b.wrap(earlier.getTaken());
+  return {group.firstSequence + member, slot - earlier.getSum(),
+          (member < group.sequences).select(countPartitions(group, member), 0),
           group.firstSlot + earlier.getSum()};
 }
 
-Split::Place Split::locateShare(Scalar number) {
+Split::Place Split::findWhole(const Group &group, Scalar number) {
+  attn_tile::ScanOp earlier =
+      b.scan(group.sequences, number, [&](Scalar member) {
+        return isSplit(group, member).select(b.i32(0), 1);
+      });
+  return takeWhole(group, b.wrap(earlier.getTaken()));
+}
+
+Split::Place Split::takeWhole(const Group &group, Scalar member) {
+  return {group.firstSequence + member, b.i32(0),
+          (member < group.sequences).select(b.i32(1), 0), b.i32(0)};
+}
+
+Split::Place Split::locateEvenly(Scalar number) {
   Scalar each = kernel.pass(even);
-  auto ifEven = [&] {
-    Scalar sequence = number / each, firstSlot = sequence * each;
-    return Place{sequence, number - firstSlot, each, firstSlot};
+  Scalar sequence = number / each, firstSlot = sequence * each;
+  return {sequence, number - firstSlot, each, firstSlot};
+}
+
+Split::Place Split::locate(Scalar number, Scalar perGroup,
+                           function_ref<Place()> ifEven,
+                           function_ref<Place(const Group &, Scalar)> find) {
+  // The time of a small batch is mostly latency, and a warp's worth of
+  // sequences takes a quarter of the instructions.
+  auto ifFew = [&] { return find(getGroup(b.i32(0), kWarpSize), number); };
+  auto ifMany = [&] {
+    Scalar each = kernel.pass(perGroup);
+    return find(getGroup(number / each, SplitOp::kGroup), number % each);
   };
-  return choose(each > 0, ifEven, [&] {
-    Scalar perGroup = kernel.pass(sharesPerGroup), rank = number % perGroup;
-    Group group = getGroup(number / perGroup);
-    // Mostly nothing is split, and that takes no division to see.
-    auto countSplit = [&](Scalar member) {
-      return isSplit(group, member).select(b.i32(1), 0);
-    };
-    Scalar split =
-        b.wrap(b.scan(group.sequences, /*limit=*/Value(), countSplit).getSum());
-    return choose(
-        split > 0, [&] { return locateDealtShare(group, rank); },
-        [&] {
-          return Place{group.firstSequence + rank, b.i32(0),
-                       (rank < group.sequences).select(b.i32(1), 0), b.i32(0)};
-        });
+  return choose(kernel.pass(even) > 0, ifEven, [&] {
+    return choose(kernel.pass(sequences) <= kWarpSize, ifFew, ifMany);
   });
 }
 
-Split::Place Split::locateMerge(Scalar number) {
-  Scalar each = kernel.pass(even);
-  auto ifEven = [&] { return Place{number, b.i32(0), each, number * each}; };
-  return choose(each > 0, ifEven, [&] {
-    Scalar perGroup = kernel.pass(mergesPerGroup);
-    Group group = getGroup(number / perGroup);
-    // One sum counts the split sequences in its high half, and slots in its
-    // low.
-    constexpr int64_t kHalf = 1 << 16;
-    attn_tile::ScanOp earlier =
-        b.scan(group.sequences, number % perGroup * kHalf + (kHalf - 1),
-               [&](Scalar member) {
-                 Scalar partitions = countPartitions(group, member);
-                 return (partitions > 0).select(partitions + kHalf, 0);
-               });
-    Scalar member = b.wrap(earlier.getTaken());
-    return Place{
-        group.firstSequence + member, b.i32(0),
-        (member < group.sequences).select(countPartitions(group, member), 0),
-        group.firstSlot + b.wrap(earlier.getSum()) % kHalf};
-  });
+Split::Place Split::locateShare(Scalar number) {
+  auto find = [&](const Group &group, Scalar rank) {
+    auto ifAnySplit = [&] {
+      Place place = findSlot(group, rank);
+      return choose(
+          place.partitions > 0, [&] { return place; },
+          [&] { return findWhole(group, place.partition); });
+    };
+    return choose(countSplit(group) > 0, ifAnySplit,
+                  [&] { return takeWhole(group, rank); });
+  };
+  return locate(
+      number, sharesPerGroup, [&] { return locateEvenly(number); }, find);
+}
+
+Split::Place Split::locateSlot(Scalar slot) {
+  auto find = [&](const Group &group, Scalar rank) {
+    return choose(
+        countSplit(group) > 0, [&] { return findSlot(group, rank); },
+        [&] { return takeWhole(group, b.i32(0)); });
+  };
+  return locate(
+      slot, slotsPerGroup.max(1), [&] { return locateEvenly(slot); }, find);
+}
+
+Split::Place Split::locateSequence(Scalar sequence) {
+  auto ifEven = [&] {
+    Scalar each = kernel.pass(even);
+    return Place{sequence, b.i32(0), each, sequence * each};
+  };
+  auto find = [&](const Group &group, Scalar member) {
+    auto count = [&](Scalar other) { return countPartitions(group, other); };
+    Value earlier =
+        b.scan(member.min(group.bound), /*limit=*/Value(), count).getSum();
+    return Place{sequence, b.i32(0), count(member), group.firstSlot + earlier};
+  };
+  return locate(sequence, kernel.host.index(SplitOp::kGroup), ifEven, find);
 }

@@ -7,19 +7,10 @@
 
 namespace mlir::attn {
 
-/// A sequence's query rows.
-struct Queries {
-  Scalar first, count;
-
-  /// As `starts` has them, clamped to the buffer's `rows`.
-  static Queries read(TileBuilder &b, Value starts, Scalar rows,
-                      Scalar sequence);
-
-  /// Whether they, with that many `keys`, make a short sequence.
-  Scalar areShort(uint64_t tokens, Scalar keys, Scalar fewKeys) const {
-    return (count <= tokens) & (keys > fewKeys);
-  }
-};
+/// Whether so many `queries` and `keys` make a short sequence. `fewKeys` is the
+/// host's.
+Scalar isShort(KernelBuilder &kernel, Scalar queries, uint64_t tokens,
+               Scalar keys, Value fewKeys);
 
 /// Evaluates an `attn.split` in a kernel. Each block does so for itself from at
 /// most 128 lengths, which is faster than a launch that plans for all.
@@ -37,32 +28,48 @@ public:
 
   /// The host's upper bounds on the numbers below.
   Scalar countShares();
-  Scalar countMerges();
+  Scalar countSequences() const { return sequences; }
 
   /// A share is one partition of one sequence. Those of split sequences come
   /// first, since they tend to be the longest.
   Place locateShare(Scalar number);
-  /// Numbers the sequences that have several partitions.
-  Place locateMerge(Scalar number);
+  /// These two give fewer than 2 partitions if there is nothing to merge.
+  Place locateSlot(Scalar slot);
+  Place locateSequence(Scalar sequence);
 
   /// No rows, unless the split applies to the sequence.
-  Queries getQueries(Scalar sequence);
+  Span getQueries(Scalar sequence);
 
 private:
-  /// Sequences that share their slots.
+  /// Sequences that share their extra partitions.
   struct Group {
     Scalar firstSequence, sequences, firstSlot, totalWeight;
+    int64_t bound;
   };
 
-  Group getGroup(Scalar number);
+  /// It has at most `bound` sequences.
+  Group getGroup(Scalar number, int64_t bound);
+  /// Takes `ifEven` unless the device deals. Then each group has `perGroup`
+  /// numbers, which the host knows, and `find` gets the rank among them.
+  Place locate(Scalar number, Scalar perGroup, function_ref<Place()> ifEven,
+               function_ref<Place(const Group &, Scalar)> find);
   Scalar getWeight(Scalar sequence);
   uint64_t getPieceWeight() {
     return llvm::divideCeil(op.getPiece(), op.getGranule());
   }
+
   Scalar isSplit(const Group &group, Scalar member);
   /// 0 for a sequence that is not split.
   Scalar countPartitions(const Group &group, Scalar member);
-  Place locateDealtShare(const Group &group, Scalar rank);
+  Scalar countSplit(const Group &group);
+
+  /// Past the slots in use, it has no partitions, and `partition` is how far.
+  Place findSlot(const Group &group, Scalar slot);
+  /// Numbers the sequences that are not split.
+  Place findWhole(const Group &group, Scalar number);
+  Place takeWhole(const Group &group, Scalar member);
+  /// Each sequence has `even` shares, and as many slots.
+  Place locateEvenly(Scalar number);
   Place choose(Value condition, function_ref<Place()> yes,
                function_ref<Place()> no);
 
@@ -70,7 +77,7 @@ private:
   TileBuilder &b;
   SplitOp op;
   /// On the host.
-  Scalar sequences, even, slots, fill, groups, sharesPerGroup, mergesPerGroup;
+  Scalar sequences, even, extra, fill, sharesPerGroup, slotsPerGroup;
 };
 
 } // namespace mlir::attn

@@ -102,14 +102,14 @@ void WorkItem::locateSequence() {
                b.i32(static_cast<int64_t>(op.getTokens()))};
     return;
   }
-  queries = Queries::read(b, op.getQueryStarts(), getQueryRows(), sequence);
+  queries = fetchSpan(kernel, op.getQueryStarts(),
+                      kernel.host.dim(op.getQuery(), 0), sequence);
   if (!op.getShare())
     return;
-  Scalar isShort =
-      queries.areShort(op.getTokens(), keys.length,
-                       kernel.pass(kernel.host.wrap(op.getFewKeys())));
-  queries.count = op.isRagged() ? isShort.select(b.i32(0), queries.count)
-                                : isShort.select(queries.count, 0);
+  Scalar wanted = isShort(kernel, queries.count, op.getTokens(), keys.length,
+                          op.getFewKeys());
+  queries.count = op.isRagged() ? wanted.select(b.i32(0), queries.count)
+                                : wanted.select(queries.count, 0);
 }
 
 Scalar WorkItem::isMappingIrregular() {
@@ -186,7 +186,7 @@ void WorkItem::requireShapes() {
 /// Sequence `s` owns the tiles from `starts[s] / tokensPerTile + s`, which is
 /// enough for any length and needs no prefix sum. This is a binary search.
 Scalar WorkItem::findSequence(Scalar tokenTile) {
-  Scalar tokens = getQueryRows();
+  Scalar tokens = kernel.pass(kernel.host.dim(op.getQuery(), 0));
   Scalar sequences = kernel.pass(work.countSequences(kernel.host));
   return findLast(b, sequences, [&](Scalar candidate) {
     Scalar start = b.fetch(op.getQueryStarts(), candidate).clamp(0, tokens);

@@ -15,8 +15,7 @@ namespace mlir::attn {
 class WorkItem {
 public:
   /// Builds the code that finds the item from its number, and leaves the
-  /// builder
-  /// in a branch that spare items skip.
+  /// builder in a branch that spare items skip.
   WorkItem(KernelBuilder &kernel, AttentionOpInterface op);
 
   /// The number of items, on the host.
@@ -24,7 +23,7 @@ public:
 
   Scalar sequence, kvHead;
   /// Of the whole sequence.
-  Queries queries;
+  Span queries;
   KeySequence keys;
   Scalar partition, partitions;
   /// How many of the tile's tokens exist.
@@ -51,10 +50,6 @@ private:
                ? partial.getSplit().getDefiningOp<SplitOp>()
                : nullptr;
   }
-  Scalar getQueryRows() {
-    return kernel.pass(kernel.host.dim(op.getQuery(), 0));
-  }
-
   void enterIf(Scalar exists);
   /// Each takes the item's number without its head.
   void locateAmongDecodes(Scalar number);

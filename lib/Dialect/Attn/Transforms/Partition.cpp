@@ -18,6 +18,12 @@ using namespace mlir::attn;
 /// larger need no balancing.
 static constexpr int64_t kEvenBytes = 1 << 20;
 
+/// A block takes a fifth as long to start and end as to read this much.
+static constexpr int64_t kPieceBytes = 1 << 19;
+
+/// A block reads this much in the time that it takes to split it and merge.
+static constexpr int64_t kWholeBytes = 1 << 18;
+
 /// The device reads this much in the time that a merge adds. It takes about 6
 /// of 11 processors to read at that rate.
 static constexpr int64_t kMergeBytes = 6 << 20;
@@ -37,16 +43,13 @@ static constexpr int64_t kTilesForPrompts = 4;
 /// The work items of a narrow merge that a processor runs at once.
 static constexpr int64_t kNarrowItems = 8;
 
-/// What a narrow merge takes in one step.
-static constexpr int64_t kNarrowPartitions = 32, kNarrowColumns = 16;
-
 namespace {
 class Partitioner {
 public:
   explicit Partitioner(AttentionOpInterface op)
       : op(op), schedule(op.getScheduleAttr()), work(op), b(op),
         granule(schedule.getTile().columns), sequences(work.countSequences(b)),
-        reach(getReach(b, op)),
+        members(sequences.clamp(1, SplitOp::kGroup)), reach(getReach(b, op)),
         processors(b.wrap(ProcessorsOp::create(b, b.getIndexType()))) {}
 
   void run() {
@@ -87,7 +90,7 @@ private:
 
   /// The operands of `attn.split`.
   struct Dealing {
-    Scalar even, slots, fill, whole;
+    Scalar even, extra, fill, whole;
   };
 
   /// The keys below which a merge costs more than the idle processors do.
@@ -104,8 +107,8 @@ private:
     Scalar useful =
         tiles.ceilDiv(schedule.getKvWarps()).max(tiles.min(kThinPartitions));
     Scalar even = (wanted / sequences.max(1)).min(useful).max(1);
-    even = (even > kNarrowPartitions)
-               .select(even - even % kNarrowPartitions, even);
+    even = (even > kNarrowMerge.rows)
+               .select(even - even % kNarrowMerge.rows, even);
     even = (reach > whole).select(even, 1);
     Scalar isEven =
         (sequences <= 1) | (reach <= even * (kEvenBytes / getBytesPerKey(op)));
@@ -114,49 +117,63 @@ private:
     Scalar fill = schedule.getLoad() == LoadKind::Tma
                       ? wanted
                       : wanted.max(processors * 2 / items);
-    return {isEven.select(even, 0), countSlots(fill), fill, whole};
+    // A split that the device deals pays for most of the merge in any case.
+    return {isEven.select(even, 0), getExtra(countWaves(fill) * fill),
+            getExtra(fill), whole.min(kWholeBytes / getBytesPerKey(op))};
   }
 
-  /// The fewest waves of `fill` that equal sequences would nearly use up. A
-  /// last wave that is mostly empty cannot keep the memory busy.
-  Scalar countSlots(Scalar fill) {
-    Scalar members = sequences.clamp(1, SplitOp::kGroup),
-           slots = fill * kMostWaves;
-    for (int64_t waves = kMostWaves - 1; waves > 0; --waves) {
-      Scalar fewer = fill * waves;
-      slots = (fewer % members * 12 <= fewer).select(fewer, slots);
+  /// The fewest waves of `fill` shares that equal sequences would nearly use
+  /// up. A last wave that is mostly empty cannot keep the memory busy.
+  Scalar countWaves(Scalar fill) {
+    Scalar waves = b.index(kMostWaves);
+    for (int64_t fewer = kMostWaves - 1; fewer > 0; --fewer) {
+      Scalar shares = fill * fewer;
+      waves = (shares % members * 12 <= shares).select(b.index(fewer), waves);
     }
-    return slots.min(SplitOp::kMaxSlots);
+    return waves;
+  }
+
+  /// A number of extra partitions with which equal sequences make at most
+  /// `shares`, or else stay whole. The highest such number balances unequal
+  /// ones best. But what equal ones leave unused are spare blocks, which queue
+  /// for the few free processors and hold up the merge.
+  Scalar getExtra(Scalar shares) {
+    Scalar each = (shares / members).max(1);
+    Scalar highest = (each * members - 1).min(shares);
+    Scalar extra = schedule.getPersistent()
+                       ? highest
+                       : (each > 1).select(shares - members, highest);
+    return extra.min(SplitOp::kMaxExtra);
   }
 
   /// The keys of a partition whose partial results cost next to nothing.
   int64_t getPieceKeys() {
     int64_t results = work.headsPerTile * work.tokensPerTile *
                       op.getValues().getType().getDim() * 4;
-    return std::max(kEvenBytes, 128 * results) / getBytesPerKey(op);
+    return std::max(kPieceBytes, 128 * results) / getBytesPerKey(op);
   }
 
   Dealing dealByLength() {
     Scalar most = reach.ceilDiv(kInvariantKeys).min(kInvariantPartitions);
-    return {(most <= 1).select(b.index(1), 0),
-            sequences.min(SplitOp::kGroup) * most, b.index(0), b.index(0)};
+    return {(most <= 1).select(b.index(1), 0), members * (most - 1).max(0),
+            b.index(0), b.index(0)};
   }
 
   void splitDecodes() {
     bool byLength = isAutomatic() && op.getInvariant();
-    auto [even, slots, fill, whole] =
+    auto [even, extra, fill, whole] =
         byLength        ? dealByLength()
         : isAutomatic() ? dealByLoad()
                         : Dealing{b.index(schedule.getSplits()), b.index(0),
                                   b.index(0), b.index(0)};
     Value split = SplitOp::create(
         b, b.getType<SplitType>(), op.getKeys(), b.dim(op.getQuery(), 0),
-        op.getQueryStarts(), op.getFewKeys(), even, slots, fill, reach, whole,
+        op.getQueryStarts(), op.getFewKeys(), even, extra, fill, reach, whole,
         op.getTokens(), byLength ? kInvariantKeys : granule, getPieceKeys(),
         byLength ? b.getI64IntegerAttr(kInvariantPartitions) : nullptr);
-    Scalar allSlots =
-        (even > 0).select((even > 1).select(sequences * even, 0),
-                          sequences.ceilDiv(SplitOp::kGroup) * slots);
+    Scalar allSlots = (even > 0).select((even > 1).select(sequences * even, 0),
+                                        sequences.ceilDiv(SplitOp::kGroup) *
+                                            countSlots(members, extra));
     auto tokens = static_cast<int64_t>(op.getTokens());
     PartialOp partial = buildPartial(b.index(tokens), allSlots, split);
 
@@ -167,7 +184,7 @@ private:
     int64_t perSequence =
         tokens * op.getHeads() *
         llvm::divideCeilSigned(op.getValues().getType().getDim(),
-                               kNarrowColumns);
+                               kNarrowMerge.columns);
     Scalar items = sequences * perSequence, few = processors * kNarrowItems;
     buildMerge(partial, (allSlots > 0) & (items <= few), /*wide=*/false);
     buildMerge(partial, (allSlots > 0) & (items > few), /*wide=*/true);
@@ -210,7 +227,10 @@ private:
   ScalarBuilder b;
   /// The fewest keys that are worth a partition.
   int64_t granule;
-  Scalar sequences, reach, processors;
+  Scalar sequences;
+  /// The sequences of the largest group that the device deals among.
+  Scalar members;
+  Scalar reach, processors;
 };
 } // namespace
 

@@ -367,7 +367,7 @@ func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32,
 !kv = !attn.kv<heads = 2, dim = 64, f16>
 func.func @f(%kv: !kv, %n: index) {
   // expected-error @below {{needs keys from a view op}}
-  %split = attn.split %kv rows(%n) even(%n) slots(%n) fill(%n) reach(%n) whole(%n)
+  %split = attn.split %kv rows(%n) even(%n) extra(%n) fill(%n) reach(%n) whole(%n)
       {granule = 16, piece = 64, tokens = 1} : !kv
   return
 }

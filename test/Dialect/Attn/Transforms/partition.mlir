@@ -32,7 +32,7 @@ func.func @fixed(%q: !tokens, %pool: !pool, %table: !table, %lengths: !list,
 // The host chooses between the two merges.
 // CHECK-LABEL: @automatic
 // CHECK: attn.processors
-// CHECK: attn.split {{.*}} {granule = 32 : i64, piece = 8192 : i64, tokens = 2 : i64}
+// CHECK: attn.split {{.*}} {granule = 32 : i64, piece = 4096 : i64, tokens = 2 : i64}
 // CHECK: scf.if
 // CHECK-NEXT: attn.merge %
 // CHECK: scf.if

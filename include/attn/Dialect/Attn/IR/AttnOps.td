@@ -95,7 +95,7 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     | `if_irregular` | Internal: the op does nothing if `kv_heads` is the usual mapping |
 
     The `score` and `mask` regions hold scalar `arith` and `math` ops, and
-    `memref.load`s of buffers that the function does not write. A load out of
+    `memref.load`s of buffers that the op does not write. A load out of
     bounds gives 0. Integer arithmetic on positions must not wrap.
 
     ```mlir
@@ -145,7 +145,7 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
   }];
   let extraClassDeclaration = [{
     Value getQueryStarts() { return getStarts(); }
-    
+
   }];
 }
 
@@ -165,23 +165,23 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
     the buffer's third dimension, and the first counts its own `tokens`.
 
     If `even` is positive, each sequence has that many partitions. Otherwise each
-    128 sequences have `slots` slots, which the device deals in proportion to
-    their lengths, up to `reach`. It deals `fill` of them in partitions as small
-    as a `granule` of keys, and the others only in those of a `piece`. A sequence
-    of up to `whole` keys is not dealt any, and one with a single partition takes
-    no slot. With `most`, a sequence has one partition for each granule up to that
-    many, whatever the others have.
+    has one, and each 128 sequences have `extra` more, which the device deals in
+    proportion to their lengths, up to `reach`. It deals `fill` of them in
+    partitions as small as a `granule` of keys, and the others only in those of a
+    `piece`. A sequence of up to `whole` keys is not dealt any, and one with a
+    single partition takes no slot. With `most`, a sequence has one partition for
+    each granule up to that many, whatever the others have.
 
     `starts` and `few` choose the short sequences among `rows` query rows, as
     in `attn.prefill`.
 
     ```mlir
-    %split = attn.split %k rows(%rows) even(%c0) slots(%slots) fill(%fill)
+    %split = attn.split %k rows(%rows) even(%c0) extra(%extra) fill(%fill)
         reach(%reach) whole(%c0) {granule = 16, piece = 2048, tokens = 1} : !kv
     ```
   }];
   let arguments = (ins Attn_KVType:$keys, Index:$rows, Optional<Attn_IntList>:$starts,
-                       Optional<Index>:$fewKeys, Index:$even, Index:$slots,
+                       Optional<Index>:$fewKeys, Index:$even, Index:$extra,
                        Index:$fill, Index:$reach, Index:$whole,
                        Attn_Count<4096>:$tokens,
                        Attn_Count<65536>:$granule,
@@ -190,15 +190,15 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
   let results = (outs Attn_SplitType:$result);
   let assemblyFormat = [{
     $keys `rows` `(` $rows `)` (`starts` `(` $starts^ `)` `few` `(` $fewKeys `)`)?
-    `even` `(` $even `)` `slots` `(` $slots `)` `fill` `(` $fill `)`
+    `even` `(` $even `)` `extra` `(` $extra `)` `fill` `(` $fill `)`
     `reach` `(` $reach `)` `whole` `(` $whole `)` attr-dict
     `:` qualified(type($keys))
   }];
   let hasVerifier = 1;
   let extraClassDeclaration = [{
-    /// The sequences that share their slots.
+    /// The sequences that share their extra partitions.
     static constexpr int64_t kGroup = 128;
-    static constexpr int64_t kMaxSlots = 2048;
+    static constexpr int64_t kMaxExtra = 2048;
   }];
 }
 
