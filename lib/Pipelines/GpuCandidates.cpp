@@ -26,6 +26,9 @@ static constexpr int64_t kSmallKeyBytes = 256;
 static constexpr double kSmallBlockBytes = 32 * 1024;
 static constexpr double kQuantizedBlockBytes = 64 * 1024;
 
+/// A third step has gained nothing more.
+static constexpr int64_t kPrefetchedSteps = 2;
+
 /// The most columns that one warp accumulates without help.
 static constexpr int64_t kWidestAccumulator = 256;
 
@@ -80,7 +83,7 @@ static bool suitsColumnWarps(AttentionOpInterface op, int64_t warps) {
 namespace {
 class Ranking {
 public:
-  explicit Ranking(AttentionOpInterface op)
+  Ranking(AttentionOpInterface op, const Chip &chip)
       : keyDim(op.getKeys().getType().getDim()),
         valueDim(op.getValues().getType().getDim()),
         page(op.getKeys().getType().getPage()),
@@ -93,7 +96,8 @@ public:
         allowsTensorCopies(suitsTensorCopies(op)), isRagged(op.isRagged()),
         // Without a cache, a prompt has about as many queries as keys.
         isSplit(!isRagged || !isa<RaggedKVOp>(getView(op.getKeys()))),
-        isRare(op.getIfIrregular()) {
+        isRare(op.getIfIrregular()),
+        hasDependentLaunch(chip.hasDependentLaunch()) {
     for (int64_t warps : {1, 2, 3, 4, 5, 7})
       if ((warps == 1 || valueDim > kWidestAccumulator) &&
           suitsColumnWarps(op, warps))
@@ -287,12 +291,15 @@ private:
       return;
     schedule.splits = isSplit ? kAutoSplits : 1;
     schedule.section = isRagged ? kSectionMiB : 0;
+    // Kernels with roles have not gained from it.
+    if (schedule.load == LoadKind::Streaming && hasDependentLaunch && !isRare)
+      schedule.prefetch = kPrefetchedSteps;
     tier.emplace_back(cost, schedule);
   }
 
   int64_t keyDim, valueDim, page, rows, bytesPerKey;
   bool isQuantized, isF32, hasTokenScales, allowsTensorCopies, isRagged,
-      isSplit, isRare;
+      isSplit, isRare, hasDependentLaunch;
   SmallVector<int64_t> columnWarps;
   SmallVector<std::pair<double, Schedule>> tier;
 };
@@ -300,7 +307,7 @@ private:
 
 SmallVector<Schedule> attn::rankGpuCandidates(AttentionOpInterface op,
                                               const Chip &chip) {
-  Ranking ranking(op);
+  Ranking ranking(op, chip);
   ranking.addStreaming();
   ranking.closeTier();
   if (chip.hasWgmma() && getObstacleToWgmma(op).empty())

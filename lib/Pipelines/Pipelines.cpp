@@ -97,6 +97,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
        makeStage("attn-transpose-loads", createTransposeLoads, kOptional),
        makeStage("attn-assign-layouts", createAssignLayouts),
        makeStage("attn-stage-loads", createStageLoads),
+       makeStage("attn-prefetch", createPrefetch, kOptional),
        makeStage("attn-specialize-warps", createSpecializeWarps),
        makeStage("attn-take-turns", createTakeTurns, kOptional),
        makeStage("attn-pipeline", createPipeline, kOptional),

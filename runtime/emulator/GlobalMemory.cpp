@@ -31,16 +31,22 @@ static std::string describe(std::span<const Buffer> buffers, uint64_t address) {
                 " of '", nearest->name, "', which has ", nearest->bytes);
 }
 
-const Buffer &GlobalMemory::find(const Warp &warp, unsigned lane,
-                                 uint64_t address, unsigned bytes,
-                                 unsigned alignment, bool writes) const {
-  LaneMask who = LaneMask::only(lane);
+bool GlobalMemory::isUnsettled(const Warp &warp, unsigned lane,
+                               uint64_t address, unsigned bytes) const {
   auto mayBeWritten = [&](const Buffer &buffer) {
     return (buffer.writable || !launch.follows) &&
            contains(buffer, address, bytes);
   };
-  if (launch.dependent && !warp.waitedForGrid.has(lane) &&
-      std::ranges::any_of(launch.buffers, mayBeWritten))
+  return launch.dependent && !warp.waitedForGrid.has(lane) &&
+         std::ranges::any_of(launch.buffers, mayBeWritten);
+}
+
+const Buffer &GlobalMemory::find(const Warp &warp, unsigned lane,
+                                 uint64_t address, unsigned bytes,
+                                 unsigned alignment, Use use) const {
+  LaneMask who = LaneMask::only(lane);
+  bool writes = use == Use::Write;
+  if (use != Use::Guess && isUnsettled(warp, lane, address, bytes))
     warp.report(who, "missing wait: a dependent launch touches global memory "
                      "before griddepcontrol.wait");
 
@@ -63,7 +69,7 @@ const Buffer &GlobalMemory::find(const Warp &warp, unsigned lane,
 const std::byte *GlobalMemory::read(const Warp &warp, unsigned lane,
                                     uint64_t address, unsigned bytes,
                                     unsigned alignment) const {
-  const Buffer &buffer = find(warp, lane, address, bytes, alignment, false);
+  const Buffer &buffer = find(warp, lane, address, bytes, alignment, Use::Read);
   if (launch.counters) {
     Counters::Traffic &traffic = launch.counters->traffic[buffer.name];
     traffic.bytesRead += bytes;
@@ -79,9 +85,22 @@ const std::byte *GlobalMemory::read(const Warp &warp, unsigned lane,
   return toPointer(address);
 }
 
+const std::byte *GlobalMemory::readStale(const Warp &warp, unsigned lane,
+                                         uint64_t address,
+                                         unsigned bytes) const {
+  find(warp, lane, address, bytes, bytes, Use::Guess);
+  // The last words are there for the widest load.
+  static constexpr int32_t junk[] = {INT32_MIN, -1, 0, 1, 777,
+                                     INT32_MAX, 0,  0, 0};
+  uint64_t choice = (address / 4 + launch.seed) % 11;
+  return choice < 6 && isUnsettled(warp, lane, address, bytes)
+             ? reinterpret_cast<const std::byte *>(&junk[choice])
+             : toPointer(address);
+}
+
 void GlobalMemory::write(const Warp &warp, unsigned lane, uint64_t address,
                          const void *data, unsigned bytes) const {
-  find(warp, lane, address, bytes, bytes, true);
+  find(warp, lane, address, bytes, bytes, Use::Write);
   std::memcpy(toPointer(address), data, bytes);
 }
 

@@ -16,12 +16,20 @@ public:
 
   const std::byte *read(const Warp &warp, unsigned lane, uint64_t address,
                         unsigned bytes, unsigned alignment) const;
+  /// May come before the launch before has ended, and then often gives junk.
+  const std::byte *readStale(const Warp &warp, unsigned lane, uint64_t address,
+                             unsigned bytes) const;
   void write(const Warp &warp, unsigned lane, uint64_t address,
              const void *data, unsigned bytes) const;
 
 private:
+  enum class Use : uint8_t { Read, Write, Guess };
+
+  /// Whether the launch before may still write there.
+  bool isUnsettled(const Warp &warp, unsigned lane, uint64_t address,
+                   unsigned bytes) const;
   const Buffer &find(const Warp &warp, unsigned lane, uint64_t address,
-                     unsigned bytes, unsigned alignment, bool writes) const;
+                     unsigned bytes, unsigned alignment, Use use) const;
 
   const Launch &launch;
 };

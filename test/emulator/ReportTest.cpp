@@ -177,6 +177,19 @@ TEST(DependentLaunch, AfterAnotherOfItsCallMayReadOnlyInputsEarly) {
   EXPECT_THAT(bad.run(), HasSubstr("before griddepcontrol.wait"));
 }
 
+TEST(DependentLaunch, MayGuessBeforeItWaits) {
+  std::string read = "ld.relaxed.gpu.global.b32 r0, [in];";
+  Snippet early(read + "griddepcontrol.wait;");
+  Snippet late("griddepcontrol.wait;" + read);
+  for (Snippet *snippet : {&early, &late}) {
+    snippet->launch.dependent = true;
+    EXPECT_EQ(snippet->run(), "");
+  }
+  for (uint32_t thread = 0; thread < 32; ++thread)
+    EXPECT_EQ(late.output[thread], 4 * thread);
+  EXPECT_NE(early.output, late.output);
+}
+
 TEST(DependentLaunch, MustWaitBeforeItReads) {
   std::string body = "griddepcontrol.wait; ld.global.b32 r0, [in];";
   Snippet good(body);

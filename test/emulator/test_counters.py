@@ -53,11 +53,11 @@ def test_decode_reads_each_kv_byte_once(emulator, program, lengths):
         assert traffic[name].bytes_reread == 0
 
 
-def executions(emulator, problem, *opcodes):
+def executions(emulator, problem, *opcodes, flags=()):
     """How often the lines ran that hold each kind of instruction."""
-    kernels = emulator.load(problem.program).kernels
+    kernels = emulator.load(problem.program, flags).kernels
     text = {kernel.name: kernel.ptx.split("\n") for kernel in kernels}
-    lines = count(emulator, problem).lines
+    lines = count(emulator, problem, flags=flags).lines
     runs = [(text[kernel][number - 1], line.executions) for (kernel, number), line in lines.items()]
     return [sum(n for line, n in runs if re.search(rf"\s({op})", line)) for op in opcodes]
 
@@ -81,7 +81,10 @@ def test_legacy_decode_copies_as_plain_decode_does(emulator, kv_dtype):
     def moves(**layout):
         program = Program(q_heads=4, kv_heads=1, head_size=128, kv_dtype=kv_dtype, **layout)
         problem = emulator.problem(program, [(1, 1024)])
-        return executions(emulator, problem, r"cp\.async\.cg", r"ld\.global")
+        # The tuning table would give the two different tiles.
+        return executions(
+            emulator, problem, r"cp\.async\.cg", r"ld\.global", flags=["--tuning=none"]
+        )
 
     copies, loads = moves()
     assert copies

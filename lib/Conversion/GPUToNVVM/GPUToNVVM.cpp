@@ -125,7 +125,8 @@ static LogicalResult distributeTiles(KernelOp kernel,
 
   ConversionTarget target(*context);
   target.addIllegalDialect<AttnTileDialect, attn_gpu::AttnGPUDialect>();
-  target.addLegalOp<KernelOp, FetchOp, attn_tile::YieldOp, attn_gpu::RolesOp>();
+  target.addLegalOp<KernelOp, FetchOp, JoinOp, attn_tile::YieldOp,
+                    attn_gpu::RolesOp>();
   target.markUnknownOpDynamicallyLegal([](Operation *) { return true; });
 
   RewritePatternSet patterns(context);
@@ -150,6 +151,7 @@ static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
       kernel.walk([](Operation *op) { return WalkResult(checkSupport(op)); })
           .wasInterrupted())
     return failure();
+  makeJoinExplicit(kernel);
   KernelFrame frame(kernel, chip);
   expandMasks(kernel);
   kernel.walk(expandScan);
@@ -168,6 +170,7 @@ static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
   kernel.walk([](scf::ForOp loop) { moveLoopInvariantCode(loop); });
   frame.readParameters();
   lowerScalarOps(kernel, frame);
+  lowerJoins(kernel, frame);
 
   for (Value argument : kernel.getArguments().drop_back())
     if (!argument.use_empty())

@@ -2,8 +2,13 @@
 
 #include "TileLocator.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::attn;
+
+/// What the L2 cache reads from memory at once.
+static constexpr int64_t kPrefetchBytes = 64;
 
 static Type getRegisterType(ShapedType tile) {
   Type element = tile.getElementType();
@@ -103,7 +108,30 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
   return {};
 }
 
+/// Neighbouring lanes take neighbouring lines of a row.
+static Values lowerPrefetch(ThreadBuilder &b, attn_gpu::PrefetchOp op,
+                            Converted<attn_gpu::PrefetchOp> operands) {
+  auto access = cast<attn_tile::AccessOpInterface>(*op);
+  int64_t line = kPrefetchBytes * 8 / op.getTileType().getElementTypeBitWidth();
+  int64_t lines = llvm::divideCeilSigned(access.getFilledColumns(), line);
+  int64_t across = std::gcd(lines, kWarpSize);
+  Axis rows{.extent = access.getFilledRows(),
+            .lanes = kWarpSize / across,
+            .laneStride = across,
+            .warps = op.getWarpsAttr().getInt()};
+  Axis columns{.extent = lines * line, .vector = line, .lanes = across};
+  TileLocator locator(b, op, operands);
+  for (int64_t index : llvm::seq(rows.getCount()))
+    for (int64_t column = 0; column < columns.getCount(); column += line) {
+      Place place = locator.locate(rows.getPosition(b, index),
+                                   columns.getPosition(b, column));
+      ptx::prefetch(b, place.address, place.isPresent);
+    }
+  return {};
+}
+
 void attn::addGlobalMemoryLowerings(Lowerings &lowerings) {
+  lowerings.add(lowerPrefetch);
   lowerings.add(lowerLoad);
   lowerings.add(lowerStore);
 }

@@ -154,7 +154,7 @@ Scalar ptx::voteAny(ScalarBuilder &b, Value condition) {
 //===----------------------------------------------------------------------===//
 
 Values ptx::loadGlobal(ScalarBuilder &b, Value address, Type type,
-                       int64_t count, Value condition) {
+                       int64_t count, Value condition, bool stale) {
   unsigned bits = llvm::alignTo(type.getIntOrFloatBitWidth(), 8);
   // There are no registers of 8 bits.
   Type held = type.isF32() ? type : b.getIntegerType(std::max(bits, 16U));
@@ -162,14 +162,18 @@ Values ptx::loadGlobal(ScalarBuilder &b, Value address, Type type,
   for (int64_t result = 0; result < count; ++result)
     text += llvm::formatv("mov.b{0} ${1}, 0; ", held.getIntOrFloatBitWidth(),
                           result);
-  text += llvm::formatv("@${0} ld.global{1}.b{2} {3}, [${4}];", count + 1,
+  text += llvm::formatv("@${0} ld{5}.global{1}.b{2} {3}, [${4}];", count + 1,
                         getVectorSuffix(count), bits, listOperands(0, count),
-                        count);
+                        count, stale ? ".relaxed.gpu" : "");
   Values values = assemble(b, text, {address, condition}, held, count);
   for (Value &value : values)
     value = isa<FloatType>(type) ? b.createOrFold<LLVM::BitcastOp>(type, value)
                                  : Value(b.wrap(value).to(type));
   return values;
+}
+
+void ptx::prefetch(ScalarBuilder &b, Value address, Value condition) {
+  assemble(b, "@$1 prefetch.global.L2 [$0];", {address, condition});
 }
 
 void ptx::storeGlobal(ScalarBuilder &b, Value address, ValueRange values,

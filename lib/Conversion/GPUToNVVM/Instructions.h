@@ -48,9 +48,12 @@ Values widenE4M3(ScalarBuilder &b, Value bytes);
 Value narrowToFp8(ScalarBuilder &b, ValueRange values, Type format);
 
 /// `count` values of `type`, or zeros if `condition` is false. The load is
-/// issued where it stands, so it can be placed well before its use.
+/// issued where it stands, so it can be placed well before its use. A `stale`
+/// one may race with a store, and leaves nothing in L1 for later loads to find.
 Values loadGlobal(ScalarBuilder &b, Value address, Type type, int64_t count,
-                  Value condition);
+                  Value condition, bool stale = false);
+/// Starts bringing a line into the L2 cache.
+void prefetch(ScalarBuilder &b, Value address, Value condition);
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange values,
                  Value condition);
 Values loadShared(ScalarBuilder &b, Value address, Type type, int64_t count);

@@ -12,26 +12,14 @@ static constexpr StringLiteral kSharedName = "smem";
 static constexpr unsigned kSharedSpace = 3;
 /// The period of the widest swizzle.
 static constexpr uint64_t kSharedAlignment = 1024;
+/// A line of the constant cache.
+static constexpr int64_t kParameterAlignment = 64;
 
-/// On a chip with dependent launches, a block may start before the kernel
-/// before it has ended.
-static void lowerJoins(ScalarBuilder &b, attn_tile::KernelOp kernel,
-                       const Chip &chip) {
-  SmallVector<Operation *> joins;
-  kernel.walk([&](attn_tile::JoinOp join) { joins.push_back(join); });
-  if (joins.empty())
-    joins.push_back(attn_tile::JoinOp::create(b));
-  for (Operation *join : joins) {
-    ScalarBuilder at(join);
-    // In this order, a kernel starts only once the one before the last has
-    // ended.
-    if (chip.hasDependentLaunch()) {
-      NVVM::GriddepcontrolOp::create(at, NVVM::GridDepActionKind::wait);
-      NVVM::GriddepcontrolOp::create(
-          at, NVVM::GridDepActionKind::launch_dependents);
-    }
-    join->erase();
-  }
+static Value getParameterAddress(ScalarBuilder &b, attn_tile::KernelOp kernel,
+                                 int64_t offset) {
+  Value block = kernel.getArguments().back();
+  return LLVM::GEPOp::create(b, block.getType(), b.getI8Type(), block,
+                             LLVM::GEPArg(static_cast<int32_t>(offset)));
 }
 
 KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
@@ -42,21 +30,16 @@ KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),
                                 b.getLoc());
   warp = ptx::shuffleFrom(b, ptx::getThread(b) / kWarpSize, b.i32(0));
-  lowerJoins(b, kernel, chip);
   readParameters();
 }
 
 void KernelFrame::readParameters() {
   ScalarBuilder b(kernel);
   b.setInsertionPointToStart(kernel.getBody());
-  auto pointer = LLVM::LLVMPointerType::get(b.getContext());
-  Value block = kernel.getArguments().back();
   for (const ParameterBlock::Field &field : parameters.getFields()) {
     Value argument = kernel.getArgument(field.argument);
     bool isPlain = field.kind == Kind::Scalar && !argument.getType().isIndex();
-    Value at =
-        LLVM::GEPOp::create(b, pointer, b.getI8Type(), block,
-                            LLVM::GEPArg(static_cast<int32_t>(field.offset)));
+    Value at = getParameterAddress(b, kernel, field.offset);
     if (field.kind == Kind::TensorMap) {
       fields[field.offset] = LLVM::PtrToIntOp::create(b, b.getI64Type(), at);
       continue;
@@ -70,6 +53,20 @@ void KernelFrame::readParameters() {
   Value shared = LLVM::AddressOfOp::create(
       b, LLVM::LLVMPointerType::get(b.getContext(), kSharedSpace), kSharedName);
   sharedBase = LLVM::PtrToIntOp::create(b, b.getI32Type(), shared);
+}
+
+void KernelFrame::warmParameters() {
+  ScalarBuilder b(kernel);
+  b.setInsertionPointToStart(kernel.getBody());
+  Scalar digest = b.i32(0);
+  for (int64_t offset = 0; offset + 4 <= parameters.getBytes();
+       offset += kParameterAlignment)
+    digest =
+        digest ^ LLVM::LoadOp::create(b, b.getI32Type(),
+                                      getParameterAddress(b, kernel, offset), 4)
+                     .getResult();
+  // ptxas drops a read without a use, and this is one without consequences.
+  ptx::prefetch(b, digest.zeroExtend(), digest.equals(1));
 }
 
 Value KernelFrame::getField(Value buffer, Kind kind, unsigned dimension) const {
@@ -116,7 +113,7 @@ gpu::GPUModuleOp KernelFrame::finish() {
                       TypeAttr::get(LLVM::LLVMArrayType::get(
                           b.getI8Type(), parameters.getBytes())));
   function.setArgAttr(0, LLVM::LLVMDialect::getAlignAttrName(),
-                      b.getI64IntegerAttr(64));
+                      b.getI64IntegerAttr(kParameterAlignment));
   function.setArgAttr(0, NVVM::NVVMDialect::getGridConstantAttrName(),
                       b.getUnitAttr());
   auto threads = static_cast<int32_t>(kernel.getSchedule().getThreads());

@@ -20,6 +20,10 @@ public:
   /// a clean-up, which removes the reads that had no use yet.
   void readParameters();
 
+  /// Brings all parameters into the constant cache at the top of the kernel.
+  /// ptxas reads each just before its use, and a miss takes about 0.1 us.
+  void warmParameters();
+
   /// All as i64; strides count bytes.
   Scalar getAddress(ScalarBuilder &b, Value buffer) const;
   Scalar getSize(ScalarBuilder &b, Value buffer, unsigned dimension) const;

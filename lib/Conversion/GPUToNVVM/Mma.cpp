@@ -22,27 +22,9 @@ using namespace mlir::attn_gpu;
 /// Instructions that need none of each other's results, to fill the pipeline.
 static constexpr int64_t kIndependentProducts = 4;
 
-/// The type in which the instructions multiply.
-static Type getLeftElement(MmaOp op) {
-  Type lhs = op.getLhs().getType();
-  auto buffer = dyn_cast<BufferType>(lhs);
-  return buffer ? buffer.getElementType() : getElementTypeOrSelf(lhs);
-}
-
 static bool isDoubled(Value operand) {
   LayoutAttr layout = getLayout(operand.getType());
   return layout && layout.getDoubled();
-}
-
-Scalar attn::getOwnPart(ThreadBuilder &b, BufferType type, Value buffer,
-                        const Distribution &acc, bool transposed) {
-  int64_t extent = acc.columns.getPartExtent();
-  int64_t bytes = transposed
-                      ? extent / 8 * type.getGroupStride()
-                      : extent / type.getPanelColumns() * type.getPanelStride();
-  return b.wrap(b.frame.getWarp()) / acc.columns.partWarps % acc.columns.parts *
-             bytes +
-         buffer;
 }
 
 namespace {
@@ -50,7 +32,7 @@ class MmaLowering {
 public:
   MmaLowering(ThreadBuilder &b, MmaOp op, Converted<MmaOp> operands)
       : b(b), op(op), operands(operands), acc(op.getType()),
-        rhsType(op.getRhs().getType()), element(getLeftElement(op)),
+        rhsType(op.getRhs().getType()), element(getOperandElement(op.getLhs())),
         swapped(getLayout(op.getType()).getKind() == LayoutKind::Transposed) {}
 
   Values lower() {
@@ -163,8 +145,7 @@ private:
       return pairs;
     }
     int64_t warps = acc.rows.warps;
-    // Whole groups of rows only move the address, and by the same for all
-    // lanes.
+    // Whole groups of rows only move the address, by the same for all lanes.
     Value own = b.wrap(b.frame.getWarp()) % warps * (16 * buffer.getPitch()) +
                 lhs.front();
     for (int64_t row = 0; row < buffer.getRows(); row += 16 * warps) {

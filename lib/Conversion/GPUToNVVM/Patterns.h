@@ -84,6 +84,11 @@ void addWidenLowering(Lowerings &lowerings);
 
 void expandScan(attn_tile::ScanOp scan);
 
+/// Gives a kernel without a join one at its top.
+void makeJoinExplicit(attn_tile::KernelOp kernel);
+/// Runs last, when all that touches memory is plain to see.
+void lowerJoins(attn_tile::KernelOp kernel, KernelFrame &frame);
+
 /// Replaces `roles` by branches on the warp's number.
 void dissolveRoles(attn_gpu::RolesOp roles, const KernelFrame &frame);
 

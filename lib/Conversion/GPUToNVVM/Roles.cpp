@@ -124,9 +124,10 @@ static Values lowerInitBarrier(ThreadBuilder &b, InitBarrierOp op,
   return {};
 }
 
-static Values lowerArrive(ThreadBuilder &b, ArriveOp,
+static Values lowerArrive(ThreadBuilder &b, ArriveOp op,
                           Converted<ArriveOp> operands) {
-  ptx::arrive(b, operands.getBarrier().front(), ptx::getLane(b).equals(0));
+  ptx::arrive(b, operands.getBarrier().front(),
+              op.getEachLane() ? b.i1(true) : ptx::getLane(b).equals(0));
   return {};
 }
 

@@ -22,7 +22,8 @@ static Value lowerFetch(ScalarBuilder &b, attn_tile::FetchOp op,
     address =
         address + index.zeroExtend() * frame.getStride(b, buffer, dimension);
   }
-  return ptx::loadGlobal(b, address, op.getType(), 1, inBounds).front();
+  return ptx::loadGlobal(b, address, op.getType(), 1, inBounds, op.getStale())
+      .front();
 }
 
 /// The instruction of that name has 11 bits, too few under a soft cap of 50.

@@ -56,6 +56,17 @@ Scalar attn::getOpaqueSharedAddress(ScalarBuilder &b, BufferType type,
   return ((at.start + at.swizzle + buffer) ^ at.column) + at.offset;
 }
 
+Scalar attn::getOwnPart(ThreadBuilder &b, BufferType type, Value buffer,
+                        const Distribution &acc, bool transposed) {
+  int64_t extent = acc.columns.getPartExtent();
+  int64_t bytes = transposed
+                      ? extent / 8 * type.getGroupStride()
+                      : extent / type.getPanelColumns() * type.getPanelStride();
+  return b.wrap(b.frame.getWarp()) / acc.columns.partWarps % acc.columns.parts *
+             bytes +
+         buffer;
+}
+
 static Values lowerScratch(ThreadBuilder &b, ScratchOp op,
                            Converted<ScratchOp>) {
   return {b.wrap(b.frame.getSharedBase()) + op.getOffsetAttr().getInt()};

@@ -41,8 +41,7 @@ static void takeMbarrierModifiers(Decoder &d) {
   d.ignore({"release", "acquire", "cta", "cluster"});
 }
 
-/// Calls `function(barrier, lanes)` for each set of lanes that name one
-/// barrier.
+/// Calls `function(barrier, lanes)` for each barrier that some lanes name.
 template <typename Function>
 static void forEachMbarrier(Warp &warp, LaneMask lanes, const Address &address,
                             Function function) {

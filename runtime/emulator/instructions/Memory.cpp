@@ -68,6 +68,7 @@ static Space resolve(Space space, Lanes<uint64_t> &addresses, LaneMask lanes) {
 }
 
 static Action decodeLd(Decoder &d) {
+  bool mayRace = d.accept("relaxed") && d.accept("gpu");
   Transfer transfer(d);
   std::vector<Register> results =
       d.looseResults(transfer.type.bits, transfer.count);
@@ -89,6 +90,8 @@ static Action decodeLd(Decoder &d) {
       if (space == Space::Shared)
         data = block.shared.read(
             warp, who, warp.access(Access::Kind::Thread, who), at, bytes);
+      else if (space == Space::Global && mayRace)
+        data = block.global.readStale(warp, lane, at, bytes);
       else if (space == Space::Global)
         data = block.global.read(warp, lane, at, bytes, bytes);
       else
@@ -161,8 +164,7 @@ static Action decodeAtomicAdd(Decoder &d) {
       std::memcpy(&value,
                   warp.block.global.read(warp, lane, addresses[lane], 4, 4), 4);
       before[lane] = std::exchange(value, value + addends[lane]);
-      warp.block.global.write(warp, lane, addresses[lane],
-                              reinterpret_cast<const std::byte *>(&value), 4);
+      warp.block.global.write(warp, lane, addresses[lane], &value, 4);
     }
     warp.setBits(result, lanes, before);
   };

@@ -66,6 +66,11 @@ LayoutAttr attn_gpu::getLayout(Type type) {
   return tile ? dyn_cast_or_null<LayoutAttr>(tile.getEncoding()) : nullptr;
 }
 
+Type attn_gpu::getOperandElement(Value operand) {
+  auto buffer = dyn_cast<BufferType>(operand.getType());
+  return buffer ? buffer.getElementType() : getElementTypeOrSelf(operand);
+}
+
 int64_t attn_gpu::getVectorWidth(attn_tile::AccessOpInterface access) {
   if (attn::isUnaligned(access.getMemref()))
     return 1;

@@ -20,17 +20,34 @@ static void syncWarp(ScalarBuilder &b) {
   NVVM::SyncWarpOp::create(b, b.i32(-1));
 }
 
+/// Whether a ring is filled for threads, rather than tensor cores, to read. All
+/// lanes then arrive: compute-sanitizer cannot see that one speaks for a warp.
+static bool hasReadingLanes(RingOp ring) {
+  return llvm::any_of(ring->getUsers(), llvm::IsaPred<FillOp>) &&
+         llvm::any_of(ring->getUsers(), [](Operation *user) {
+           return isa<AcquireOp>(user) &&
+                  llvm::any_of(user->getUsers(),
+                               llvm::IsaPred<WidenOp, ReadOp>);
+         });
+}
+
 namespace {
 class RingLowering {
 public:
   RingLowering(RolesOp roles, RingOp ring)
       : roles(roles), ring(ring), b(ring), depth(ring.getType().getSlots()),
-        stack(buildSlots(b, ring)), cursor(b, ring, stack) {}
+        stack(buildSlots(b, ring)), cursor(b, ring, stack),
+        isReadByLanes(hasReadingLanes(ring)) {}
 
   void run() {
     b.setInsertionPoint(roles);
     int64_t producers = countWarps<FillOp, PublishOp>(),
             consumers = countWarps<ReleaseOp>();
+    if (isReadByLanes) {
+      // One more arrival expects the bytes of a tensor copy.
+      producers *= attn::kWarpSize + 1;
+      consumers *= attn::kWarpSize;
+    }
     for (int64_t slot : llvm::seq(depth)) {
       InitBarrierOp::create(b, getFull(b.i32(slot)), producers);
       InitBarrierOp::create(b, getEmpty(b.i32(slot)), consumers);
@@ -115,8 +132,8 @@ private:
       keepInPlace(await);
     Value empty = getEmpty(cursor.getSlot(b));
     // After awaiting a wgmma, the lanes are known to be together.
-    if (feedsWgmma())
-      ArriveOp::create(b, empty);
+    if (isReadByLanes || feedsWgmma())
+      ArriveOp::create(b, empty, isReadByLanes);
     else
       arrive(empty);
     cursor.advance(b);
@@ -143,6 +160,8 @@ private:
     auto branch = scf::IfOp::create(b, isWhole, /*withElseRegion=*/true);
     b.setInsertionPoint(branch.thenYield());
     BulkCopyOp::create(b, buffer, access.getAccess(), full);
+    if (isReadByLanes)
+      ArriveOp::create(b, full, /*eachLane=*/true);
     b.setInsertionPoint(branch.elseYield());
     copyByThreads(fill, buffer, full);
   }
@@ -152,6 +171,8 @@ private:
     NVVM::CpAsyncCommitGroupOp::create(b);
     NVVM::CpAsyncWaitGroupOp::create(b, 0);
     buildProxyFence(b);
+    if (isReadByLanes)
+      ArriveOp::create(b, full, /*eachLane=*/true);
     arrive(full);
   }
 
@@ -174,6 +195,7 @@ private:
   int64_t depth;
   Value stack;
   Cursor cursor;
+  bool isReadByLanes;
   /// A cell that counts the fills of the first lap.
   Value laps;
 };

@@ -1,10 +1,12 @@
 //===- ShareScores.cpp - Compute once what column warps have copies of ----===//
 //
-//   s = a * b                     if (first set of warps)
-//   p, r = f(s)                     s = a * b; p, r = f(s); await free; write
-//   p, r acc = g(acc, r)      ==>      else signal free acc += p * c await
-//   written; read r
-//                                 acc = g(acc, r); acc += p * c
+// clang-format off
+//   s = a * b                  if (first set of warps)
+//   p, r = f(s)                  s = a * b; p, r = f(s); meet; write p, r
+//   acc = g(acc, r)    ==>     else meet
+//   acc += p * c               meet; read r
+//                              acc = g(acc, r); acc += p * c
+// clang-format on
 //
 //===----------------------------------------------------------------------===//
 
@@ -59,12 +61,12 @@ public:
                llvm::any_of(op->getResultTypes(), getLayout))
         op->moveBefore(products[1]);
     }
-    // A warp that gets here is done with the buffers of the step before.
+    // A warp that gets here is done with the buffers of the step before. The
+    // others need only arrive, but compute-sanitizer would not follow that.
     b.setInsertionPoint(branch.thenYield());
     meet(kFree);
     b.setInsertionPoint(branch.elseYield());
-    Value barrier = b.i32(kFree);
-    NVVM::BarrierArriveOp::create(b, barrier, getThreads());
+    meet(kFree);
     exchange(branch, meeting);
   }
 

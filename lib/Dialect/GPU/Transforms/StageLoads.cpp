@@ -35,11 +35,9 @@ static bool isDoneByDots(Operation *op) {
          });
 }
 
-/// The operand may have become a buffer by now.
+/// The operand may have become a buffer by now, which `getLhs` would not take.
 static Type getLeftElement(DotOp dot) {
-  Type lhs = dot.getLhsMutable().get().getType();
-  auto buffer = dyn_cast<BufferType>(lhs);
-  return buffer ? buffer.getElementType() : getElementTypeOrSelf(lhs);
+  return getOperandElement(dot.getLhsMutable().get());
 }
 
 /// Whether `use` takes its tile from shared memory.

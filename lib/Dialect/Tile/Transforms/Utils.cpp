@@ -76,6 +76,11 @@ attn_tile::getLaunches(ModuleOp module) {
   return launches;
 }
 
+bool attn_tile::hasJoin(KernelOp kernel) {
+  return kernel.walk([](JoinOp) { return WalkResult::interrupt(); })
+      .wasInterrupted();
+}
+
 void attn_tile::eraseDeadOps(Operation *root) {
   root->walk<WalkOrder::PostOrder, ReverseIterator>([&](Operation *op) {
     if (op != root && isOpTriviallyDead(op))

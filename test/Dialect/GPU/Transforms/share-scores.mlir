@@ -15,7 +15,7 @@
 // CHECK: attn_gpu.write %{{.*}}, %[[P:.*]] : tensor<64x64xbf16
 // CHECK: nvvm.fence.proxy {{.*}}
 // CHECK-NEXT: } else {
-// CHECK: nvvm.barrier.arrive
+// CHECK: nvvm.barrier id
 // CHECK: nvvm.barrier id
 // CHECK: attn_gpu.read
 // CHECK: attn_gpu.mma_async %[[P]], %[[K]], {{.*}} -> tensor<64x512xf32, {{.*}} parts = 2>>

@@ -85,7 +85,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `persistent` | One block a processor, which claims item after item | `attn-make-persistent` |
     | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
-    | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: 128 of 8. `auto`: narrow if that makes few work items | `attn-partition` |
+    | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: more columns and heads, the fewer partitions a sequence has. `auto`: narrow if that makes few work items | `attn-partition` |
+    | `prefetch` | The most steps whose tiles a block brings into the L2 cache while the launch before it ends | `attn-prefetch` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
     `widen`, `overlap`, `ping_pong`, `share_scores` and `persistent` need `tma`.
@@ -115,7 +116,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     DefaultValuedParameter<"bool", "false">:$persistent,
     DefaultValuedParameter<"int64_t", "0">:$section,
     Attn_SplitsField:$splits,
-    Attn_EnumField<Attn_MergeKind, "Auto">:$merge
+    Attn_EnumField<Attn_MergeKind, "Auto">:$merge,
+    DefaultValuedParameter<"int64_t", "0">:$prefetch
   );
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;

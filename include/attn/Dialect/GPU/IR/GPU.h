@@ -25,6 +25,9 @@ namespace mlir::attn_gpu {
 /// Null unless `type` is a tile with a layout.
 LayoutAttr getLayout(Type type);
 
+/// Of a tile or a buffer.
+Type getOperandElement(Value operand);
+
 /// The number of teams that run `op`, each for itself.
 int64_t getTeamCount(Operation *op);
 

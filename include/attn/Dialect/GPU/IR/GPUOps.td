@@ -170,6 +170,30 @@ def AttnGPU_BulkCopyOp : AttnGPU_Op<"bulk_copy", [Tile_AccessOpInterface,
   }];
 }
 
+def AttnGPU_PrefetchOp : AttnGPU_Op<"prefetch", [Tile_AccessOpInterface,
+    AttrSizedOperandSegments, MemoryEffects<[MemWrite]>]> {
+  let summary = "Starts bringing what an `attn_tile.load` reads into the L2 cache";
+  let description = [{
+    `warps` warps share the work. It may come before the kernel's `attn_tile.join`.
+
+    ```mlir
+    attn_gpu.prefetch %a[%row, %c0] box [64, 128] rows %c0 to %n warps 4
+        : memref<?x128xbf16> -> tensor<64x128xbf16>
+    ```
+  }];
+  let arguments = !con(Tile_Access<MemRead>.arguments,
+                       (ins TypeAttrOf<Tile_Number>:$tile,
+                            ConfinedAttr<I64Attr, [IntPositive]>:$warps));
+  let assemblyFormat = Tile_AccessFormat #
+      "`warps` $warps attr-dict `:` type($memref) `->` $tile";
+  let builders = [OpBuilder<(ins "const attn_tile::Access &":$access, "Type":$tile,
+                                 "int64_t":$warps),
+    !strconcat("build($_builder, $_state,", Tile_AccessFields, ", ::llvm::cast<RankedTensorType>(tile), warps);")>];
+  let extraClassDeclaration = [{
+    ShapedType getTileType() { return ::llvm::cast<ShapedType>(getTile()); }
+  }];
+}
+
 def AttnGPU_TensorMapOp : AttnGPU_Op<"tensor_map", [Pure, AttrSizedOperandSegments]> {
   let summary = "Describes a buffer to the copy engine, on the host";
   let description = [{
@@ -359,9 +383,9 @@ def AttnGPU_InitBarrierOp : AttnGPU_Op<"init_barrier"> {
 }
 
 def AttnGPU_ArriveOp : AttnGPU_Op<"arrive"> {
-  let summary = "Arrives at an mbarrier, once for each warp";
-  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier);
-  let assemblyFormat = "$barrier attr-dict";
+  let summary = "Arrives at an mbarrier, once for each warp or for `each_lane`";
+  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier, UnitAttr:$eachLane);
+  let assemblyFormat = "$barrier (`each_lane` $eachLane^)? attr-dict";
 }
 
 def AttnGPU_WaitOp : AttnGPU_Op<"wait"> {

@@ -35,6 +35,18 @@ def StageLoads : Pass<"attn-stage-loads", "attn_tile::KernelOp"> {
   let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect"];
 }
 
+def Prefetch : Pass<"attn-prefetch", "attn_tile::KernelOp"> {
+  let summary = "Prefetch a block's first tiles, if the schedule has `prefetch`";
+  let description = [{
+    A dependent launch starts before the one before it has ended, but must not
+    rely on any buffer until it joins. In that time a block guesses its first
+    work item from stale fetches, and brings the item's tiles into the L2 cache.
+    After the join it reads everything again.
+  }];
+  let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect",
+                           "NVVM::NVVMDialect", "scf::SCFDialect"];
+}
+
 def TakeTurns : Pass<"attn-take-turns", "attn_tile::KernelOp"> {
   let summary = "Let warpgroups issue products in turn, if the schedule has `ping_pong`";
   let description = [{

@@ -141,7 +141,8 @@ def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock]> {
     `count` and below 128. `taken` is how many of them, from the first, sum to at
     most `limit`, and `sum` is that sum. Without a limit all are taken.
 
-    On a GPU the lanes of a warp evaluate the weights side by side.
+    On a GPU the lanes of a warp evaluate the weights side by side, in fewer rounds
+    if `count` is a minimum with a small constant.
 
     ```mlir
     %taken, %sum = attn_tile.scan %count within %limit {
@@ -190,15 +191,16 @@ def Tile_FetchOp : Tile_Op<"fetch", [Pure,
   let summary = "Reads one element, or 0 if the indices are out of bounds";
   let description = [{
     No kernel writes a buffer that it fetches from, so this is a pure function
-    that may run early, or needlessly.
+    that may run early, or needlessly. A `stale` fetch may come before the
+    kernel's `attn_tile.join`, and then gives any value.
 
     ```mlir
     %length = attn_tile.fetch %lengths[%sequence] : memref<?xi32>
     ```
   }];
-  let arguments = (ins AnyStridedMemRef:$memref, Variadic<I32>:$indices);
+  let arguments = (ins AnyStridedMemRef:$memref, Variadic<I32>:$indices, UnitAttr:$stale);
   let results = (outs AnyType:$result);
-  let assemblyFormat = "$memref `[` $indices `]` attr-dict `:` type($memref)";
+  let assemblyFormat = "(`stale` $stale^)? $memref `[` $indices `]` attr-dict `:` type($memref)";
   let hasVerifier = 1;
 }
 

@@ -36,6 +36,8 @@ llvm::MapVector<KernelOp, SmallVector<LaunchOp>> getLaunches(ModuleOp module);
 /// Erases the ops within `root` that have neither uses nor effects.
 void eraseDeadOps(Operation *root);
 
+bool hasJoin(KernelOp kernel);
+
 } // namespace mlir::attn_tile
 
 #endif // ATTN_DIALECT_TILE_TRANSFORMS_UTILS_H
