@@ -35,6 +35,18 @@ static constexpr int64_t kWidestAccumulator = 256;
 /// A third of the L2 cache of an H100, and less than half of that of an A100.
 static constexpr int64_t kSectionMiB = 16;
 
+/// Blocks that read the same keys together load the L2 cache less, which saves
+/// power. Only equal work items can afford that: others would end unevenly.
+static constexpr int64_t kUnmaskedSectionMiB = 4;
+
+static int64_t chooseSection(AttentionOpInterface op) {
+  if (!op.isRagged())
+    return 0;
+  return op.getCausal() || !op.getWindow().empty() || !op.getMask().empty()
+             ? kSectionMiB
+             : kUnmaskedSectionMiB;
+}
+
 /// Whether a tile cuts pages no finer than one of a power of two would.
 static bool suitsPages(int64_t keys, int64_t page) {
   return std::gcd(page, keys) >= std::min(std::gcd(page, 128), keys);
@@ -90,12 +102,12 @@ public:
         rows(op.isRagged()
                  ? INT32_MAX
                  : op.getGroup() * static_cast<int64_t>(op.getTokens())),
-        bytesPerKey(getBytesPerKey(op)), isQuantized(hasBytes(op)),
-        isF32(op.getOperandType().isF32()),
+        bytesPerKey(getBytesPerKey(op)), section(chooseSection(op)),
+        isQuantized(hasBytes(op)), isF32(op.getOperandType().isF32()),
         hasTokenScales(getView(op.getValues()).getTokenScales()),
-        allowsTensorCopies(suitsTensorCopies(op)), isRagged(op.isRagged()),
+        allowsTensorCopies(suitsTensorCopies(op)),
         // Without a cache, a prompt has about as many queries as keys.
-        isSplit(!isRagged || !isa<RaggedKVOp>(getView(op.getKeys()))),
+        isSplit(!op.isRagged() || !isa<RaggedKVOp>(getView(op.getKeys()))),
         isRare(op.getIfIrregular()),
         hasDependentLaunch(chip.hasDependentLaunch()) {
     for (int64_t warps : {1, 2, 3, 4, 5, 7})
@@ -119,13 +131,11 @@ public:
                .load = LoadKind::Streaming,
                .rescale = Rescale::Lazy},
               getStreamingCost(warps, keys, depth) +
-                  // Small blocks come and go fastest when there is nothing to
-                  // do.
+                  // Small blocks with nothing to do come and go fastest.
                   (isRare ? 4 * warps * depth : 0));
   }
 
-  /// On Hopper many rows are bound by the tensor cores, which wide steps feed
-  /// best.
+  /// On Hopper the tensor cores bound many rows, and wide steps feed them best.
   void addWarpgroups() {
     bool isWide = valueDim > kWidestAccumulator;
     if (rows <= (isWide ? 16 : 32))
@@ -196,8 +206,7 @@ public:
             double fills = 32.0 / static_cast<double>(std::min(tileRows, rows));
             double perStep = (query == Residence::Shared ? 24 : 22) /
                              static_cast<double>(keys);
-            // Two blocks of four warps on a processor hide each other's
-            // barriers.
+            // Two blocks of four warps hide each other's barriers.
             add({.tile = {tileRows, keys},
                  .rowWarps = warps,
                  .query = query,
@@ -218,8 +227,7 @@ public:
 private:
   double getStreamingCost(int64_t warps, int64_t keys, int64_t depth) const {
     auto inFlight = static_cast<double>(warps * depth * keys * bytesPerKey);
-    // Widening takes instructions, which more warps and fewer steps make up
-    // for.
+    // More warps and fewer steps make up for the instructions that widen.
     if (isQuantized)
       return std::abs(std::log2(inFlight / kQuantizedBlockBytes)) +
              (warps == 8 ? 0 : 0.25) + (keys == 32 ? 0 : 0.1);
@@ -290,16 +298,16 @@ private:
                   schedule.tile.rows > 16 * schedule.rowWarps))
       return;
     schedule.splits = isSplit ? kAutoSplits : 1;
-    schedule.section = isRagged ? kSectionMiB : 0;
+    schedule.section = section;
     // Kernels with roles have not gained from it.
     if (schedule.load == LoadKind::Streaming && hasDependentLaunch && !isRare)
       schedule.prefetch = kPrefetchedSteps;
     tier.emplace_back(cost, schedule);
   }
 
-  int64_t keyDim, valueDim, page, rows, bytesPerKey;
-  bool isQuantized, isF32, hasTokenScales, allowsTensorCopies, isRagged,
-      isSplit, isRare, hasDependentLaunch;
+  int64_t keyDim, valueDim, page, rows, bytesPerKey, section;
+  bool isQuantized, isF32, hasTokenScales, allowsTensorCopies, isSplit, isRare,
+      hasDependentLaunch;
   SmallVector<int64_t> columnWarps;
   SmallVector<std::pair<double, Schedule>> tier;
 };

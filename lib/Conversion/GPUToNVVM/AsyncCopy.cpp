@@ -75,8 +75,7 @@ private:
       for (auto [column, from] : chunks)
         copyChunk(row, column, from);
     };
-    // A helper warp has few registers, and copies in this way only at the
-    // edges.
+    // A helper warp has few registers, and copies like this only at the edges.
     if (b.frame.hasRoles()) {
       Scalar first = b.enterRolledLoop(rows.extent, rows.getPeriod());
       copyRow({firstRow.base + first, rows.getCount() * rows.getPeriod()});

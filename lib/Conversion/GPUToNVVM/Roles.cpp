@@ -24,8 +24,7 @@ static void moveBody(Region &from, Operation *before) {
 }
 
 /// ptxas keeps a value in one kind of register for all its life, and helpers
-/// need it in the other kind. So each role gets its own copy of the shared
-/// base.
+/// need it in the other kind. So each role gets its own shared base.
 static void localizeAddresses(Region &role, Value base) {
   ScalarBuilder b(role.getLoc(), role.getContext());
   b.setInsertionPointToStart(&role.front());

@@ -60,15 +60,16 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
              fields.queryDepth, fields.load, fields.widen, fields.rescale,
              fields.overlap, fields.early, fields.pingPong, fields.shareScores,
              fields.persistent, fields.section, fields.splits, fields.merge,
-             fields.prefetch);
+             fields.prefetch, fields.occupancy);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),    getRowWarps(), getKvWarps(),     getColWarps(),
-          getMma(),     getQuery(),    getDepth(),       getQueryDepth(),
-          getLoad(),    getWiden(),    getRescale(),     getOverlap(),
-          getEarly(),   getPingPong(), getShareScores(), getPersistent(),
-          getSection(), getSplits(),   getMerge(),       getPrefetch()};
+  return {getTile(),     getRowWarps(), getKvWarps(),     getColWarps(),
+          getMma(),      getQuery(),    getDepth(),       getQueryDepth(),
+          getLoad(),     getWiden(),    getRescale(),     getOverlap(),
+          getEarly(),    getPingPong(), getShareScores(), getPersistent(),
+          getSection(),  getSplits(),   getMerge(),       getPrefetch(),
+          getOccupancy()};
 }
 
 LogicalResult ScheduleAttr::verify(
@@ -77,7 +78,7 @@ LogicalResult ScheduleAttr::verify(
     Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
     int64_t widen, Rescale rescale, bool overlap, int64_t early, bool pingPong,
     bool shareScores, bool persistent, int64_t section, int64_t splits,
-    MergeKind merge, int64_t prefetch) {
+    MergeKind merge, int64_t prefetch, int64_t occupancy) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -93,7 +94,9 @@ LogicalResult ScheduleAttr::verify(
       outside("depth", depth, 1, 8) ||
       outside("query_depth", queryDepth, 1, 4) ||
       outside("widen", widen, 0, 8) || outside("section", section, 0, 1024) ||
-      outside("splits", splits, 0, 4096) || outside("prefetch", prefetch, 0, 8))
+      outside("splits", splits, 0, 4096) ||
+      outside("prefetch", prefetch, 0, 8) ||
+      outside("occupancy", occupancy, 0, 32))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
     return emitError() << "row_warps and kv_warps cannot both exceed 1";

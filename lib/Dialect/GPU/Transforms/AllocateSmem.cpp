@@ -144,6 +144,20 @@ InFlightDiagnostic SharedMemoryUse::emitOverBudget(Location location,
   return error;
 }
 
+/// Asks for just too much shared memory for one more block than the schedule
+/// wants. Otherwise their number would hang on ptxas's count of registers.
+static void limitOccupancy(attn_tile::KernelOp kernel,
+                           attn::TargetAttr target) {
+  // The driver takes this much for each block.
+  constexpr int64_t kReserved = 1024;
+  int64_t blocks = kernel.getSchedule().getOccupancy();
+  if (blocks == 0)
+    return;
+  int64_t part = (target.getChipInfo().smemLimit + kReserved) / (blocks + 1);
+  int64_t padded = std::min(part - kReserved + 1, target.getSmemBudget());
+  kernel.setSmemBytes(std::max(kernel.getSmemBytesAttr().getInt(), padded));
+}
+
 namespace {
 struct AllocateSmem : attn_gpu::impl::AllocateSmemBase<AllocateSmem> {
   void runOnOperation() override {
@@ -153,7 +167,7 @@ struct AllocateSmem : attn_gpu::impl::AllocateSmemBase<AllocateSmem> {
       return signalPassFailure();
     SharedMemoryUse use = allocateSharedMemory(kernel);
     if (use.bytes <= target->getSmemBudget())
-      return;
+      return limitOccupancy(kernel, *target);
     use.emitOverBudget(kernel.getLoc(), kernel.getSchedule(),
                        target->getSmemBudget());
     signalPassFailure();

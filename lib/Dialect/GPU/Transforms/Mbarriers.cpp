@@ -140,8 +140,7 @@ private:
   }
 
   /// Tensor copies bring whole boxes, and a stale NaN in a box's other rows
-  /// would survive a weight of zero. So a tile that is cut short goes by
-  /// cp.async.
+  /// would survive a weight of zero. So a broken tile goes by cp.async.
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
     Value buffer = reserve(), full = getFull(cursor.getSlot(b));

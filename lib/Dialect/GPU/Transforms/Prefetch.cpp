@@ -38,8 +38,8 @@ using attn::Scalar;
 /// launch before has long ended.
 static constexpr int64_t kFirstBlocks = 264;
 
-/// Prefetches hold up a block's own copies. Only a loop of more steps than
-/// this, in a grid that leaves the memory idle, gains from more than its first.
+/// Only a loop of more steps than this, in a grid that leaves the memory idle,
+/// gains from more than its first.
 static constexpr int64_t kShortLoop = 6, kSmallGrid = kFirstBlocks / 2;
 
 static bool hasWholeRows(AccessOpInterface access) {
@@ -85,7 +85,7 @@ private:
                : Value();
   }
 
-  /// A load or a fill, with what it is guessed to read.
+  /// A fill, with what it is guessed to read.
   struct Request {
     AccessOpInterface read;
     Access guessed;
@@ -94,7 +94,7 @@ private:
 
   void request(Operation *op, IRMapping &mapping, Requests &requests) {
     auto read = dyn_cast<AccessOpInterface>(op);
-    if (!isa<LoadOp, FillOp>(op) || !hasWholeRows(read))
+    if (!isa<FillOp>(op) || !hasWholeRows(read))
       return;
     Access access = read.getAccess();
     SmallVector<Value *> operands = {&access.rowBegin, &access.rowEnd};
@@ -131,21 +131,25 @@ private:
     Value end = guess(loop.getUpperBound(), mapping);
     if (!end || first.empty())
       return prefetch(first);
-    auto enterIfLongerThan = [&](int64_t steps, Value also) {
-      Scalar isLonger = b.wrap(step) * steps + begin < end;
-      b.setInsertionPoint(scf::IfOp::create(b, isLonger & also).thenYield());
+    auto enterIf = [&](Value condition) {
+      b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+    };
+    auto isLongerThan = [&](int64_t steps) {
+      return b.wrap(step) * steps + begin < end;
     };
 
-    // A loop of one step was measured to lose time if all its tiles are
-    // prefetched.
+    // Prefetches hold up the join and the block's own copies, so the shorter
+    // the loop, the fewer pay. None do if the teams that take turns outnumber
+    // the tiles.
+    enterIf(b.wrap(step) <= end);
     prefetch(ArrayRef(first).drop_back());
-    enterIfLongerThan(1, b.i1(true));
+    enterIf(isLongerThan(1));
     prefetch(first.back());
-    enterIfLongerThan(kShortLoop, b.wrap(work.getCount()) <= kSmallGrid);
+    enterIf(isLongerThan(kShortLoop) & (b.wrap(work.getCount()) <= kSmallGrid));
     prefetch(further);
   }
 
-  /// Repeats the reads of `block` as prefetches, as far as its first loop.
+  /// Repeats the fills of `block` as prefetches, as far as its first loop.
   void visit(Block *block, IRMapping mapping) {
     OpBuilder::InsertionGuard guard(b);
     Requests requests;

@@ -8,6 +8,19 @@
 // The largest kernel takes the whole budget.
 module attributes {attn.target = #attn.target<"sm_80", smem_budget = 16384>} {
 
+// Eleven blocks, each with the driver's 1 KiB, just exceed a processor's 164.
+// CHECK-LABEL: @ten_blocks
+// CHECK-SAME: smem_bytes = 14243
+attn_tile.kernel @ten_blocks()
+    attributes {schedule = #attn.schedule<tile = [16, 16], occupancy = 10>} {
+}
+
+// CHECK-LABEL: @occupancy_within_the_budget
+// CHECK-SAME: smem_bytes = 16384
+attn_tile.kernel @occupancy_within_the_budget()
+    attributes {schedule = #attn.schedule<tile = [16, 16], occupancy = 1>} {
+}
+
 // The strictest alignment comes first, so there are no gaps: 4096 + 256 + 3 x 8 x (16 + 4) x 4.
 // CHECK-LABEL: @live_together
 // CHECK-SAME: smem_bytes = 6272

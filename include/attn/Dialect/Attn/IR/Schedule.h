@@ -51,6 +51,7 @@ struct Schedule {
   int64_t splits = 1;
   MergeKind merge = MergeKind::Auto;
   int64_t prefetch = 0;
+  int64_t occupancy = 0;
 };
 
 } // namespace mlir::attn

@@ -89,7 +89,7 @@ def AllocateSmem : Pass<"attn-allocate-smem", "attn_tile::KernelOp"> {
   let summary = "Place rings and scratch in shared memory, within the budget";
   let description = [{
     Buffers that are never live together share their bytes. The total is exactly
-    what the launch asks for.
+    what the launch asks for, unless the schedule limits the `occupancy`.
   }];
 }
 
