@@ -13,12 +13,14 @@ module attributes {attn.target = #attn.target<"sm_80", smem_budget = 16384>} {
 // CHECK-SAME: smem_bytes = 14243
 attn_tile.kernel @ten_blocks()
     attributes {schedule = #attn.schedule<tile = [16, 16], occupancy = 10>} {
+  attn_tile.yield
 }
 
 // CHECK-LABEL: @occupancy_within_the_budget
 // CHECK-SAME: smem_bytes = 16384
 attn_tile.kernel @occupancy_within_the_budget()
     attributes {schedule = #attn.schedule<tile = [16, 16], occupancy = 1>} {
+  attn_tile.yield
 }
 
 // The strictest alignment comes first, so there are no gaps: 4096 + 256 + 3 x 8 x (16 + 4) x 4.
