@@ -32,6 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--peers", help=f"'none', or some of {','.join(PEERS)}; default: all that import")
     add("--schedule", action="append", default=[], help="a column more: 'tile = [128, 64], ...'")
     add("--as-prefill", action="store_true", help="send decode rows through attn.prefill")
+    add("--apart", action="store_true", help="put a small kernel before each call")
     add("--no-floor", action="store_true", help="do not measure the read floor")
     add("--json", type=Path, metavar="FILE", help="write the results, after each row")
     add("--markdown", type=Path, metavar="FILE", help="write the table")
@@ -85,7 +86,9 @@ def main(argv: list[str] | None = None) -> int:
 
     if options.as_prefill:
         workloads = [replace(workload, as_prefill=True) for workload in workloads]
-    targets = load_targets() if on_gpu else {}
+    if options.apart:
+        workloads = [replace(workload, apart=True) for workload in workloads]
+    targets = load_targets() if on_gpu and not options.apart else {}
 
     runner = Runner(
         Backend(options.device, options.target or (native_target() if on_gpu else "cpu")),

@@ -55,6 +55,7 @@ ROW = {
     "real_scores": _FLAG,
     "max_keys": _SIZE.or_null(),
     "as_prefill": _FLAG,
+    "apart": _FLAG,
     "features": Kind("an object", lambda v: isinstance(v, dict)),
     "baseline": _TEXT,
     "max_ratio": _NUMBER.or_null(),

@@ -11,7 +11,7 @@ from attnc.testing import Backend, Mismatch, Program
 from bench.case import Case
 from bench.contenders import PEERS, run_attnc
 from bench.report import Baseline, Cell, Row
-from bench.timing import Call, measure
+from bench.timing import Call, after_small_kernel, measure
 from bench.workloads import YARDSTICKS, Target, Workload
 
 # With fewer operations for each byte a GPU stays under its power cap, and needs no rest.
@@ -23,6 +23,8 @@ def time_call(case: Case, prepare: Callable[[Case], Call | None], pause: float) 
     rest = pause if workload.flops > _HOT_INTENSITY * workload.traffic else 0
     try:
         if call := prepare(case):
+            if workload.apart:
+                call = after_small_kernel(call, case.device)
             cell["us"], out = measure(call, case.copies, case.device, rest)
             cell["error"] = case.check(out)
     except Mismatch as mismatch:

@@ -32,6 +32,17 @@ def count_copies(traffic: int, device: torch.device) -> int:
     return min(max(math.ceil(_ROTATED_BYTES / traffic), 3), 256)
 
 
+def after_small_kernel(call: Call, device: torch.device) -> Call:
+    """As in a model, where the kernel before attention may not let it start early."""
+    scratch = torch.zeros(4096, device=device)
+
+    def both(copy: int) -> Tensor:
+        scratch.add_(1)
+        return call(copy)
+
+    return both
+
+
 def measure(call: Call, copies: int, device: torch.device, pause: float) -> tuple[float, Tensor]:
     """Microseconds for a call, and the output of the last call timed.
 

@@ -51,6 +51,8 @@ class Workload:
     """What the page table could hold, if more than the longest sequence."""
     as_prefill: bool = False
     """Goes through `attn.prefill` even if `attn.decode` would do."""
+    apart: bool = False
+    """A small kernel comes before each call, so that no call overlaps the last."""
     features: dict[str, Any] = field(default_factory=dict)
     """Further fields of the `Program`. Peers sit out a row that has any."""
     baseline: "Workload | None" = None

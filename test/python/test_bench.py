@@ -36,7 +36,7 @@ def test_every_workload_has_a_target_and_an_op():
 def test_run_writes_json_and_a_table(backend, tmp_path, capsys):
     workloads = tmp_path / "workloads.json"
     prefill = TINY | {"name": "prefill", "page_size": None, "seqs": [[2, 20, 20]]}
-    mixed = prefill | {"name": "mixed", "seqs": [[2, 1, 30], [1, 20, 50]]}
+    mixed = prefill | {"name": "mixed", "apart": True, "seqs": [[2, 1, 30], [1, 20, 50]]}
     workloads.write_text(json.dumps([TINY, prefill, mixed]))
     results, table = tmp_path / "results.json", tmp_path / "table.md"
     options = [f"--workloads={workloads}", f"--json={results}", f"--markdown={table}"]
@@ -47,6 +47,7 @@ def test_run_writes_json_and_a_table(backend, tmp_path, capsys):
         assert 0 < rows[name]["cells"]["attnc"]["error"] < 8e-3
         assert 0 < rows[name]["cells"]["torch"]["error"] < 8e-3
         assert "failed" in rows[name]["cells"]["s1"]
+    assert 0 < rows["mixed"]["cells"]["attnc"]["error"] < 8e-3
     assert rows["mixed"]["cells"]["torch"] == {}
 
     capsys.readouterr()
