@@ -7,8 +7,10 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-checks=(wheel git cmake vllm)
+checks=(wheel git cmake transformers vllm)
 torch_releases=(2.11 2.14)
+# generate_batch has updated its cache in three ways. CI tests the latest.
+transformers_releases=(5.17 5.23)
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -81,6 +83,18 @@ check_cmake() {
   "$scratch/tools/bin/pip" install --quiet --no-deps "$scratch"/wheel/*.whl
   "$scratch/tools/bin/attn-compile" examples/decode.mlir --target=cpu -o "$scratch/cpu.attn"
   "$scratch/project/build/run_decode" "$scratch/cpu.attn"
+}
+
+check_transformers() {
+  build_wheel
+  local release
+  for release in "${transformers_releases[@]}"; do
+    step "transformers $release"
+    new_environment "transformers-$release" "torch==${torch_releases[0]}.*" \
+      "transformers==$release.*" psutil pytest "$scratch"/wheel/*.whl
+    ATTN_CACHE_DIR=$scratch/kernels "$scratch/transformers-$release/bin/python" -m pytest \
+      --quiet --config-file /dev/null --rootdir . --device=cpu test/python/test_transformers.py
+  done
 }
 
 check_vllm() {

@@ -1,13 +1,17 @@
 """attnc as an attention implementation of Hugging Face transformers."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface, masking_utils
-from transformers.generation.continuous_batching import ContinuousBatchingManager
+from transformers.generation.continuous_batching import (
+    ContinuousBatchingManager,
+    PagedAttentionCache,
+)
 
 from attnc import _adapt
 
@@ -90,6 +94,22 @@ def _mask(
     return mask
 
 
+def _update_paged_cache(
+    module: Any, key: Tensor, value: Tensor, rest: dict[str, Any]
+) -> tuple[Tensor, Tensor]:
+    """Gives all the keys and values of the batch, and leaves their offsets in `rest`."""
+    update = rest["cache"].update
+    if "kwargs" in inspect.signature(update).parameters:
+        key, value = update(key, value, module.layer_idx, rest)
+        return key, value
+    # Before transformers 5.19.
+    key, value = update(key, value, module.layer_idx, rest["read_index"], rest["write_index"])
+    if isinstance(starts := rest["cu_seq_lens_k"], dict):
+        is_sliding = getattr(module, "sliding_window", None)
+        rest["cu_seq_lens_k"] = starts["sliding_attention" if is_sliding else "full_attention"]
+    return key.transpose(0, 1)[None], value.transpose(0, 1)[None]
+
+
 def _attention(
     module: torch.nn.Module,
     query: Tensor,
@@ -111,6 +131,11 @@ def _attention(
         "use attn_implementation='eager'",
         **{n: rest.get(n) for n in ("output_attentions", "sinks", "indices", "block_indices")},
     )
+    # From transformers 5.24 on, models do this themselves and keep the cache.
+    if isinstance(rest.get("cache"), PagedAttentionCache):
+        key, value = _update_paged_cache(module, key, value, rest)
+        # The model has made a mask for the new tokens alone. The offsets say more.
+        attention_mask = None
     q, k, v = (tensor.transpose(1, 2) for tensor in (query, key, value))
     if len(k) != len(q):
         k, v = k.expand(len(q), -1, -1, -1), v.expand(len(q), -1, -1, -1)
