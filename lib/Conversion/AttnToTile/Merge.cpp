@@ -4,8 +4,7 @@
 // partitions at a step, with all its loads in flight at once:
 //
 //  - With one head, the rows of its tiles are partitions. Each row gathers
-//  every
-//    so-manieth one, and at the end the rows are combined.
+//    every so-manieth one, and at the end the rows are combined.
 //  - With several, the rows are the heads. That suits few partitions.
 //
 // A wide merge chooses the shape of its units for each sequence.
@@ -47,7 +46,7 @@ struct Parts {
 
 class MergeTiler {
 public:
-  /// The `most` of the shapes rises.
+  /// The shapes are for ever more partitions.
   MergeTiler(MergeOp op, ArrayRef<UnitShape> shapes)
       : op(op), shapes(shapes), heads(op.getParts().getType().getDimSize(1)),
         dim(op.getParts().getType().getDimSize(3)),

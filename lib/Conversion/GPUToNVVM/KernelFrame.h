@@ -21,7 +21,7 @@ public:
   void readParameters();
 
   /// Brings all parameters into the constant cache at the top of the kernel.
-  /// ptxas reads each just before its use, and a miss takes about 0.1 us.
+  /// ptxas reads each just before its use, which would wait for the miss.
   void warmParameters();
 
   /// All as i64; strides count bytes.

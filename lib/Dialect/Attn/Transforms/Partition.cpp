@@ -18,7 +18,7 @@ using namespace mlir::attn;
 /// larger need no balancing.
 static constexpr int64_t kEvenBytes = 1 << 20;
 
-/// A block takes a fifth as long to start and end as to read this much.
+/// Ragged batches end no sooner in pieces smaller than this.
 static constexpr int64_t kPieceBytes = 1 << 19;
 
 /// A block reads this much in the time that it takes to split it and merge.
