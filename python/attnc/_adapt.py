@@ -51,9 +51,11 @@ def quantise_into(out: Tensor, result: Tensor, scale: Tensor) -> Tensor:
     return out.copy_((result.float() / scale).clamp_(-most, most))
 
 
-def _same_tensor(a: Tensor | None, b: Tensor | None) -> bool:
-    if a is None or b is None or a is b:
-        return a is b
+def _same_tensor(a: Tensor | float | None, b: Tensor | float | None) -> bool:
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
+        return type(a) is type(b) and bool(a == b)
+    if a is b:
+        return True
     return (a.data_ptr(), a.shape, a.stride()) == (b.data_ptr(), b.shape, b.stride())
 
 

@@ -9,6 +9,8 @@ from attnc._attention import attention
 
 _NUMBERS = {
     "scale": "float?",
+    "q_scale": "float?",
+    "k_scale": "float?",
     "max_queries": "SymInt?",
     "causal": "bool?",
     "window": "SymInt[]?",

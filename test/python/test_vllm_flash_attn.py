@@ -127,6 +127,14 @@ def test_mla_on_an_fp8_cache(backend):
         mla(tokens, cache, k_descale=scale, v_descale=scale * 2)
 
 
+def test_torch_compile_keeps_a_scale_that_is_a_number(backend):
+    tokens = latent_tokens(backend.memory, [(2, 37), (1, 70)])
+    cache = tokens.paged(tokens.quantise("k", 0.25))
+    tokens.v = tokens.k[..., :512]
+    compiled = torch.compile(mla, fullgraph=True, backend="aot_eager")
+    tokens.check(compiled(tokens, cache, k_descale=0.25, v_descale=0.25), visible=causal)
+
+
 def test_torch_compile_neither_breaks_the_graph_nor_copies_the_cache(backend):
     tokens, graphs = latent_tokens(backend.memory, [(2, 37), (1, 70)]), []
 
