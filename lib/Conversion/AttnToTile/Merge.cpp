@@ -101,9 +101,9 @@ private:
            slots = host.dim(op.getParts(), 2);
     requireShapes(rows, slots);
     Scalar units = countUnits(host, slots);
-    workers = kernel.pass(units);
-    worker = kernel.getItem() % workers;
-    firstToken = kernel.getItem() / workers;
+    Scalar perToken = kernel.pass(units);
+    worker = kernel.getItem() % perToken;
+    firstToken = kernel.getItem() / perToken;
     queries = {firstToken, b.i32(1)};
     firstSlot = b.i32(0);
     partitions = kernel.pass(slots);
@@ -145,7 +145,6 @@ private:
   std::pair<Split::Place, Scalar> workForSequence(Split &split,
                                                   int64_t tokens) {
     int64_t units = tokens * countUnits(shapes.back());
-    workers = b.i32(units);
     worker = kernel.getItem() % units;
     return {split.locateSequence(kernel.getItem() / units),
             split.countSequences() * units};
@@ -182,7 +181,7 @@ private:
   Unit enterUnits(const UnitShape &shape) {
     int64_t perToken = countUnits(shape), chunks = dim / shape.columns;
     Scalar number = worker;
-    if (op.getSplit() && op.getWide()) {
+    if (workers) {
       auto loop =
           scf::ForOp::create(b, worker, queries.count * perToken, workers);
       b.setInsertionPointToStart(loop.getBody());
@@ -267,7 +266,7 @@ private:
   /// The rows of the result, and where their partial results are.
   Span queries;
   Scalar firstToken, firstSlot, partitions;
-  /// This is one of so many items that share those rows.
+  /// The item's first unit, and if it can have several, the step to its next.
   Scalar worker, workers;
 };
 } // namespace

@@ -106,10 +106,10 @@ void WorkItem::locateSequence() {
                       kernel.host.dim(op.getQuery(), 0), sequence);
   if (!op.getShare())
     return;
-  Scalar wanted = isShort(kernel, queries.count, op.getTokens(), keys.length,
-                          op.getFewKeys());
-  queries.count = op.isRagged() ? wanted.select(b.i32(0), queries.count)
-                                : wanted.select(queries.count, 0);
+  Scalar isShortOne = isShort(kernel, queries.count, op.getTokens(),
+                              keys.length, op.getFewKeys());
+  queries.count = op.isRagged() ? isShortOne.select(b.i32(0), queries.count)
+                                : isShortOne.select(queries.count, 0);
 }
 
 Scalar WorkItem::isMappingIrregular() {

@@ -50,6 +50,7 @@ private:
                ? partial.getSplit().getDefiningOp<SplitOp>()
                : nullptr;
   }
+
   void enterIf(Scalar exists);
   /// Each takes the item's number without its head.
   void locateAmongDecodes(Scalar number);

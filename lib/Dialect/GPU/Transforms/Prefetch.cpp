@@ -87,16 +87,15 @@ private:
 
   /// A fill, with what it is guessed to read.
   struct Request {
-    AccessOpInterface read;
+    AccessOpInterface fill;
     Access guessed;
   };
   using Requests = SmallVector<Request, 0>;
 
-  void request(Operation *op, IRMapping &mapping, Requests &requests) {
-    auto read = dyn_cast<AccessOpInterface>(op);
-    if (!isa<FillOp>(op) || !hasWholeRows(read))
+  void request(AccessOpInterface fill, IRMapping &mapping, Requests &requests) {
+    if (!hasWholeRows(fill))
       return;
-    Access access = read.getAccess();
+    Access access = fill.getAccess();
     SmallVector<Value *> operands = {&access.rowBegin, &access.rowEnd};
     llvm::append_range(operands, llvm::make_pointer_range(access.indices));
     if (access.gather)
@@ -104,12 +103,12 @@ private:
     for (Value *operand : operands)
       *operand = guess(*operand, mapping);
     if (llvm::all_of(operands, [](Value *operand) { return *operand; }))
-      requests.push_back({read, access});
+      requests.push_back({fill, access});
   }
 
   void prefetch(ArrayRef<Request> requests) {
-    for (auto [read, guessed] : requests)
-      PrefetchOp::create(b, guessed, read.getTileType(), getTeamWarps(read));
+    for (auto [fill, guessed] : requests)
+      PrefetchOp::create(b, guessed, fill.getTileType(), getTeamWarps(fill));
   }
 
   /// Prefetches `first` together with the loop's first step, and then further
@@ -125,8 +124,8 @@ private:
       IRMapping iteration = mapping;
       iteration.map(loop.getInductionVar(),
                     Value(b.wrap(step) * ahead + begin));
-      for (Operation &op : loop.getOps())
-        request(&op, iteration, ahead == 0 ? first : further);
+      for (FillOp fill : loop.getOps<FillOp>())
+        request(fill, iteration, ahead == 0 ? first : further);
     }
     Value end = guess(loop.getUpperBound(), mapping);
     if (!end || first.empty())
@@ -160,8 +159,8 @@ private:
         visitThen(branch, mapping);
       else if (auto loop = dyn_cast<scf::ForOp>(op))
         return visitLoop(loop, mapping, requests);
-      else
-        request(&op, mapping, requests);
+      else if (auto fill = dyn_cast<FillOp>(op))
+        request(fill, mapping, requests);
     }
     prefetch(requests);
   }
