@@ -47,20 +47,14 @@ static bool isPositiveConstant(Value value) {
          number.isFiniteNonZero() && !number.isNegative();
 }
 
-/// Lets `mask` negate the scores of every tile if `factor` is negative, and
-/// returns the factor's magnitude.
-static Value moveSignIntoMask(Value factor, MaskOp mask) {
-  TileBuilder b(mask);
-  Scalar negative = b.wrap(factor) < 0;
-  Scalar sign = negative.select(b.f32(-1), 1);
-  mask.getEndMutable().assign(negative.select(b.i32(INT32_MIN), mask.getEnd()));
-  Value magnitude = b.wrap(factor).abs().max(kSmallestFactor);
-
-  b.setInsertionPointToStart(mask.getBody());
-  Value score = mask.getBody()->getArgument(0);
-  Value flipped = b.wrap(score) * sign;
-  score.replaceAllUsesExcept(flipped, flipped.getDefiningOp());
-  return magnitude;
+/// Negates `scores` if `factor` is negative. As a mask, that stays out of the
+/// loop over interior tiles.
+static Value applySign(TileBuilder &b, Value scores, Scalar factor,
+                       Value step) {
+  Value begin = b.i32(INT32_MIN);
+  Value end = (factor < 0).select(begin, INT32_MAX);
+  return b.mask(scores, step, begin, end,
+                [](const Elements &x) { return -x[0]; });
 }
 
 /// Folds the last scaling before `step`, if there is one.
@@ -72,14 +66,18 @@ static LogicalResult foldLastScaling(SoftmaxStepOp step) {
   Value factor = matchScaling(map);
   if (!factor)
     return failure();
+  TileBuilder b(map);
+  Value scores = map.getInputs().front();
   if (!isPositiveConstant(factor)) {
     if (!mask)
       return failure();
-    factor = moveSignIntoMask(factor, mask);
+    b.setInsertionPoint(mask);
+    scores = applySign(b, scores, b.wrap(factor), mask.getStep());
+    factor = b.wrap(factor).abs().max(kSmallestFactor);
   }
-  TileBuilder b(step);
+  b.setInsertionPoint(step);
   step.getScaleMutable().assign(b.wrap(factor) * step.getScale());
-  map.replaceAllUsesWith(map.getInputs().front());
+  map.replaceAllUsesWith(scores);
   map.erase();
   return success();
 }

@@ -15,16 +15,15 @@ namespace mlir::attn_tile {
 using namespace mlir;
 using namespace mlir::attn_tile;
 
-/// The mask by which `loop` can be split, if any.
-static MaskOp findMask(scf::ForOp loop) {
+/// The masks by which `loop` can be split.
+static SmallVector<MaskOp> findMasks(scf::ForOp loop) {
   if (!matchPattern(loop.getStep(), m_One()))
     return {};
-  for (MaskOp mask : loop.getBody()->getOps<MaskOp>())
-    if (mask.getStep() == loop.getInductionVar() &&
-        loop.isDefinedOutsideOfLoop(mask.getBegin()) &&
-        loop.isDefinedOutsideOfLoop(mask.getEnd()))
-      return mask;
-  return {};
+  return llvm::filter_to_vector(loop.getOps<MaskOp>(), [&](MaskOp mask) {
+    return mask.getStep() == loop.getInductionVar() &&
+           loop.isDefinedOutsideOfLoop(mask.getBegin()) &&
+           loop.isDefinedOutsideOfLoop(mask.getEnd());
+  });
 }
 
 /// Moves the iterations before `boundary` into a loop of their own.
@@ -40,24 +39,34 @@ static scf::ForOp splitOff(TileBuilder &b, scf::ForOp loop, Value boundary) {
 static bool isKnownAtMost(Value a, Value b) {
   std::optional<int64_t> left = getConstantIntValue(a),
                          right = getConstantIntValue(b);
-  return a == b || (left && right && *left <= *right);
+  return a == b || left == INT32_MIN || (left && right && *left <= *right);
+}
+
+/// Of several masks, an edge tile may need any one.
+static void markAsEdge(scf::ForOp loop) {
+  if (SmallVector<MaskOp> masks = findMasks(loop); masks.size() == 1)
+    applyMask(masks.front());
 }
 
 static void split(scf::ForOp loop) {
-  MaskOp mask = findMask(loop);
-  if (!mask)
+  SmallVector<MaskOp> masks = findMasks(loop);
+  if (masks.empty())
     return;
   TileBuilder b(loop);
-  auto clampToLoop = [&](Value step) {
-    return b.wrap(step).min(loop.getUpperBound()).max(loop.getLowerBound());
-  };
-  if (!isKnownAtMost(mask.getBegin(), loop.getLowerBound()))
-    applyMask(findMask(splitOff(b, loop, clampToLoop(mask.getBegin()))));
-
-  MaskOp needless = findMask(splitOff(b, loop, clampToLoop(mask.getEnd())));
-  needless.replaceAllUsesWith(needless.getInput());
-  needless.erase();
-  applyMask(mask);
+  Scalar begin = b.wrap(loop.getLowerBound()),
+         end = b.wrap(loop.getUpperBound());
+  for (MaskOp mask : masks) {
+    if (!isKnownAtMost(mask.getBegin(), loop.getLowerBound()))
+      begin = begin.max(b.wrap(mask.getBegin()).min(loop.getUpperBound()));
+    end = end.min(mask.getEnd());
+  }
+  if (begin != loop.getLowerBound())
+    markAsEdge(splitOff(b, loop, begin));
+  for (MaskOp needless : findMasks(splitOff(b, loop, end.max(begin)))) {
+    needless.replaceAllUsesWith(needless.getInput());
+    needless.erase();
+  }
+  markAsEdge(loop);
 }
 
 namespace {

@@ -40,6 +40,33 @@ attn_tile.kernel @no_left_edge(%init: !tile, %first: i32, %last: i32, %end: i32,
   }
 }
 
+// The interior is what both masks spare, and an edge tile tests each.
+// CHECK-LABEL: @two_masks
+// CHECK: %[[ONE:.*]] = arith.minsi %arg2, %arg3
+// CHECK: %[[BOTH:.*]] = arith.minsi %[[ONE]], %arg4
+// CHECK: %[[END:.*]] = arith.maxsi %[[BOTH]], %arg1
+// CHECK: scf.for %{{.*}} = %arg1 to %[[END]]
+// CHECK-NEXT: scf.yield
+// CHECK: scf.for %{{.*}} = %[[END]] to %arg2
+// CHECK-COUNT-2: attn_tile.mask
+attn_tile.kernel @two_masks(%init: !tile, %first: i32, %last: i32, %one: i32, %other: i32,
+                            %hidden: f32) attributes {schedule = #schedule} {
+  %c1 = arith.constant 1 : i32
+  %lowest = arith.constant -2147483648 : i32
+  %r = scf.for %j = %first to %last step %c1 iter_args(%s = %init) -> !tile : i32 {
+    %negated = attn_tile.mask %s at %j unless_in %lowest to %one : !tile {
+    ^bb0(%x: f32, %row: i32, %column: i32):
+      %y = arith.negf %x : f32
+      attn_tile.yield %y : f32
+    }
+    %masked = attn_tile.mask %negated at %j unless_in %first to %other : !tile {
+    ^bb0(%x: f32, %row: i32, %column: i32):
+      attn_tile.yield %hidden : f32
+    }
+    scf.yield %masked : !tile
+  }
+}
+
 // CHECK-LABEL: @unknown_step
 // CHECK: scf.for
 // CHECK-NEXT: attn_tile.mask

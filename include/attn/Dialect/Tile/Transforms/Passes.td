@@ -10,7 +10,7 @@ def FoldScales : Pass<"attn-fold-scales", "KernelOp"> {
   let description = [{
     There they cost nothing, since the exponent is a fused multiply-add. That
     takes a positive factor, so the sign of one that is known only at run time
-    moves into the mask, and a negative one makes every tile an edge tile.
+    moves into a mask of its own, and a negative one makes every tile an edge tile.
   }];
   let dependentDialects = ["arith::ArithDialect", "math::MathDialect"];
 }
@@ -44,7 +44,7 @@ def SplitMaskedLoop : Pass<"attn-split-masked-loop", "KernelOp"> {
   let summary = "Give edge tiles and interior tiles loops of their own";
   let description = [{
     Applies to a loop of step 1 whose counter an `attn_tile.mask` tests. The
-    interior loop loses the mask, and the others lose the test.
+    interior loop loses its masks. The others lose the test, if there is only one.
   }];
   let dependentDialects = ["arith::ArithDialect"];
 }
