@@ -145,6 +145,22 @@ static LogicalResult distributeTiles(KernelOp kernel,
   return applyPartialConversion(kernel, target, std::move(patterns));
 }
 
+/// LLVM would sink what a speculation hopes for to behind its vote, where no
+/// other instruction hides the latency.
+static void keepBeforeVote(scf::IfOp branch) {
+  auto vote = branch.getCondition().getDefiningOp<NVVM::VoteSyncOp>();
+  if (!vote || !branch.elseBlock())
+    return;
+  ScalarBuilder b(vote);
+  for (OpOperand &hope : branch.elseYield()->getOpOperands()) {
+    Operation *source = hope.get().getDefiningOp();
+    if (source && source->hasOneUse() && isMemoryEffectFree(source) &&
+        source->getBlock() == vote->getBlock() &&
+        source->isBeforeInBlock(vote) && hope.get().getType().isInteger(32))
+      hope.set(ptx::pin(b, hope.get()).front());
+  }
+}
+
 static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
   if (failed(attn_gpu::verifyParameters(kernel)) ||
       failed(attn_gpu::verifyAllocated(kernel)) ||
@@ -171,6 +187,9 @@ static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
   frame.readParameters();
   lowerScalarOps(kernel, frame);
   lowerJoins(kernel, frame);
+  // Only a schedule with early exponentials has the registers for this.
+  if (kernel.getSchedule().getEarly() != 0)
+    kernel.walk(keepBeforeVote);
 
   for (Value argument : kernel.getArguments().drop_back())
     if (!argument.use_empty())

@@ -5,9 +5,10 @@
 // of time and sends the results, as a message, to the other roles:
 //
 //   scheduler:  while (more) { claim an item; describe it; publish }
-//   each other: while (more) { acquire; get numbers; release; own part }
+//   each other: while (more) { acquire; own part; release }
 //
-// The last message has an item beyond the count.
+// A role gets each number only when it needs it, which saves registers. The
+// last message has an item beyond the count.
 //
 //===----------------------------------------------------------------------===//
 
@@ -31,7 +32,7 @@ using namespace mlir::attn_tile;
 using attn::Scalar;
 
 /// The numbers in a message. A role computes any further ones for itself.
-static constexpr int64_t kMessageFields = 16;
+static constexpr int64_t kMessageFields = 24;
 
 static bool isScalarCode(Operation &op) {
   return isMemoryEffectFree(&op) && !op.hasTrait<OpTrait::IsTerminator>() &&
@@ -96,7 +97,7 @@ public:
           "has more rings than there are warps to fill them");
     auto message = BufferType::get(
         RankedTensorType::get({kMessageFields, 1}, b.getI32Type()));
-    messages = RingOp::create(b, RingType::get(b.getContext(), 1, message),
+    messages = RingOp::create(b, RingType::get(b.getContext(), 2, message),
                               "work items", IntegerAttr(), Value());
     addBarriers(messages);
     llvm::for_each(rings, [&](RingOp ring) { addBarriers(ring); });
@@ -152,10 +153,11 @@ private:
     beginLoop(role, [] { return SmallVector<Value>(); });
     received = AcquireOp::create(b, messages);
     Value item = GetOp::create(b, received, 0);
-    endOfGets = ReleaseOp::create(b, messages);
     Scalar more = b.wrap(item) < work.getCount();
     auto branch = scf::IfOp::create(b, more);
+    ReleaseOp::create(b, messages);
     scf::ConditionOp::create(b, more, ValueRange());
+    ownPart = branch.thenBlock();
     b.setInsertionPoint(branch.thenYield());
     IRMapping mapping;
     mapping.map(work.getItem(), item);
@@ -186,7 +188,8 @@ private:
         (fields.contains(value) || std::ssize(fields) < kMessageFields)) {
       fields.insert(value);
       OpBuilder::InsertionGuard restore(b);
-      b.setInsertionPoint(endOfGets);
+      b.setInsertionPoint(
+          ownPart->findAncestorOpInBlock(*b.getInsertionPoint()));
       mapping.map(
           value,
           GetOp::create(b, received, llvm::find(fields, value) - fields.begin())
@@ -324,7 +327,7 @@ private:
 
   // Of the role that is being built.
   Value received;
-  Operation *endOfGets = nullptr;
+  Block *ownPart = nullptr;
 };
 
 struct SpecializeWarps : attn_gpu::impl::SpecializeWarpsBase<SpecializeWarps> {
