@@ -24,7 +24,10 @@ def shuffled(batch):
     return random.Random(0).sample(batch, len(batch))
 
 
+DECODES_FIRST = [(1, 20 + i % 40) for i in range(150)] + [(200, 230), (90, 90)]
 MIXED = {
+    "decodes, then prompts": DECODES_FIRST,
+    "prompts, then decodes": DECODES_FIRST[::-1],
     "prompts among decodes": shuffled([(1, 30 * i) for i in range(20)] + [(70, 70), (45, 600)]),
     "only decodes": [(1, 900), (1, 0), (1, 17)],
     "only prompts": [(40, 40), (40, 300)],

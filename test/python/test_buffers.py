@@ -109,11 +109,9 @@ def test_starts_are_clamped_to_the_tokens(backend, program, first, last):
     backend.check(problem, **starts)
 
 
-@each_kernel
-@pytest.mark.parametrize("seed", range(3))
-def test_wild_indices_stay_inside_the_buffers(backend, program, seed):
+def check_wild_indices(backend, program, batch, seed):
     """Any row may be wrong; but NaN lies around each input, and a pattern around each output."""
-    problem = backend.problem(program, sequences(program, brief=True), poison=False)
+    problem = backend.problem(program, batch, poison=False)
     random = torch.Generator().manual_seed(seed)
     wild = torch.tensor([INT_MIN, -7, 0, 1, 9, 33, 50, 170, 5000, INT_MAX], dtype=torch.int32)
     arguments, guarded = dict(problem.arguments), {}
@@ -132,6 +130,19 @@ def test_wild_indices_stay_inside_the_buffers(backend, program, seed):
     assert arguments["out"].isfinite().all()
     for name in problem.outputs:
         assert (guarded[name][::2] == 7).all(), name
+
+
+@each_kernel
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_indices_stay_inside_the_buffers(backend, program, seed):
+    check_wild_indices(backend, program, sequences(program, brief=True), seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.devices("cuda", "sm_90a")
+@pytest.mark.sanitizer
+def test_wild_indices_in_a_mixed_batch_that_fills_the_device(backend, seed):
+    check_wild_indices(backend, PREFILL, [(1, 20)] * 150 + [(90, 90)], seed)
 
 
 @each_kernel

@@ -23,6 +23,8 @@ public:
   TileBuilder device;
 
   Scalar getItem() { return device.wrap(work.getItem()); }
+  /// Moves `device` to before the items.
+  void enterPrologue() { device.setInsertionPoint(work); }
   /// An index of the host's, as the kernel sees it.
   Scalar pass(Scalar index) { return device.wrap(index.toI32()); }
 

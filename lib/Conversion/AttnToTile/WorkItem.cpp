@@ -1,6 +1,7 @@
 //===- WorkItem.cpp - The queries and keys of one work item ---------------===//
 
 #include "WorkItem.h"
+#include "PromptTiles.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -71,26 +72,35 @@ void WorkItem::locateAmongDecodes(Scalar number) {
 
 void WorkItem::locateAmongPrompts(Scalar number) {
   Scalar tokenTiles = work.countTokenTiles(kernel.host);
-  // Later tiles tend to see more keys, so they go first.
-  Scalar tokenTile = takeEvenPartition(number, tokenTiles);
-  tokenTile = kernel.pass(tokenTiles) - 1 - tokenTile;
+  Scalar rank = takeEvenPartition(number, tokenTiles);
   Scalar each = kernel.pass(work.getTilesForEach(kernel.host)),
          isRegular = each > 0;
-  sequence =
-      b.choose(
-           isRegular, [&] { return SmallVector<Value>{tokenTile / each}; },
-           [&] { return SmallVector<Value>{findSequence(tokenTile)}; })
-          .front();
+  SmallVector<Scalar> chosen = b.choose(
+      isRegular,
+      [&] {
+        // Later tiles tend to see more keys, so they go first.
+        Scalar tile = kernel.pass(tokenTiles) - 1 - rank;
+        return SmallVector<Value>{tile, tile / each, b.i1(false)};
+      },
+      [&] {
+        auto [tile, owner, isMixed] =
+            PromptTiles(kernel, op).choose(rank, kernel.pass(tokenTiles));
+        return SmallVector<Value>{tile, owner, isMixed};
+      });
+  Scalar tokenTile = chosen[0], isMixed = chosen[2];
+  sequence = chosen[1];
   locateSequence();
 
   Scalar firstTile = queries.first / work.tokensPerTile;
   Scalar tile =
       tokenTile - isRegular.select(sequence * each, sequence + firstTile);
   if (op.getScheduleAttr().getSection() != 0)
-    tile = orderBySections(
-        tile, isRegular.select(each, (queries.first + queries.count) /
-                                             work.tokensPerTile -
-                                         firstTile + 1));
+    tile =
+        orderBySections(tile,
+                        isRegular.select(each, (queries.first + queries.count) /
+                                                       work.tokensPerTile -
+                                                   firstTile + 1),
+                        isMixed);
   enterIf(tile.below(queries.count.ceilDiv(work.tokensPerTile)));
   skipped = tile * work.tokensPerTile;
 }
@@ -133,10 +143,12 @@ Scalar WorkItem::isMappingIrregular() {
 
 /// A section is as many heads as have their keys and values in the cache at
 /// once. All tiles of one section come before those of the next.
-Scalar WorkItem::orderBySections(Scalar tile, Scalar tiles) {
+Scalar WorkItem::orderBySections(Scalar tile, Scalar tiles, Scalar isMixed) {
   int64_t fitting =
       (op.getScheduleAttr().getSection() << 20) / getBytesPerKey(op);
-  Scalar heads = (b.i32(fitting) / keys.length.max(1)).clamp(1, work.headTiles);
+  // Decodes that stream past leave the prompts little of the cache.
+  Scalar room = isMixed.select(b.i32(fitting / 4), fitting);
+  Scalar heads = (room / keys.length.max(1)).clamp(1, work.headTiles);
 
   Scalar rank = (tiles - 1 - tile) * work.headTiles + headTile;
   Scalar firstOfSection = rank / (tiles * heads) * heads;
@@ -181,17 +193,6 @@ void WorkItem::requireShapes() {
   for (Value result : results)
     kernel.requireExtent(result, 0, tokens,
                          "as in '" + describeBuffer(op.getQuery()) + "'");
-}
-
-/// Sequence `s` owns the tiles from `starts[s] / tokensPerTile + s`, which is
-/// enough for any length and needs no prefix sum. This is a binary search.
-Scalar WorkItem::findSequence(Scalar tokenTile) {
-  Scalar tokens = kernel.pass(kernel.host.dim(op.getQuery(), 0));
-  Scalar sequences = kernel.pass(work.countSequences(kernel.host));
-  return findLast(b, sequences, [&](Scalar candidate) {
-    Scalar start = b.fetch(op.getQueryStarts(), candidate).clamp(0, tokens);
-    return start / work.tokensPerTile + candidate <= tokenTile;
-  });
 }
 
 Access WorkItem::accessRows(Value buffer, bool hasColumns) {

@@ -57,10 +57,9 @@ private:
   void locateAmongPrompts(Scalar number);
   /// Gives all `units` the same partitions, and returns the item's unit.
   Scalar takeEvenPartition(Scalar number, Scalar units);
-  Scalar findSequence(Scalar tokenTile);
   void locateSequence();
   /// Renumbers the `tiles` of a sequence, and their heads.
-  Scalar orderBySections(Scalar tile, Scalar tiles);
+  Scalar orderBySections(Scalar tile, Scalar tiles, Scalar isMixed);
   Scalar isMappingIrregular();
 
   KernelBuilder &kernel;
