@@ -74,3 +74,19 @@ int64_t attn::getBytesPerKey(AttentionOpInterface op) {
     columns += op.getValues().getType().getDim();
   return columns * keys.getElementType().getIntOrFloatBitWidth() / 8;
 }
+
+/// A box must be whole periods of the swizzle, which are 8 rows.
+bool attn::suitsTensorCopies(AttentionOpInterface op) {
+  auto hasPlainRows = [](Value view) {
+    TypedValue<MemRefType> memory = getView(view).getMemory();
+    return !isUnaligned(memory) && memory.getType().isLastDimUnitStride() &&
+           memory.getType().getRank() < 5;
+  };
+  return op.getKeys().getType().getPage() % 8 == 0 &&
+         !isUnaligned(op.getQuery()) && hasPlainRows(op.getKeys()) &&
+         hasPlainRows(op.getValues());
+}
+
+bool attn::isMasked(AttentionOpInterface op) {
+  return op.getCausal() || !op.getWindow().empty() || !op.getMask().empty();
+}

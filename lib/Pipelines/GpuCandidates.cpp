@@ -24,10 +24,13 @@ static constexpr double kSaturatingBytes = 80 * 1024;
 /// processor rather than deeper rings.
 static constexpr int64_t kSmallKeyBytes = 256;
 static constexpr double kSmallBlockBytes = 32 * 1024;
-static constexpr double kQuantizedBlockBytes = 64 * 1024;
+static constexpr double kEightWarpBytes = 64 * 1024;
 
 /// A third step has gained nothing more.
 static constexpr int64_t kPrefetchedSteps = 2;
+
+/// More early exponentials outlast the product that they are to overlap.
+static constexpr int64_t kMostEarly = 48;
 
 /// The most columns that one warp accumulates without help.
 static constexpr int64_t kWidestAccumulator = 256;
@@ -42,26 +45,12 @@ static constexpr int64_t kUnmaskedSectionMiB = 4;
 static int64_t chooseSection(AttentionOpInterface op) {
   if (!op.isRagged())
     return 0;
-  return op.getCausal() || !op.getWindow().empty() || !op.getMask().empty()
-             ? kSectionMiB
-             : kUnmaskedSectionMiB;
+  return isMasked(op) ? kSectionMiB : kUnmaskedSectionMiB;
 }
 
 /// Whether a tile cuts pages no finer than one of a power of two would.
 static bool suitsPages(int64_t keys, int64_t page) {
   return std::gcd(page, keys) >= std::min(std::gcd(page, 128), keys);
-}
-
-/// A box must be whole periods of the swizzle, which are 8 rows.
-static bool suitsTensorCopies(AttentionOpInterface op) {
-  auto hasPlainRows = [](Value view) {
-    TypedValue<MemRefType> memory = getView(view).getMemory();
-    return !isUnaligned(memory) && memory.getType().isLastDimUnitStride() &&
-           memory.getType().getRank() < 5;
-  };
-  return op.getKeys().getType().getPage() % 8 == 0 &&
-         !isUnaligned(op.getQuery()) && hasPlainRows(op.getKeys()) &&
-         hasPlainRows(op.getValues());
 }
 
 static bool hasBytes(AttentionOpInterface op) {
@@ -99,6 +88,7 @@ public:
       : keyDim(op.getKeys().getType().getDim()),
         valueDim(op.getValues().getType().getDim()),
         page(op.getKeys().getType().getPage()),
+        kvHeads(op.getKeys().getType().getHeads()),
         rows(op.isRagged()
                  ? INT32_MAX
                  : op.getGroup() * static_cast<int64_t>(op.getTokens())),
@@ -109,6 +99,7 @@ public:
         // Without a cache, a prompt has about as many queries as keys.
         isSplit(!op.isRagged() || !isa<RaggedKVOp>(getView(op.getKeys()))),
         isRare(op.getIfIrregular()),
+        isLarge(op->hasAttr(AttnDialect::LargeAttrHelper::getNameStr())),
         hasDependentLaunch(chip.hasDependentLaunch()) {
     for (int64_t warps : {1, 2, 3, 4, 5, 7})
       if ((warps == 1 || valueDim > kWidestAccumulator) &&
@@ -118,21 +109,25 @@ public:
 
   /// Few rows are bound by memory: each warp streams keys of its own.
   void addStreaming() {
-    if (rows > 32 || valueDim > kWidestAccumulator)
-      return;
     for (int64_t warps : {4, 8, 2, 1})
       for (int64_t keys : {16, 32})
         for (int64_t depth : {1, 2, 3, 4})
-          add({.tile = {llvm::divideCeilSigned(rows, 8) * 8, keys},
-               .kvWarps = warps,
-               .mma = MmaKind::Swapped,
-               .query = Residence::Registers,
-               .depth = depth,
-               .load = LoadKind::Streaming,
-               .rescale = Rescale::Lazy},
-              getStreamingCost(warps, keys, depth) +
-                  // Small blocks with nothing to do come and go fastest.
-                  (isRare ? 4 * warps * depth : 0));
+          addStreaming(/*items=*/1, warps, keys, depth,
+                       getStreamingCost(warps, keys, depth) +
+                           // Small blocks with nothing to do pass fastest.
+                           (isRare ? 4 * warps * depth : 0));
+  }
+
+  /// The same for small heads, of which a block of 8 warps takes several.
+  void addStreamingSideBySide() {
+    if (bytesPerKey > kSmallKeyBytes || isRare)
+      return;
+    for (int64_t items : {4, 2})
+      for (int64_t keys : {32, 16})
+        for (int64_t depth : {1, 2})
+          if (kvHeads % items == 0)
+            addStreaming(items, 8 / items, keys, depth,
+                         getMisfit(8 * depth * keys, kEightWarpBytes));
   }
 
   /// On Hopper the tensor cores bound many rows, and wide steps feed them best.
@@ -142,11 +137,14 @@ public:
       return;
     if (isWide)
       return addWideWarpgroups();
-    // With small heads the exponentials take as long as the products, and a
-    // third warpgroup hides more of them.
-    if (rows > 128 && !isQuantized && keyDim <= 64 && valueDim <= 64 &&
-        allowsTensorCopies)
-      addWarpgroups(12, 96, /*rank=*/0);
+    // A third warpgroup hides more of the softmax, and of an item's two ends.
+    if (rows > 128 && !isQuantized && allowsTensorCopies) {
+      bool hasSmallHeads = keyDim <= 64 && valueDim <= 64;
+      if (hasSmallHeads)
+        addWarpgroups(12, 96, /*rank=*/0);
+      if (hasSmallHeads || isLarge)
+        addWarpgroups(12, 64, /*rank=*/0, /*depth=*/4);
+    }
     for (int64_t keys : {128, 112, 96, 80, 64, 48})
       if (keys != 112 || isQuantized)
         addWarpgroups(rows > 64 ? 8 : 4, keys, 1 / static_cast<double>(keys));
@@ -225,15 +223,35 @@ public:
   SmallVector<Schedule> ranked;
 
 private:
+  /// How far so many keys in flight are from the `wanted` bytes.
+  double getMisfit(int64_t keys, double wanted) const {
+    return std::abs(
+        std::log2(static_cast<double>(keys * bytesPerKey) / wanted));
+  }
+
   double getStreamingCost(int64_t warps, int64_t keys, int64_t depth) const {
-    auto inFlight = static_cast<double>(warps * depth * keys * bytesPerKey);
+    int64_t inFlight = warps * depth * keys;
     // More warps and fewer steps make up for the instructions that widen.
     if (isQuantized)
-      return std::abs(std::log2(inFlight / kQuantizedBlockBytes)) +
-             (warps == 8 ? 0 : 0.25) + (keys == 32 ? 0 : 0.1);
+      return getMisfit(inFlight, kEightWarpBytes) + (warps == 8 ? 0 : 0.25) +
+             (keys == 32 ? 0 : 0.1);
     double wanted =
         bytesPerKey > kSmallKeyBytes ? kSaturatingBytes : kSmallBlockBytes;
-    return std::abs(std::log2(inFlight / wanted)) + (warps == 4 ? 0 : 0.25);
+    return getMisfit(inFlight, wanted) + (warps == 4 ? 0 : 0.25);
+  }
+
+  void addStreaming(int64_t items, int64_t warps, int64_t keys, int64_t depth,
+                    double cost) {
+    if (rows <= 32 && valueDim <= kWidestAccumulator)
+      add({.tile = {llvm::divideCeilSigned(rows, 8) * 8, keys},
+           .kvWarps = warps,
+           .mma = MmaKind::Swapped,
+           .query = Residence::Registers,
+           .depth = depth,
+           .load = LoadKind::Streaming,
+           .rescale = Rescale::Lazy,
+           .items = items},
+          cost);
   }
 
   /// Whether a step of so many keys suits a block that widens them.
@@ -245,13 +263,14 @@ private:
            (warps == kWarpgroup || columns <= kColumnsBesideWidening);
   }
 
-  void addWarpgroups(int64_t warps, int64_t keys, double rank) {
+  void addWarpgroups(int64_t warps, int64_t keys, double rank,
+                     int64_t depth = 2) {
     if (isQuantized ? !suitsWidening(warps, keys) : !suitsPages(keys, page))
       return;
     Schedule schedule{.tile = {16 * warps, keys},
                       .rowWarps = warps,
                       .mma = MmaKind::Wgmma,
-                      .depth = 2,
+                      .depth = depth,
                       .rescale = Rescale::Lazy};
     if (!allowsTensorCopies)
       return add(schedule, rank);
@@ -265,7 +284,7 @@ private:
     if (warps <= 8 && !isQuantized)
       schedule.early =
           std::clamp<int64_t>(2 * kTileRegisters - valueDim - keys * 3 / 2 - 16,
-                              0, keys) /
+                              0, std::min(keys, kMostEarly)) /
           8 * 8;
     // So few would gain nothing, and may spill.
     if (schedule.early < 16)
@@ -305,9 +324,9 @@ private:
     tier.emplace_back(cost, schedule);
   }
 
-  int64_t keyDim, valueDim, page, rows, bytesPerKey, section;
+  int64_t keyDim, valueDim, page, kvHeads, rows, bytesPerKey, section;
   bool isQuantized, isF32, hasTokenScales, allowsTensorCopies, isSplit, isRare,
-      hasDependentLaunch;
+      isLarge, hasDependentLaunch;
   SmallVector<int64_t> columnWarps;
   SmallVector<std::pair<double, Schedule>> tier;
 };
@@ -316,6 +335,8 @@ private:
 SmallVector<Schedule> attn::rankGpuCandidates(AttentionOpInterface op,
                                               const Chip &chip) {
   Ranking ranking(op, chip);
+  ranking.addStreamingSideBySide();
+  ranking.closeTier();
   ranking.addStreaming();
   ranking.closeTier();
   if (chip.hasWgmma() && getObstacleToWgmma(op).empty())

@@ -79,6 +79,13 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
             return createSeparateShort({chip.hasWgmma(), !chip.isCpu()});
           },
           kOptional),
+      makeStage(
+          "attn-separate-large",
+          [=] {
+            return createSeparateLarge(
+                {Chip::lookup(options.target)->hasWgmma()});
+          },
+          kOptional),
       makeStage("attn-select-schedule",
                 [=] { return createSelectSchedule(options); }),
       makeStage("attn-partition", createPartition),
@@ -108,6 +115,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
        makeStage("attn-require-alignment", createRequireAlignment),
        makeStage("attn-describe-tensors", createDescribeTensors, kCleanUp),
        makeStage("convert-attn-gpu-to-nvvm", createGPUToNVVM),
+       makeStage("attn-group-items", createGroupItems),
        Stage{"convert-to-llvm", /*isOptional=*/false, addLoweringToLLVM}});
   return stages;
 }

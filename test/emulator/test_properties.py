@@ -24,6 +24,7 @@ OPTIONAL_PASSES = (
     "attn-take-turns",
     "attn-pack-heads",
     "attn-separate-short",
+    "attn-separate-large",
     "attn-transpose-loads",
     "attn-prefetch",
 )
@@ -79,17 +80,18 @@ def draw_schedule(draw, program, target):
         row_warps, kv_warps = (warps, 1) if mma == "sync" and draw.random() < 0.6 else (1, warps)
         rows = draw.choice([1, 1, 2, 3]) * (16 * row_warps if mma == "sync" else 8)
         keys, depth = draw.choice([16, 16, 32, 64, 128, 256]), draw.choice([1, 2, 2, 3, 4, 8])
+        items = draw.choice([1, 1, 2, 3]) if warps <= 4 else 1
         rings = kv_warps * depth * keys * (program.head_size + program.v_size) * 2
         outputs = kv_warps * rows * max(program.head_size, program.v_size) * 4
         # Half as much again leaves room for the queries and for padding.
-        if rows <= 512 and 1.5 * (rings + outputs) <= SHARED_MEMORY[target]:
+        if rows <= 512 and 1.5 * items * (rings + outputs) <= SHARED_MEMORY[target]:
             return (
                 f"tile = [{rows}, {keys}], row_warps = {row_warps}, kv_warps = {kv_warps}, "
                 f"mma = {mma}, query = {draw.choice(['shared', 'registers'])}, depth = {depth}, "
                 f"rescale = {draw.choice(['always', 'lazy', 'speculative'])}, "
                 f"load = {draw.choice(['async', 'streaming'])}, "
                 f"splits = {draw.choice(['auto', 1, 1, 2, 5])}, "
-                f"prefetch = {draw.choice([0, 1, 2])}, "
+                f"prefetch = {draw.choice([0, 1, 2])}, items = {items}, "
                 f"merge = {draw.choice(['auto', 'narrow', 'wide'])}"
             )
 

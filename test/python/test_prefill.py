@@ -35,6 +35,26 @@ def test_ragged_groups(backend, group):
     backend.check(backend.problem(program, sequences(program)))
 
 
+LARGE = replace(RAGGED, causal=True, q_heads=6, kv_heads=1, head_size=128, dtype="bf16")
+
+
+@programs(
+    LARGE,
+    replace(LARGE, causal=False, head_size=72, dtype="f16"),
+    replace(LARGE, head_size=96, window=True, sinks=True, score="softcap"),
+)
+@pytest.mark.devices("cuda", "sm_90a")
+@pytest.mark.sanitizer
+def test_large_batch_in_tall_tiles(backend, program):
+    batch = [(700, 700), (0, 5), (333, 420), (41, 30)]
+    if backend.kind == "cuda":
+        batch *= 32
+    else:
+        backend = replace(backend, device="emulator:processors=3")
+    assert any("tile = [192, 64]" in kernel.schedule for kernel in backend.load(program).kernels)
+    backend.check(backend.problem(program, batch, window=(150, 0) if program.window else (-1, -1)))
+
+
 def shift_scores(problem, by_position):
     """Adds a function of the key's position to every score. The scale must be 1/8."""
     keys = problem.arguments["keys"]

@@ -52,6 +52,12 @@ Scalar countSlots(Scalar members, Scalar extra);
 /// Of one head's key and value together.
 int64_t getBytesPerKey(AttentionOpInterface op);
 
+/// Whether the op's buffers can be read by tensor copies.
+bool suitsTensorCopies(AttentionOpInterface op);
+
+/// Whether a query may see only some of its sequence's keys.
+bool isMasked(AttentionOpInterface op);
+
 } // namespace mlir::attn
 
 #endif // ATTN_ANALYSIS_WORKDIVISION_H

@@ -60,16 +60,16 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
              fields.queryDepth, fields.load, fields.widen, fields.rescale,
              fields.overlap, fields.early, fields.pingPong, fields.shareScores,
              fields.persistent, fields.section, fields.splits, fields.merge,
-             fields.prefetch, fields.occupancy);
+             fields.prefetch, fields.occupancy, fields.items);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),     getRowWarps(), getKvWarps(),     getColWarps(),
-          getMma(),      getQuery(),    getDepth(),       getQueryDepth(),
-          getLoad(),     getWiden(),    getRescale(),     getOverlap(),
-          getEarly(),    getPingPong(), getShareScores(), getPersistent(),
-          getSection(),  getSplits(),   getMerge(),       getPrefetch(),
-          getOccupancy()};
+  return {getTile(),      getRowWarps(), getKvWarps(),     getColWarps(),
+          getMma(),       getQuery(),    getDepth(),       getQueryDepth(),
+          getLoad(),      getWiden(),    getRescale(),     getOverlap(),
+          getEarly(),     getPingPong(), getShareScores(), getPersistent(),
+          getSection(),   getSplits(),   getMerge(),       getPrefetch(),
+          getOccupancy(), getItems()};
 }
 
 LogicalResult ScheduleAttr::verify(
@@ -78,7 +78,7 @@ LogicalResult ScheduleAttr::verify(
     Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
     int64_t widen, Rescale rescale, bool overlap, int64_t early, bool pingPong,
     bool shareScores, bool persistent, int64_t section, int64_t splits,
-    MergeKind merge, int64_t prefetch, int64_t occupancy) {
+    MergeKind merge, int64_t prefetch, int64_t occupancy, int64_t items) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -96,7 +96,7 @@ LogicalResult ScheduleAttr::verify(
       outside("widen", widen, 0, 8) || outside("section", section, 0, 1024) ||
       outside("splits", splits, 0, 4096) ||
       outside("prefetch", prefetch, 0, 8) ||
-      outside("occupancy", occupancy, 0, 32))
+      outside("occupancy", occupancy, 0, 32) || outside("items", items, 1, 8))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
     return emitError() << "row_warps and kv_warps cannot both exceed 1";
@@ -127,6 +127,9 @@ LogicalResult ScheduleAttr::verify(
     return emitError()
            << "share_scores needs load = tma and several col_warps, and takes "
               "no speculation, overlap, ping_pong or widen";
+  if (items > 1 &&
+      (mma == MmaKind::Wgmma || items * rowWarps * kvWarps * colWarps > 16))
+    return emitError() << "several items take no wgmma, and at most 16 warps";
   if (pingPong && rowWarps * colWarps == kWarpgroup)
     return emitError() << "ping_pong needs 8 or 12 warps";
   return success();

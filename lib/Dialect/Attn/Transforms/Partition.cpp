@@ -50,7 +50,8 @@ public:
       : op(op), schedule(op.getScheduleAttr()), work(op), b(op),
         granule(schedule.getTile().columns), sequences(work.countSequences(b)),
         members(sequences.clamp(1, SplitOp::kGroup)), reach(getReach(b, op)),
-        processors(b.wrap(ProcessorsOp::create(b, b.getIndexType()))) {}
+        processors(b.wrap(ProcessorsOp::create(b, b.getIndexType()))),
+        places(processors * schedule.getItems()) {}
 
   void run() {
     if (op.isRagged())
@@ -68,7 +69,7 @@ private:
     Scalar partitions = b.index(schedule.getSplits());
     if (isAutomatic()) {
       Scalar tiles = work.countTokenTiles(b);
-      partitions = (processors / (tiles * work.headTiles).max(1))
+      partitions = (places / (tiles * work.headTiles).max(1))
                        .min(reach / (granule * kTilesForPrompts))
                        .max(1);
     }
@@ -81,11 +82,9 @@ private:
   /// equal sequences would otherwise leave much of it idle.
   Scalar countWantedShares() {
     int64_t items = work.headTiles * work.tilesPerSequence;
-    Scalar once = processors / items, count = sequences.max(1);
+    Scalar once = places / items, count = sequences.max(1);
     Scalar filled = (once / count).max(1) * count * items;
-    return (filled * 8 < processors * 7)
-        .select(processors * 2 / items, once)
-        .max(1);
+    return (filled * 8 < places * 7).select(places * 2 / items, once).max(1);
   }
 
   /// The operands of `attn.split`.
@@ -95,8 +94,8 @@ private:
 
   /// The keys below which a merge costs more than the idle processors do.
   Scalar getWholeKeys() {
-    Scalar idle = processors * 6 / 11 -
-                  sequences * (work.headTiles * work.tilesPerSequence);
+    Scalar idle =
+        places * 6 / 11 - sequences * (work.headTiles * work.tilesPerSequence);
     return (b.index(kMergeBytes) / idle.max(1)).min(kEvenBytes) /
            getBytesPerKey(op);
   }
@@ -116,7 +115,7 @@ private:
     int64_t items = work.headTiles * work.tilesPerSequence;
     Scalar fill = schedule.getLoad() == LoadKind::Tma
                       ? wanted
-                      : wanted.max(processors * 2 / items);
+                      : wanted.max(places * 2 / items);
     // A split that the device deals pays for most of the merge in any case.
     return {isEven.select(even, 0), getExtra(countWaves(fill) * fill),
             getExtra(fill), whole.min(kWholeBytes / getBytesPerKey(op))};
@@ -231,6 +230,8 @@ private:
   /// The sequences of the largest group that the device deals among.
   Scalar members;
   Scalar reach, processors;
+  /// The work items of one block on each processor.
+  Scalar places;
 };
 } // namespace
 

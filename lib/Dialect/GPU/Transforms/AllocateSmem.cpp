@@ -14,6 +14,9 @@ namespace mlir::attn_gpu {
 using namespace mlir;
 using namespace mlir::attn_gpu;
 
+/// The period of the widest swizzle.
+static constexpr int64_t kItemAlignment = 1024;
+
 static bool isSharedMemory(Value value) {
   return isa<RingType, StackType, BufferType>(value.getType());
 }
@@ -29,6 +32,10 @@ static std::pair<int64_t, BufferType> getSlots(Operation *allocation) {
 int64_t attn_gpu::getAllocationBytes(Operation *allocation) {
   auto [slots, buffer] = getSlots(allocation);
   return slots * buffer.getBytes();
+}
+
+int64_t attn_gpu::getBytesPerItem(int64_t bytes, int64_t items) {
+  return bytes / items / kItemAlignment * kItemAlignment;
 }
 
 Operation *attn_gpu::getAllocation(Value memory) {
@@ -129,6 +136,11 @@ SharedMemoryUse attn_gpu::allocateSharedMemory(attn_tile::KernelOp kernel) {
     auto [slots, type] = getSlots(op);
     items << comma << op->getAttrOfType<StringAttr>("name").getValue() << ' '
           << slots << " x " << type.getBytes() << " at " << buffer.offset;
+  }
+  if (int64_t copies = kernel.getSchedule().getItems(); copies > 1) {
+    use.bytes = copies * llvm::divideCeilSigned(use.bytes, kItemAlignment) *
+                kItemAlignment;
+    items << ", for each of " << copies << " items";
   }
   kernel.setSmemBytes(use.bytes);
   return use;

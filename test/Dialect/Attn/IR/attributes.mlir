@@ -101,6 +101,11 @@ module attributes {attn.target = #attn.target<"sm_86", smem_budget = 49152>} {}
 
 // -----
 
+// expected-error @below {{several items take no wgmma, and at most 16 warps}}
+#bad = #attn.schedule<tile = [8, 16], kv_warps = 8, items = 3>
+
+// -----
+
 // expected-error @below {{ping_pong needs 8 or 12 warps}}
 #bad = #attn.schedule<tile = [64, 64], row_warps = 4, mma = wgmma, load = tma, ping_pong = true>
 

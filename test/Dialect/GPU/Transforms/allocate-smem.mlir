@@ -23,6 +23,16 @@ attn_tile.kernel @occupancy_within_the_budget()
   attn_tile.yield
 }
 
+// Each item starts at a multiple of 1024.
+// CHECK-LABEL: @three_items
+// CHECK-SAME: smem_bytes = 6144
+attn_tile.kernel @three_items(%i: i32)
+    attributes {schedule = #attn.schedule<tile = [16, 16], items = 3>} {
+  %padded = attn_gpu.scratch "padded" : !padded
+  %slot = attn_gpu.slot %padded[%i] : !padded
+  attn_tile.yield
+}
+
 // The strictest alignment comes first, so there are no gaps: 4096 + 256 + 3 x 8 x (16 + 4) x 4.
 // CHECK-LABEL: @live_together
 // CHECK-SAME: smem_bytes = 6272

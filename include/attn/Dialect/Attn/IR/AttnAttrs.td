@@ -88,9 +88,11 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: more columns and heads, the fewer partitions a sequence has. `auto`: narrow if that makes few work items | `attn-partition` |
     | `prefetch` | The most steps whose tiles a block brings into the L2 cache while the launch before it ends | `attn-prefetch` |
     | `occupancy` | The most blocks on a processor, which spare shared memory enforces as far as the budget allows; 0 for no limit | `attn-allocate-smem` |
+    | `items` | Neighbouring work items that run side by side in a block, each with its own warps and shared memory | `attn-group-items` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
     `widen`, `overlap`, `ping_pong`, `share_scores` and `persistent` need `tma`.
+    Several `items` take no `wgmma`, and at most 16 warps together.
 
     The CPU target honours `splits` alone.
 
@@ -119,19 +121,20 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Attn_SplitsField:$splits,
     Attn_EnumField<Attn_MergeKind, "Auto">:$merge,
     DefaultValuedParameter<"int64_t", "0">:$prefetch,
-    DefaultValuedParameter<"int64_t", "0">:$occupancy
+    DefaultValuedParameter<"int64_t", "0">:$occupancy,
+    DefaultValuedParameter<"int64_t", "1">:$items
   );
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
   let builders = [AttrBuilder<(ins "const Schedule &":$fields)>];
   let extraClassDeclaration = [{
     Schedule getFields() const;
-    /// The warps that compute.
+    /// The warps that compute one item.
     int64_t getWarps() const { return getRowWarps() * getKvWarps() * getColWarps(); }
     /// Tensor copies come from one more warpgroup, and another may widen them.
     int64_t getHelperGroups() const { return (getLoad() == LoadKind::Tma) + (getWiden() > 0); }
     int64_t getThreads() const {
-      return kWarpSize * (getWarps() + kWarpgroup * getHelperGroups());
+      return kWarpSize * (getItems() * getWarps() + kWarpgroup * getHelperGroups());
     }
   }];
 }

@@ -40,7 +40,8 @@ def Attn_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let discardableAttrs = (ins "::mlir::StringAttr":$name,
                               "::mlir::attn::TargetAttr":$target,
-                              "::mlir::UnitAttr":$unaligned);
+                              "::mlir::UnitAttr":$unaligned,
+                              "::mlir::UnitAttr":$large);
   let extraClassDeclaration = "void registerAttributes();";
 }
 

@@ -52,6 +52,7 @@ struct Schedule {
   MergeKind merge = MergeKind::Auto;
   int64_t prefetch = 0;
   int64_t occupancy = 0;
+  int64_t items = 1;
 };
 
 } // namespace mlir::attn

@@ -21,7 +21,8 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
     call's shapes leave it something to do.
 
     With `overlap`, decodes of moderate length stay with the prompts if those
-    fill the device. Some processors then wait for memory while others multiply.
+    fill the device. `attn-tile` spreads them among the prompts, so that some
+    processors wait for memory while others multiply.
 
     With `drafts`, a third op takes the whole batch if `longest` shows that all
     sequences have just a few queries, as when draft tokens are verified.
@@ -31,6 +32,23 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
            "The kernel for prompts can stream keys as fast as that for decodes">,
     Option<"drafts", "drafts", "bool", "false",
            "A warp can stream keys for 16 rows of a head size up to 128">
+  ];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
+def SeparateLarge : Pass<"attn-separate-large", "ModuleOp"> {
+  let summary = "Give large batches of prompts an op of their own";
+  let description = [{
+    Applies to an `attn.prefill` on ragged keys that has no schedule yet, with head
+    sizes above 64 and up to 128, and either no mask or groups of at least 4 heads.
+    A copy, marked by the internal `attn.large`, takes
+    calls that have many tiles for each processor and each sequence. It gets taller
+    tiles, which would make a small call slower.
+  }];
+  let options = [
+    Option<"tallTiles", "tall-tiles", "bool", "false",
+           "The target can run three warpgroups on a tile">
   ];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];

@@ -114,4 +114,16 @@ def RequireAlignment : Pass<"attn-require-alignment", "ModuleOp"> {
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
 }
 
+def GroupItems : Pass<"attn-group-items", "ModuleOp"> {
+  let summary = "Run several work items side by side in each block";
+  let description = [{
+    Neighbouring items read neighbouring heads. On one processor they keep in step,
+    so the memory serves both from one open row; apart they drift. This runs on
+    lowered kernels, and changes only how a thread finds its block's number, its own,
+    its barrier and its shared memory.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "LLVM::LLVMDialect",
+                           "NVVM::NVVMDialect"];
+}
+
 #endif // ATTN_DIALECT_GPU_TRANSFORMS_PASSES_TD

@@ -26,6 +26,9 @@ int64_t getAllocationBytes(Operation *allocation);
 /// The ring or scratch op that a ring, stack or buffer comes from.
 Operation *getAllocation(Value memory);
 
+/// The part of a block's `bytes` that each of its `items` may use.
+int64_t getBytesPerItem(int64_t bytes, int64_t items);
+
 } // namespace mlir::attn_gpu
 
 #endif // ATTN_DIALECT_GPU_TRANSFORMS_SHAREDMEMORY_H
