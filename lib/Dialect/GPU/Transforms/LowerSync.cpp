@@ -16,21 +16,25 @@ namespace mlir::attn_gpu {
 using namespace mlir;
 using namespace mlir::attn_gpu;
 
+Value attn_gpu::buildCell(ScalarBuilder &b, RingOp ring) {
+  // Outside the entry block it would stay in local memory.
+  OpBuilder::InsertPoint here = b.saveInsertionPoint();
+  b.setInsertionPointToStart(
+      ring->getParentOfType<attn_tile::KernelOp>().getBody());
+  Value cell = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
+  b.restoreInsertionPoint(here);
+  memref::StoreOp::create(b, b.i32(0), cell, ValueRange());
+  return cell;
+}
+
 Cursor::Cursor(ScalarBuilder &b, RingOp ring, Value stack)
     : stack(stack), depth(ring.getType().getSlots()),
       period(ring.getBarriers() ? 2 * depth : depth), firstSlot(b.i32(0)) {
   if (getTeamCount(ring) > 1)
     firstSlot =
         b.wrap(ring->getParentOfType<attn_tile::ForkOp>().getSlice()) * depth;
-  if (period == 1)
-    return;
-  // LLVM turns this cell into loop-carried values.
-  OpBuilder::InsertPoint here = b.saveInsertionPoint();
-  b.setInsertionPointToStart(
-      ring->getParentOfType<attn_tile::KernelOp>().getBody());
-  cell = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
-  b.restoreInsertionPoint(here);
-  memref::StoreOp::create(b, b.i32(0), cell, ValueRange());
+  if (period > 1)
+    cell = buildCell(b, ring);
 }
 
 Scalar Cursor::getCount(ScalarBuilder &b) const {

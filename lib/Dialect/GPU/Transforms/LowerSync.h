@@ -11,6 +11,9 @@ namespace mlir::attn_gpu {
 using attn::Scalar;
 using attn::ScalarBuilder;
 
+/// A mutable i32 that starts at 0. LLVM turns it into loop-carried values.
+Value buildCell(ScalarBuilder &b, RingOp ring);
+
 /// A thread's place at one end of a ring.
 class Cursor {
 public:

@@ -180,8 +180,7 @@ private:
     if (!laps) {
       OpBuilder::InsertionGuard guard(b);
       b.setInsertionPoint(ring);
-      laps = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
-      memref::StoreOp::create(b, b.i32(0), laps, ValueRange());
+      laps = buildCell(b, ring);
     }
     Scalar fills = b.wrap(memref::LoadOp::create(b, laps, ValueRange()));
     memref::StoreOp::create(b, (fills + 1).min(depth), laps, ValueRange());
