@@ -116,8 +116,6 @@ def attention(
     Types, head counts and sizes, the layout and the set of arguments given select a kernel, which
     `attnc.kernels` provides. Lengths, the batch size and the values of numbers do not.
     """
-    if torch.is_grad_enabled() and _needs_gradient(q, k, v):
-        refuse_gradients()
     left, right = (-1, -1) if window is None else _pair("window", window)
     block_rows, block_columns = (0, 0) if block_mask is None else _pair("block_size", block_size)
     causal_each = None
@@ -128,6 +126,10 @@ def attention(
         k_scale, v_scale = as_factor(k_scale, q), as_factor(v_scale, q)
     _, score_body, score_tensors = _NO_MOD if score_mod is None else _trace("score", score_mod)
     _, mask_body, mask_tensors = _NO_MOD if mask_mod is None else _trace("mask", mask_mod)
+    refuse_gradients(
+        q, k, v, q_scale, k_scale, v_scale, k_token_scales, v_token_scales,
+        alibi_slopes, bias, tree_bias, sinks, *score_tensors,
+    )  # fmt: skip
 
     # The fields of `Call`, which would itself take a microsecond to make.
     call = (
@@ -142,14 +144,6 @@ def attention(
     if torch.compiler.is_compiling() or (type(q) is not Tensor and isinstance(q, Tensor)):
         return _ops.run(call, score_tensors, mask_tensors)
     return _plan.run(call, score_tensors, mask_tensors)
-
-
-def _needs_gradient(q: object, k: object, v: object) -> bool:
-    return (
-        getattr(q, "requires_grad", False)
-        or getattr(k, "requires_grad", False)
-        or getattr(v, "requires_grad", False)
-    )
 
 
 def _pair(name: str, value: tuple[int, int]) -> tuple[int, int]:

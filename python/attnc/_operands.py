@@ -25,8 +25,10 @@ def refuse(name: str, expected: object, got: object) -> NoReturn:
     raise ArgumentError(f"argument '{name}': expected {expected}, but got {got}")
 
 
-def refuse_gradients() -> NoReturn:
-    raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
+def refuse_gradients(*values: object) -> None:
+    """Raises if autograd would expect a gradient for any of `values`."""
+    if torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values):
+        raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
 
 
 def as_factor(scale: Tensor | float | None, beside: Tensor) -> Tensor | None:

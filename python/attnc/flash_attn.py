@@ -155,8 +155,8 @@ def flash_attn_with_kvcache(
     Returns the output, or with `return_softmax_lse` (out, lse).
     """
     _require_rank(q, 4 if cu_seqlens_q is None else 3)
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (q, k, v)):
-        refuse_gradients()
+    # Before the append, so that a refused call leaves the cache as it was.
+    refuse_gradients(q, k, v, qv, alibi_slopes, q_descale, k_descale, v_descale)
     if page_table is None:
         page_table = block_table
     else:

@@ -56,6 +56,27 @@ def test_error_names_the_argument(changes, message):
         attnc.attention(**call | changes)
 
 
+LEARNED = torch.ones(4, requires_grad=True)
+
+
+@pytest.mark.parametrize(
+    "learned",
+    [
+        {"sinks": LEARNED},
+        {"alibi_slopes": LEARNED},
+        {"bias": torch.zeros(1, 40, requires_grad=True)},
+        {"score_mod": lambda score, b, h, i, j: score * LEARNED[h]},
+    ],
+    ids=lambda learned: next(iter(learned)),
+)
+def test_learned_argument_is_refused_only_under_autograd(learned):
+    call = small_call() | learned
+    with torch.no_grad():
+        assert attnc.attention(**call).isfinite().all()
+    with pytest.raises(attnc.ArgumentError, match="no gradients"):
+        attnc.attention(**call)
+
+
 PAGED, CSR = {}, {"view": "csr"}
 RAGGED, BATCHED = {"page_size": None}, {"page_size": None, "view": "batched_rows_left"}
 BAD_DATA = [

@@ -141,8 +141,7 @@ def custom_op(name: str, schema: str, run: Callable[..., None]) -> Callable[...,
     op = getattr(torch.ops.attnc, name).default
 
     def call(*values: Any) -> None:
-        if torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values):
-            refuse_gradients()
+        refuse_gradients(*values)
         (op if torch.compiler.is_compiling() else run)(*values)
 
     return call
