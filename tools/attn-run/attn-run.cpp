@@ -124,8 +124,12 @@ static Expected<ExitCode> check(Subject &subject) {
                              subject.getDevice().processors)
                         .moveInto(*reference));
 
+  SmallVector<Finding> findings = compare(subject.source, actual, exact, plain);
+  if (findings.empty())
+    return makeError("there is nothing to check: with these scalars no op "
+                     "writes a result; choose others with --set");
   ExitCode code = kSuccess;
-  for (const Finding &finding : compare(subject.source, actual, exact, plain)) {
+  for (const Finding &finding : findings) {
     outs() << formatv("    {0}: {1} {2:e1}, bound {3:e0}: ",
                       subject.description.arguments[finding.argument]->name,
                       finding.measure, finding.error, finding.bound)
