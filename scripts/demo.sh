@@ -15,6 +15,7 @@ for example in decode partitioned-decode prefill-causal prefill-noncausal softca
   # Of each remark, the line that gives the schedule and its shared memory.
   build/bin/attn-compile "examples/$example.mlir" -o "$bundle" \
     --target=sm_90a --target=sm_80 --target=cpu 2>&1 |
-    sed -e '/^ /d' -e 's/^.*: remark: /compiled for /'
+    sed -E -e '/^( |func\.func|\^)/d' -e '/: remark: trying another schedule/d' \
+      -e 's/^.*: remark: /compiled for /'
   build/bin/attn-run "$bundle" --check --bench
 done
