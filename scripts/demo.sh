@@ -12,10 +12,10 @@ mkdir -p build/demo
 for example in decode partitioned-decode prefill-causal prefill-noncausal softcap-window; do
   step "examples/$example.mlir"
   bundle=build/demo/$example.attn
-  # Of each remark, the line that gives the schedule and its shared memory.
+  # Of each remark, the first line: a schedule, or why it was given up.
   build/bin/attn-compile "examples/$example.mlir" -o "$bundle" \
     --target=sm_90a --target=sm_80 --target=cpu 2>&1 |
-    sed -E -e '/^( |func\.func|\^)/d' -e '/: remark: trying another schedule/d' \
+    sed -E -e '/^( |func\.func|\^)/d' -e 's/^.*: remark: (trying another)/  \1/' \
       -e 's/^.*: remark: /compiled for /'
   build/bin/attn-run "$bundle" --check --bench
 done
