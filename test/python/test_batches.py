@@ -85,6 +85,19 @@ def test_workspace_does_not_grow_with_the_context(backend, program):
     assert size(1 << 20) == size(1 << 17)
 
 
+@pytest.mark.devices("cuda", "sm_90a")
+def test_workspace_grows_no_faster_than_the_batch(backend):
+    backend, program = sized(backend), Program(q_heads=32, kv_heads=8, head_size=128)
+    function = backend.load(program)["attention"]
+
+    def size(batch):
+        arguments = backend.problem(program, [(1, 1)] * batch).arguments
+        table = arguments["table"].new_zeros(batch, 4096 // 16)
+        return function.workspace_bytes(**arguments | {"table": table})
+
+    assert 0 < size(640) <= 10 * size(64)
+
+
 def run_subset(backend, problem, members, spare_columns):
     """The results of each of some sequences, in a call that has only those."""
     arguments, index = dict(problem.arguments), torch.tensor(members)

@@ -28,7 +28,9 @@ static constexpr int64_t kWholeBytes = 1 << 18;
 /// of 11 processors to read at that rate.
 static constexpr int64_t kMergeBytes = 6 << 20;
 
-static constexpr int64_t kMostWaves = 4;
+/// Several groups of sequences fill the ends of one another's waves, so each
+/// needs fewer. With only one each, ragged batches take up to 5% longer.
+static constexpr int64_t kMostWaves = 4, kMostWavesAmongGroups = 2;
 
 /// Up to this many partitions, more processors gain more than their idle warps
 /// and the longer merge cost.
@@ -129,7 +131,8 @@ private:
       Scalar shares = fill * fewer;
       waves = (shares % members * 12 <= shares).select(b.index(fewer), waves);
     }
-    return waves;
+    return (sequences > SplitOp::kGroup)
+        .select(waves.min(kMostWavesAmongGroups), waves);
   }
 
   /// A number of extra partitions with which equal sequences make at most
