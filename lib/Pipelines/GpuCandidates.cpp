@@ -32,6 +32,9 @@ static constexpr int64_t kPrefetchedSteps = 2;
 /// More early exponentials outlast the product that they are to overlap.
 static constexpr int64_t kMostEarly = 48;
 
+/// Fewer would gain nothing, and may spill.
+static constexpr int64_t kFewestEarly = 16;
+
 /// The most columns that one warp accumulates without help.
 static constexpr int64_t kWidestAccumulator = 256;
 
@@ -275,7 +278,7 @@ private:
     if (!allowsTensorCopies)
       return add(schedule, rank);
     schedule.load = LoadKind::Tma;
-    schedule.widen = isQuantized;
+    schedule.widen = isQuantized ? 1 : 0;
     if (!hasTokenScales)
       schedule.rescale = Rescale::Speculative;
     schedule.overlap = schedule.persistent = true;
@@ -286,10 +289,16 @@ private:
           std::clamp<int64_t>(2 * kTileRegisters - valueDim - keys * 3 / 2 - 16,
                               0, std::min(keys, kMostEarly)) /
           8 * 8;
-    // So few would gain nothing, and may spill.
-    if (schedule.early < 16)
+    if (schedule.early < kFewestEarly)
       schedule.early = 0;
 
+    // A large call waits longer for its next queries than for its next keys.
+    if (isQuantized && isLarge) {
+      Schedule large = schedule;
+      large.queryDepth = 2;
+      large.early = kFewestEarly;
+      add(large, rank);
+    }
     for (int64_t widen :
          isQuantized ? SmallVector<int64_t>{2, 1} : SmallVector<int64_t>{0})
       for (int64_t queryDepth : {2, 1}) {

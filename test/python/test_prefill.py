@@ -55,6 +55,25 @@ def test_large_batch_in_tall_tiles(backend, program):
     backend.check(backend.problem(program, batch, window=(150, 0) if program.window else (-1, -1)))
 
 
+LARGE_BYTES = replace(LARGE, q_heads=8, page_size=16, kv_dtype="f8E4M3FN", scales="tensor")
+
+
+@programs(
+    LARGE_BYTES,
+    replace(LARGE_BYTES, page_size=None, kv_dtype="i8", dtype="f16", window=True, sinks=True),
+)
+@pytest.mark.devices("cuda", "sm_90a")
+@pytest.mark.sanitizer
+def test_large_batch_on_one_tile_of_bytes(backend, program):
+    batch = [(1150, 1170), (3, 130)]
+    if backend.kind == "cuda":
+        batch *= 32
+    else:
+        backend = replace(backend, device="emulator:processors=3")
+    assert any("widen = 1" in kernel.schedule for kernel in backend.load(program).kernels)
+    backend.check(backend.problem(program, batch, window=(150, 0) if program.window else (-1, -1)))
+
+
 def shift_scores(problem, by_position):
     """Adds a function of the key's position to every score. The scale must be 1/8."""
     keys = problem.arguments["keys"]

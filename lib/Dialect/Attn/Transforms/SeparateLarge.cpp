@@ -2,6 +2,7 @@
 
 #include "attn/Analysis/WorkDivision.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -21,6 +22,10 @@ static constexpr int64_t kTallRows = 192;
 /// an uneven last wave or to a sequence's last tile.
 static constexpr int64_t kManyTiles = 8;
 
+/// With this many tiles for each sequence, most of them find their keys in the
+/// L2 cache.
+static constexpr int64_t kRereadingTiles = 24;
+
 /// The fewest heads in a group with which a tall tile has so few tokens that it
 /// wastes no more than a usual one along a mask's edge.
 static constexpr int64_t kMaskedGroup = 4;
@@ -35,13 +40,26 @@ static bool gainsFromTallTiles(AttentionOpInterface op) {
          (!isMasked(op) || op.getGroup() >= kMaskedGroup);
 }
 
-static void separate(AttentionOpInterface op) {
+/// Beside an 8-bit cache of these heads, a second tile of queries fits only in
+/// place of the second tile of bytes. The first must then be refilled within
+/// half a step: from the L2 cache, and by whole pages.
+static bool gainsFromQueryDepth(AttentionOpInterface op) {
+  KVType keys = op.getKeys().getType();
+  return keys.getDim() == 128 && op.getValues().getType().getDim() == 128 &&
+         isByteFormat(keys.getElementType()) && keys.getPage() <= 16 &&
+         !op.getOperandType().isF32() && suitsTensorCopies(op) &&
+         !getView(op.getValues()).getTokenScales() && op.getScore().empty() &&
+         op.getMask().empty();
+}
+
+static void separate(AttentionOpInterface op, int64_t tilesPerRun) {
   ScalarBuilder b(op);
   Scalar tiles = b.dim(op.getQuery(), 0) * op.getHeads() / kTallRows;
   Scalar runs =
       getView(op.getKeys()).countSequences(b) * (op.getHeads() / op.getGroup());
-  Value processors = ProcessorsOp::create(b, b.getIndexType());
-  auto branch = scf::IfOp::create(b, tiles >= runs.max(processors) * kManyTiles,
+  Scalar processors = b.wrap(ProcessorsOp::create(b, b.getIndexType()));
+  Scalar many = processors * kManyTiles;
+  auto branch = scf::IfOp::create(b, tiles >= many.max(runs * tilesPerRun),
                                   /*withElseRegion=*/true);
   AttnDialect::LargeAttrHelper(b.getContext())
       .setAttr(branch.getThenBodyBuilder().clone(*op), b.getUnitAttr());
@@ -53,13 +71,18 @@ struct SeparateLarge : attn::impl::SeparateLargeBase<SeparateLarge> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (!tallTiles)
+    if (!warpgroups)
       return;
-    getOperation().walk([](PrefillOp op) {
+    getOperation().walk([](PrefillOp prefill) {
+      AttentionOpInterface op = prefill;
       // The schedule of an invariant op must not depend on the batch.
-      if (!op.getScheduleAttr() && !op.getInvariant() && !op.getIfIrregular() &&
-          gainsFromTallTiles(op))
-        separate(op);
+      if (op.getScheduleAttr() || op.getInvariant() || op.getIfIrregular() ||
+          !op.isRagged())
+        return;
+      if (gainsFromTallTiles(op))
+        separate(op, kManyTiles);
+      else if (gainsFromQueryDepth(op))
+        separate(op, kRereadingTiles);
     });
   }
 };

@@ -104,8 +104,11 @@ static Type getWideType(LoadOp load, attn::ScheduleAttr schedule) {
 static void buildWidening(ScalarBuilder &b, Value from, Value to) {
   Value bytes = AcquireOp::create(b, from);
   WidenOp::create(b, bytes, ReserveOp::create(b, to));
-  PublishOp::create(b, to);
-  ReleaseOp::create(b, from);
+  auto publish = PublishOp::create(b, to);
+  auto release = ReleaseOp::create(b, from);
+  // The refill of an only slot cannot wait for the fence that publishing takes.
+  if (cast<RingType>(from.getType()).getSlots() == 1)
+    release->moveBefore(publish);
 }
 
 static LogicalResult verifyFitsBuffer(LoadOp load) {

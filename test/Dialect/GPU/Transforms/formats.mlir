@@ -61,8 +61,8 @@ attn_tile.kernel @f32(%a: !floats, %i: i32, %x: f32)
 // CHECK: %[[FROM:.*]] = attn_gpu.acquire %[[BYTES]]
 // CHECK-NEXT: %[[TO:.*]] = attn_gpu.reserve %[[WIDE]]
 // CHECK-NEXT: attn_gpu.widen %[[FROM]], %[[TO]]
-// CHECK-NEXT: attn_gpu.publish %[[WIDE]]
 // CHECK-NEXT: attn_gpu.release %[[BYTES]]
+// CHECK-NEXT: attn_gpu.publish %[[WIDE]]
 // CHECK: helpers
 // CHECK: attn_gpu.fill %[[BYTES]]
 attn_tile.kernel @wgmma(%a: !halves, %b: !bytes {attn.name = "b"}, %out: !floats, %i: i32, %x: f32)

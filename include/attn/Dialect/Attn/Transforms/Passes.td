@@ -40,15 +40,17 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
 def SeparateLarge : Pass<"attn-separate-large", "ModuleOp"> {
   let summary = "Give large batches of prompts an op of their own";
   let description = [{
-    Applies to an `attn.prefill` on ragged keys that has no schedule yet, with head
-    sizes above 64 and up to 128, and either no mask or groups of at least 4 heads.
-    A copy, marked by the internal `attn.large`, takes
-    calls that have many tiles for each processor and each sequence. It gets taller
-    tiles, which would make a small call slower.
+    Applies to an `attn.prefill` that has no schedule yet. A copy, marked by the
+    internal `attn.large`, takes calls that have many tiles for each processor and
+    each sequence. Its schedule would make a small call slower:
+
+    | Op | The copy gets |
+    |---|---|
+    | Ragged 16-bit keys, head sizes above 64 and up to 128, and either no mask or groups of at least 4 heads | Taller tiles |
+    | An 8-bit cache of head size 128, with no pages above 16 tokens, token scales or regions | A second tile of queries, in place of a second tile of bytes |
   }];
   let options = [
-    Option<"tallTiles", "tall-tiles", "bool", "false",
-           "The target can run three warpgroups on a tile">
+    Option<"warpgroups", "warpgroups", "bool", "false", "The target has `wgmma`">
   ];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];
