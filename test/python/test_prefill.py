@@ -35,6 +35,16 @@ def test_ragged_groups(backend, group):
     backend.check(backend.problem(program, sequences(program)))
 
 
+def check_large(backend, program, batch, schedule):
+    """`batch` is large for three processors, and 32 times it for a GPU."""
+    if backend.kind == "cuda":
+        batch *= 32
+    else:
+        backend = replace(backend, device="emulator:processors=3")
+    assert any(schedule in kernel.schedule for kernel in backend.load(program).kernels)
+    backend.check(backend.problem(program, batch, window=(150, 0) if program.window else (-1, -1)))
+
+
 LARGE = replace(RAGGED, causal=True, q_heads=6, kv_heads=1, head_size=128, dtype="bf16")
 
 
@@ -47,12 +57,7 @@ LARGE = replace(RAGGED, causal=True, q_heads=6, kv_heads=1, head_size=128, dtype
 @pytest.mark.sanitizer
 def test_large_batch_in_tall_tiles(backend, program):
     batch = [(700, 700), (0, 5), (333, 420), (41, 30)]
-    if backend.kind == "cuda":
-        batch *= 32
-    else:
-        backend = replace(backend, device="emulator:processors=3")
-    assert any("tile = [192, 64]" in kernel.schedule for kernel in backend.load(program).kernels)
-    backend.check(backend.problem(program, batch, window=(150, 0) if program.window else (-1, -1)))
+    check_large(backend, program, batch, "tile = [192, 64]")
 
 
 LARGE_BYTES = replace(LARGE, q_heads=8, page_size=16, kv_dtype="f8E4M3FN", scales="tensor")
@@ -66,12 +71,7 @@ LARGE_BYTES = replace(LARGE, q_heads=8, page_size=16, kv_dtype="f8E4M3FN", scale
 @pytest.mark.sanitizer
 def test_large_batch_on_one_tile_of_bytes(backend, program):
     batch = [(1150, 1170), (3, 130)]
-    if backend.kind == "cuda":
-        batch *= 32
-    else:
-        backend = replace(backend, device="emulator:processors=3")
-    assert any("widen = 1" in kernel.schedule for kernel in backend.load(program).kernels)
-    backend.check(backend.problem(program, batch, window=(150, 0) if program.window else (-1, -1)))
+    check_large(backend, program, batch, "widen = 1")
 
 
 def shift_scores(problem, by_position):
