@@ -278,7 +278,6 @@ private:
     if (!allowsTensorCopies)
       return add(schedule, rank);
     schedule.load = LoadKind::Tma;
-    schedule.widen = isQuantized ? 1 : 0;
     if (!hasTokenScales)
       schedule.rescale = Rescale::Speculative;
     schedule.overlap = schedule.persistent = true;
@@ -295,6 +294,7 @@ private:
     // A large call waits longer for its next queries than for its next keys.
     if (isQuantized && isLarge) {
       Schedule large = schedule;
+      large.widen = 1;
       large.queryDepth = 2;
       large.early = kFewestEarly;
       add(large, rank);
