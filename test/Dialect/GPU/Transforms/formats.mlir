@@ -1,5 +1,8 @@
 // RUN: attn-opt %s --attn-assign-layouts --attn-stage-loads --attn-specialize-warps \
 // RUN:   --mlir-print-local-scope | FileCheck %s
+// RUN: sed 's/widen = 1/widen = 2/' %s \
+// RUN:   | attn-opt --attn-assign-layouts --attn-stage-loads --attn-specialize-warps \
+// RUN:   | FileCheck %s --check-prefix=TWO
 
 !halves = memref<?x32xbf16>
 !bytes = memref<?x32xi8>
@@ -65,6 +68,10 @@ attn_tile.kernel @f32(%a: !floats, %i: i32, %x: f32)
 // CHECK-NEXT: attn_gpu.publish %[[WIDE]]
 // CHECK: helpers
 // CHECK: attn_gpu.fill %[[BYTES]]
+// With a second slot, the release can wait.
+// TWO: attn_gpu.widen
+// TWO-NEXT: attn_gpu.publish
+// TWO-NEXT: attn_gpu.release
 attn_tile.kernel @wgmma(%a: !halves, %b: !bytes {attn.name = "b"}, %out: !floats, %i: i32, %x: f32)
     attributes {schedule = #attn.schedule<tile = [64, 64], row_warps = 4, mma = wgmma, depth = 2,
                                           load = tma, widen = 1>} {
