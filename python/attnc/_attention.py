@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from attnc import _ops, _plan
+from attnc._mods import NO_MODS, record_mods
 from attnc._operands import as_factor, refuse_gradients
 from attnc._replay import replayed
-from attnc._trace import MaskMod, ScoreMod, Traced, trace_mask_mod, trace_score_mod
-
-_NO_MOD = (None, None, ())
+from attnc._trace import MaskMod, ScoreMod, Traced
 
 
 @replayed()
@@ -124,11 +123,12 @@ def attention(
     if q_scale is not None or k_scale is not None or v_scale is not None:
         q_scale = as_factor(q_scale, q)
         k_scale, v_scale = as_factor(k_scale, q), as_factor(v_scale, q)
-    _, score_body, score_tensors = _NO_MOD if score_mod is None else _trace("score", score_mod)
-    _, mask_body, mask_tensors = _NO_MOD if mask_mod is None else _trace("mask", mask_mod)
+    mods = NO_MODS
+    if score_mod is not None or mask_mod is not None:
+        mods = record_mods(score_mod, mask_mod, q)
     refuse_gradients(
         q, k, v, q_scale, k_scale, v_scale, k_token_scales, v_token_scales,
-        alibi_slopes, bias, tree_bias, sinks, *score_tensors,
+        alibi_slopes, bias, tree_bias, sinks, *mods.score_captured,
     )  # fmt: skip
 
     # The fields of `Call`, which would itself take a microsecond to make.
@@ -138,25 +138,15 @@ def attention(
         v_head_size, kv_head_map, q_scale, k_scale, v_scale, k_token_scales, v_token_scales,
         causal, causal_each, left, right, chunk, mask, tree_mask, bit_mask, bit_mask_starts,
         block_mask, block_rows, block_columns, softcap, alibi_slopes, bias, tree_bias, sinks,
-        invariant, partial_out, partial_max, partial_sum, partition_size, score_body, mask_body,
+        invariant, partial_out, partial_max, partial_sum, partition_size,
     )  # fmt: skip
     # The dispatcher alone would cost more than all the rest, so plain calls go round it.
     if torch.compiler.is_compiling() or (type(q) is not Tensor and isinstance(q, Tensor)):
-        return _ops.run(call, score_tensors, mask_tensors)
-    return _plan.run(call, score_tensors, mask_tensors)
+        return _ops.run(call, mods)
+    return _plan.run(call, mods)
 
 
 def _pair(name: str, value: tuple[int, int]) -> tuple[int, int]:
     if not isinstance(value, (tuple, list)) or len(value) != 2:
         raise TypeError(f"argument '{name}': expected two integers, but got {value!r}")
     return value
-
-
-def _trace(kind: str, mod: ScoreMod | MaskMod | Traced) -> Traced:
-    if not isinstance(mod, Traced):
-        if not callable(mod):
-            raise TypeError(f"argument '{kind}_mod': expected a function, but got {mod!r}")
-        return trace_score_mod(mod) if kind == "score" else trace_mask_mod(mod)  # type: ignore[arg-type]
-    if mod.kind != kind:
-        raise TypeError(f"argument '{kind}_mod': expected a {kind} mod, but got a {mod.kind} mod")
-    return mod

@@ -6,8 +6,7 @@ import numbers
 import torch
 from torch import Tensor
 
-from attnc._errors import ArgumentError
-from attnc._mlir import ELEMENTS, strided
+from attnc._mods import bind_mod
 from attnc._operands import (
     BYTES,
     FP8,
@@ -20,7 +19,7 @@ from attnc._operands import (
     is_aligned,
     refuse,
 )
-from attnc._variant import Layout, Memory, Region, Variant
+from attnc._variant import Layout, Memory, Variant
 
 _F32 = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _BOOL = (torch.bool,)
@@ -93,8 +92,8 @@ class Binder:
             features=frozenset(self.features),
             dtypes=tuple(sorted(self.dtypes.items())),
             partition_size=partition_size,
-            score_mod=self.bind_mod("score"),
-            mask_mod=self.bind_mod("mask"),
+            score_mod=bind_mod(operands, "score"),
+            mask_mod=bind_mod(operands, "mask"),
         )
 
     def given(self, name: str) -> bool:
@@ -338,28 +337,6 @@ class Binder:
         for name in ("partial_max", "partial_sum"):
             bind(name, (torch.float32,), parts.shape[-2])
         return operands.integer("partition_size", 1)
-
-    def bind_mod(self, kind: str) -> Region | None:
-        if not self.has(f"{kind}_mod"):
-            return None
-        operands, device, arguments = self.operands, self.q.device, []
-        body = operands.values[f"{kind}_mod"]
-        for name in [name for name in operands.values if name.startswith(f"{kind}_captured")]:
-            tensor = operands.values[name]
-            if tensor.device != device and tensor.is_cpu and tensor.ndim == 0:
-                operands.convert(name, lambda t: t.new_full((), t.item(), device=device))
-            elif tensor.device != device:
-                raise ArgumentError(
-                    f"argument '{kind}_mod': expected it to capture tensors on {device}, "
-                    f"like 'q', but got one on {tensor.device}"
-                )
-            arguments.append((name, strided(ELEMENTS[tensor.dtype], tensor.ndim)))
-            operands.as_bytes(name)
-            for dim, extent in enumerate(tensor.shape):
-                if (size := f"{name}_size{dim}") in body:
-                    arguments.append((size, "i32"))
-                    operands.constants[size] = extent
-        return Region(body, tuple(arguments))
 
 
 def _even_starts(sequences: int, queries: int, device: torch.device) -> Tensor:

@@ -1,4 +1,4 @@
-"""The arguments of `attention`, flat: each is a tensor, a number, a string or None."""
+"""The arguments of `attention` but its mods, flat: each is a tensor, a number or None."""
 
 from typing import NamedTuple
 
@@ -50,8 +50,6 @@ class Call(NamedTuple):
     partial_max: Tensor | None
     partial_sum: Tensor | None
     partition_size: int
-    score_mod: str | None
-    mask_mod: str | None
 
 
 WRITTEN = ("out", "lse", "partial_out", "partial_max", "partial_sum")

@@ -15,6 +15,7 @@ from attnc import _native, _replay, kernels
 from attnc._binder import Binder
 from attnc._call import Call
 from attnc._checked import check_contents, run_check
+from attnc._mods import Mods
 from attnc._operands import Operands
 from attnc._program import write_program
 
@@ -25,15 +26,8 @@ _MOST_PLANS = 4096
 class Plan:
     """All that is the same for calls with one fingerprint."""
 
-    def __init__(
-        self, call: Sequence[Any], score: Sequence[Tensor], mask: Sequence[Tensor]
-    ) -> None:
-        names = [
-            *Call._fields,
-            *(f"score_captured{i}" for i in range(len(score))),
-            *(f"mask_captured{i}" for i in range(len(mask))),
-        ]
-        operands = Operands(dict(zip(names, (*call, *score, *mask), strict=True)))
+    def __init__(self, names: Sequence[str], given: Sequence[Any]) -> None:
+        operands = Operands(dict(zip(names, given, strict=True)))
         self.device = operands.device
         binder = Binder(operands, on_gpu=kernels.target_for(self.device) != "cpu")
         variant = binder.bind()
@@ -84,12 +78,17 @@ class Plan:
 _plans: dict[int, Plan] = kernels.memo()
 
 
-def run(call: tuple[Any, ...], score: Sequence[Tensor], mask: Sequence[Tensor]) -> Tensor:
-    """`call` has the fields of `Call`; `score` and `mask` are what its mods captured."""
-    given = (*call, *score, *mask) if score or mask else call
-    key = _native.fingerprint(given)
+def run(call: tuple[Any, ...], mods: Mods) -> Tensor:
+    """`call` has the fields of `Call`."""
+    given, added = call, None
+    if mods.score_mod is None and mods.mask_mod is None:
+        key = _native.fingerprint(call)
+    else:
+        added = mods.specialize()
+        key = _native.fingerprint(call + added.fixed)
+        given = call + added.fixed + added.changing
     if (plan := _plans.get(key)) is None:
-        plan = Plan(call, score, mask)
+        plan = Plan([*Call._fields, *(added.names() if added else ())], given)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         if key:

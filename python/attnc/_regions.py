@@ -1,13 +1,12 @@
 """Writes the `score` and `mask` regions of a variant."""
 
-import re
 from collections.abc import Callable, Iterator
 
 import torch
 
 from attnc._mlir import ELEMENTS, INT_LIST, strided
 from attnc._scalar import Body, Scalar
-from attnc._variant import Region, Variant
+from attnc._variant import Variant
 
 _PLACE = "%seq: i32, %head: i32, %qpos: i32, %kpos: i32"
 
@@ -55,13 +54,6 @@ class Regions:
     def count(self, starts: str) -> Scalar:
         return self.entry(starts, self.seq + 1) - self.entry(starts, self.seq)
 
-    def inline(self, region: Region, kind: str, score: str = "%s") -> Scalar:
-        """The last op of a traced region gives its result."""
-        for argument in region.arguments:
-            self.use(*argument)
-        self.body.lines += re.sub(r"%s\b", score, region.body).splitlines()
-        return Scalar(self.body, self.body.lines[-1].split()[0], kind)
-
     def key_count(self) -> Scalar:
         if self.variant.layout == "ragged":
             return self.count("k_starts")
@@ -99,7 +91,7 @@ class Regions:
             first = self.first_position()
             score = score + self.load("tree_bias", seq, qpos - first, kpos - first)
         mod = self.variant.score_mod
-        return self.inline(mod, "f32", score.name) if mod else score
+        return mod.inline(self.body, self.use, score) if mod else score
 
     def conditions(self) -> Iterator[Scalar]:
         """Those that are linear in the positions let the compiler skip tiles."""
@@ -128,4 +120,4 @@ class Regions:
             column = self.divide(kpos, self.scalar("block_columns", "i32"))
             yield self.load("block_mask", seq, head, row, column)
         if self.variant.mask_mod:
-            yield self.inline(self.variant.mask_mod, "i1")
+            yield self.variant.mask_mod.inline(self.body, self.use)

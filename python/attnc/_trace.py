@@ -111,6 +111,9 @@ class _Trace(Body):
             self.tensors.append(tensor)
         number = [tensor is known for known in self.tensors].index(True)
         name = f"{self.prefix}_captured{number}"
+        for dim, index in enumerate(indices):
+            if isinstance(index, Scalar) and index.name[1:] in _PLACE:
+                self.lines.append(f"// {name} {dim} {index.name}")
         places = [self.wrap(index, f"{name}_size{dim}") for dim, index in enumerate(indices)]
         return self.load(name, tensor.dtype, places)
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import torch
 
+from attnc._ir.region import Region
 from attnc._mlir import ELEMENTS
 
 Layout = Literal["paged", "csr", "ragged", "batched"]
@@ -33,15 +34,6 @@ class Memory:
         ]
         head = f"{prefix}{self.head_size}{ELEMENTS[self.dtype]}"
         return [head, *(trait for trait in traits if trait)]
-
-
-@dataclass(frozen=True)
-class Region:
-    """A traced `score_mod` or `mask_mod`."""
-
-    body: str
-    arguments: tuple[tuple[str, str], ...]
-    """The name and type of each argument that it reads."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Writing MLIR from Python."""
