@@ -55,8 +55,22 @@ Status Api::retainContext(int ordinal, Context &context) const {
 Status ContextScope::enter(Context context) {
   Context current = nullptr;
   ATTN_TRY(api.check(api.ctxGetCurrent(&current), "query the CUDA context"));
-  if (current == context)
+  return current == context ? Status() : push(context);
+}
+
+Status ContextScope::enterDevice(Device device, Context primary) {
+  Context current = nullptr;
+  ATTN_TRY(api.check(api.ctxGetCurrent(&current), "query the CUDA context"));
+  if (current == primary)
     return {};
+  if (!current)
+    return push(primary);
+  Device owner = 0;
+  ATTN_TRY(api.check(api.ctxGetDevice(&owner), "query the CUDA context"));
+  return owner == device ? Status() : push(primary);
+}
+
+Status ContextScope::push(Context context) {
   ATTN_TRY(api.check(api.ctxPushCurrent(context), "switch the CUDA context"));
   pushed = true;
   return {};

@@ -29,6 +29,12 @@ using Stream = struct OpaqueStream *;
 inline constexpr Result success = 0;
 inline constexpr Result errorUnsupportedPtxVersion = 222;
 
+/// Whether `stream` is null, CU_STREAM_LEGACY or CU_STREAM_PER_THREAD, which
+/// stand for streams of whichever context is current.
+inline bool isImplicit(Stream stream) {
+  return reinterpret_cast<uintptr_t>(stream) <= 2;
+}
+
 enum class DeviceAttribute : int {
   MultiprocessorCount = 16,
   ComputeCapabilityMajor = 75,
@@ -77,6 +83,7 @@ struct LaunchConfig {
   X(deviceGetAttribute, cuDeviceGetAttribute, int *, DeviceAttribute, Device)  \
   X(primaryCtxRetain, cuDevicePrimaryCtxRetain, Context *, Device)             \
   X(ctxGetCurrent, cuCtxGetCurrent, Context *)                                 \
+  X(ctxGetDevice, cuCtxGetDevice, Device *)                                    \
   X(ctxPushCurrent, cuCtxPushCurrent_v2, Context)                              \
   X(ctxPopCurrent, cuCtxPopCurrent_v2, Context *)                              \
   X(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, CaptureMode *)     \
@@ -139,10 +146,14 @@ public:
   ContextScope &operator=(const ContextScope &) = delete;
   ~ContextScope();
 
-  /// To be called once.
+  /// One of these is to be called, once.
   Status enter(Context context);
+  /// Enters `primary`, unless a context of its `device` is current already.
+  Status enterDevice(Device device, Context primary);
 
 private:
+  Status push(Context context);
+
   const Api &api;
   bool pushed = false;
 };

@@ -39,22 +39,25 @@ struct Target {
 
 class CudaKernel : public Kernel {
 public:
-  CudaKernel(const cuda::Api &api, cuda::Context context,
+  CudaKernel(const cuda::Api &api, cuda::Device device, cuda::Context context,
              cuda::Function function, const KernelCode &code, bool overlaps)
-      : api(api), context(context), function(function), threads(code.threads),
-        smemBytes(code.smemBytes), overlaps(overlaps),
+      : api(api), device(device), context(context), function(function),
+        threads(code.threads), smemBytes(code.smemBytes), overlaps(overlaps),
         action(concat("launch kernel '", code.name, "'")) {}
 
   Status launch(const Launch &launch) const override {
+    // A green context runs the primary one's code, but has implicit streams of
+    // its own. Any other stream knows its context.
+    auto *stream = static_cast<cuda::Stream>(launch.stream);
     cuda::ContextScope scope(api);
-    ATTN_TRY(scope.enter(context));
+    ATTN_TRY(cuda::isImplicit(stream) ? scope.enterDevice(device, context)
+                                      : scope.enter(context));
     cuda::LaunchAttribute overlap{
         cuda::LaunchAttributeId::ProgrammaticStreamSerialization, {1}};
     cuda::LaunchConfig config{.grid = {launch.blocks, 1, 1},
                               .block = {threads, 1, 1},
                               .sharedBytes = smemBytes,
-                              .stream =
-                                  static_cast<cuda::Stream>(launch.stream),
+                              .stream = stream,
                               .attributes = &overlap,
                               .attributeCount = overlaps};
     void *parameters[] = {const_cast<std::byte *>(launch.parameters.data())};
@@ -64,6 +67,7 @@ public:
 
 private:
   const cuda::Api &api;
+  cuda::Device device;
   cuda::Context context;
   cuda::Function function;
   unsigned threads;
@@ -116,6 +120,7 @@ private:
 
   const cuda::Api &api;
   int ordinal;
+  cuda::Device device = 0;
   std::string name;
   std::string description;
   /// Ten times the compute capability.
@@ -143,7 +148,6 @@ Status CudaDriver::readProperties() {
     return failure(ATTN_DEVICE_ERROR, "there is no ", name,
                    ": the number of CUDA devices is ", count);
 
-  cuda::Device device = 0;
   ATTN_TRY(query(api.deviceGet(&device, ordinal)));
   int major = 0, minor = 0, version = 0;
   using enum cuda::DeviceAttribute;
@@ -249,8 +253,9 @@ Status CudaDriver::load(const KernelCode &code,
         concat("give kernel '", code.name, "' its shared memory")));
     limit = code.smemBytes;
   }
-  kernel = std::make_unique<CudaKernel>(
-      api, context, function, code, code.dependentLaunch && capability >= 90);
+  kernel =
+      std::make_unique<CudaKernel>(api, device, context, function, code,
+                                   code.dependentLaunch && capability >= 90);
   return {};
 }
 

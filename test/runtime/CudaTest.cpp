@@ -127,7 +127,7 @@ TEST_F(Cuda, LeavesTheCurrentDeviceAlone) {
   BundleT bundle = makeScaleBundle({"sm_80"});
   mock.contexts = {0};
   EXPECT_EQ(run(bundle, 1), "cubin sm_80");
-  EXPECT_EQ(mock.launches.back().device, 1);
+  EXPECT_EQ(mock.launches.back().context, 1);
   mock.failLaunches = true;
   EXPECT_EQ(run(bundle, 1), "scale: cannot launch kernel 'scale': no (MOCK)");
   EXPECT_THAT(mock.contexts, ElementsAre(0));
@@ -135,6 +135,23 @@ TEST_F(Cuda, LeavesTheCurrentDeviceAlone) {
   Call elsewhere(5, {ATTN_MEMORY_CUDA, 0});
   EXPECT_EQ(elsewhere.run(load(bundle, "cuda:1")), ATTN_INVALID_ARGUMENT);
   EXPECT_THAT(attn_last_error(), HasSubstr("on cuda:1, but got one on cuda:0"));
+}
+
+TEST_F(Cuda, TakesImplicitStreamsFromAGreenContext) {
+  mock.contexts = {greenContext};
+  auto launchedIn = [&](int device, uintptr_t stream) {
+    std::string name = "cuda:" + std::to_string(device);
+    FunctionHandle function = load(makeScaleBundle({"sm_80"}), name.c_str());
+    Call call(5, {ATTN_MEMORY_CUDA, device});
+    EXPECT_EQ(call.run(function, std::bit_cast<void *>(stream)), ATTN_OK);
+    EXPECT_THAT(mock.contexts, ElementsAre(greenContext));
+    return mock.launches.at(mock.launches.size() - 1).context;
+  };
+  for (uintptr_t stream : {0, 1, 2}) {
+    EXPECT_EQ(launchedIn(1, stream), greenContext);
+    EXPECT_EQ(launchedIn(0, stream), 0);
+  }
+  EXPECT_EQ(launchedIn(1, 0x1000), 1);
 }
 
 TEST_F(Cuda, LoadsEqualCodeOnce) {

@@ -26,8 +26,12 @@ struct attn::runtime::cuda::OpaqueModule {
 
 static constexpr Result invalidValue = 1;
 static thread_local attn::test::MockCuda mock;
-static OpaqueContext devices[] = {
-    {0, 9, 0, 232448}, {1, 8, 6, 101376}, {2, 10, 0, 232448}, {3, 7, 5, 65536}};
+/// The devices' primary contexts, and then the green one.
+static OpaqueContext devices[] = {{0, 9, 0, 232448},
+                                  {1, 8, 6, 101376},
+                                  {2, 10, 0, 232448},
+                                  {3, 7, 5, 65536},
+                                  {1, 8, 6, 101376}};
 
 attn::test::MockCuda &attn::test::getMockCuda() { return mock; }
 
@@ -75,8 +79,14 @@ Result cuCtxGetCurrent(Context *context) {
               mock.contexts.empty() ? nullptr : &devices[mock.contexts.back()]);
 }
 
+Result cuCtxGetDevice(Device *device) {
+  return mock.contexts.empty()
+             ? invalidValue
+             : give(device, devices[mock.contexts.back()].device);
+}
+
 Result cuCtxPushCurrent_v2(Context context) {
-  mock.contexts.push_back(context->device);
+  mock.contexts.push_back(static_cast<int>(context - devices));
   return success;
 }
 
@@ -111,11 +121,11 @@ Result cuFuncSetAttribute(Function function, FunctionAttribute, int bytes) {
 Result cuLaunchKernelEx(const LaunchConfig *config, Function function,
                         void **parameters, void **) {
   if (mock.failLaunches || mock.contexts.empty() ||
-      mock.contexts.back() != function->device ||
+      devices[mock.contexts.back()].device != function->device ||
       config->sharedBytes > function->maxSharedBytes)
     return invalidValue;
   mock.launches.push_back(
-      {function->image, function->device, config->grid[0], config->block[0],
+      {function->image, mock.contexts.back(), config->grid[0], config->block[0],
        config->sharedBytes, config->stream,
        config->attributeCount == 1 && config->attributes->value[0] == 1,
        *static_cast<std::array<int64_t, 5> *>(parameters[0])});

@@ -1,7 +1,8 @@
 //===- MockCuda.h - A libcuda that records its launches ---------*- C++ -*-===//
 //
 // Its devices are an sm_90, an sm_86, an sm_100 and an sm_75. It refuses PTX
-// 9.9, and a cubin that reads "too new".
+// 9.9, and a cubin that reads "too new". Context N is the primary one of device
+// N.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,9 +16,12 @@
 
 namespace attn::test {
 
+/// A green context of device 1.
+inline constexpr int greenContext = 4;
+
 struct MockLaunch {
   std::string image;
-  int device;
+  int context;
   unsigned blocks, threads, sharedBytes;
   void *stream;
   bool overlaps;
@@ -25,7 +29,7 @@ struct MockLaunch {
 };
 
 struct MockCuda {
-  /// Devices whose contexts are on the stack; the last is current.
+  /// The stack of contexts; the last is current.
   std::vector<int> contexts;
   std::vector<MockLaunch> launches;
   unsigned moduleLoads = 0;
