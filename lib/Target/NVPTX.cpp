@@ -2,6 +2,7 @@
 
 #include "attn/Support/Files.h"
 #include "attn/Target/KernelCode.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
@@ -23,6 +24,9 @@ namespace fs = llvm::sys::fs;
 static constexpr StringLiteral kPasses =
     "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
     "simplifycfg,early-cse,adce)";
+
+/// The release of CUDA that brought PTX 8.0.
+static constexpr unsigned kOldestPtxas = 12;
 
 static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
   static std::once_flag once;
@@ -112,6 +116,22 @@ static void addWheelFolders(const Twine &root,
     folders.push_back(python->path() + "/site-packages/nvidia/cu13/bin");
 }
 
+/// Whether `ptxas` runs, and knows the PTX that `createMachine` asks for.
+static bool isUsable(StringRef ptxas) {
+  if (!fs::can_execute(ptxas))
+    return false;
+  TemporaryFile log;
+  // Assembling needs such a file too, and will report why there is none.
+  if (llvm::errorToBool(log.create()))
+    return true;
+  llvm::sys::ExecuteAndWait(ptxas, {ptxas, "--version"}, std::nullopt,
+                            {StringRef(), log.getPath(), StringRef()});
+  std::string report = log.read();
+  StringRef release = StringRef(report).split("release ").second;
+  unsigned major = 0;
+  return !release.consumeInteger(10, major) && major >= kOldestPtxas;
+}
+
 std::string attn::findPtxas() {
   using llvm::sys::Process;
   if (std::optional<std::string> chosen = Process::GetEnv("ATTN_PTXAS"))
@@ -120,8 +140,10 @@ std::string attn::findPtxas() {
   for (StringRef variable : {"CUDA_HOME", "CUDA_PATH"})
     if (std::optional<std::string> toolkit = Process::GetEnv(variable))
       folders.push_back(*toolkit + "/bin");
-  if (auto onPath = llvm::sys::findProgramByName("ptxas"))
-    folders.emplace_back(llvm::sys::path::parent_path(*onPath));
+  std::string path = Process::GetEnv("PATH").value_or("");
+  for (StringRef folder : llvm::split(path, ':'))
+    if (!folder.empty())
+      folders.emplace_back(folder);
   folders.emplace_back("/usr/local/cuda/bin");
   if (std::optional<std::string> environment = Process::GetEnv("VIRTUAL_ENV"))
     addWheelFolders(*environment, folders);
@@ -129,7 +151,7 @@ std::string attn::findPtxas() {
   addWheelFolders(llvm::sys::path::parent_path(tool) + "/../../.venv", folders);
 
   for (const std::string &folder : folders)
-    if (fs::can_execute(folder + "/ptxas"))
+    if (isUsable(folder + "/ptxas"))
       return folder + "/ptxas";
   return "";
 }

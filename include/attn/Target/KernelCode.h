@@ -30,8 +30,8 @@ struct KernelCode {
 FailureOr<KernelCode> compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
                                     StringRef ptxas);
 
-/// Looks at $ATTN_PTXAS, the CUDA toolkit, PATH and NVIDIA's wheel in the
-/// project's environment. Empty if there is none.
+/// $ATTN_PTXAS, or else the first that is new enough in the CUDA toolkit, PATH
+/// and NVIDIA's wheel in the project's environment. Empty if there is none.
 std::string findPtxas();
 
 /// Gives a shared object for x86-64-v3. The linker resets all `llvm::cl` flags.
