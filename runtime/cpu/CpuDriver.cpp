@@ -5,6 +5,7 @@
 #include "cpu/ThreadPool.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -49,7 +50,6 @@ public:
 private:
   int threads;
   std::string description;
-  std::mutex mutex;
   ThreadPool *pool = nullptr;
   pid_t poolOwner = 0;
 };
@@ -75,9 +75,17 @@ private:
 };
 } // namespace
 
+static std::mutex poolMutex;
+
+/// A child must not inherit the mutex from a thread that it does not have.
+[[gnu::constructor]] static void holdPoolMutexAcrossForks() {
+  auto unlock = [] { poolMutex.unlock(); };
+  pthread_atfork([] { poolMutex.lock(); }, unlock, unlock);
+}
+
 ThreadPool &CpuDriver::getPool() {
   // The child of a fork has none of its parent's threads.
-  std::scoped_lock lock(mutex);
+  std::scoped_lock lock(poolMutex);
   if (pid_t process = getpid(); process != poolOwner) {
     pool = new ThreadPool(threads);
     poolOwner = process;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <thread>
 
 using namespace attn;
 using namespace attn::test;
@@ -41,6 +42,26 @@ TEST(Cpu, WorksInTheChildOfAFork) {
   int status = -1;
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
+}
+
+TEST(Cpu, WorksInAChildForkedDuringACall) {
+  FunctionHandle function = load(makeScaleBundle());
+  ASSERT_EQ(Call(1).run(function), ATTN_OK);
+  std::jthread caller([&](const std::stop_token &stop) {
+    for (Call call(1); !stop.stop_requested();)
+      call.run(function);
+  });
+  for (int round = 0; round < 50; ++round) {
+    Call call(1);
+    pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      _exit(call.run(function) == ATTN_OK && call.gave(3) ? 0 : 1);
+    }
+    int status = -1;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    ASSERT_EQ(status, 0);
+  }
 }
 
 /// The process's descriptors, and the mappings of loaded kernels.
