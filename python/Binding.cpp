@@ -17,6 +17,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 static_assert(sizeof(attn_tensor) == sizeof(DLTensor));
@@ -151,19 +152,36 @@ static bool isEager(void *stream) {
   return query && query(stream, &status) == 0 && status == 0;
 }
 
+/// Asks the package whether memory that is allocated on a side stream may
+/// outlive the call.
+static bool mayKeepOnSideStream() {
+  static TVMFFIObjectHandle ask = [] {
+    std::string_view text = "attnc.may_keep_on_side_stream";
+    TVMFFIByteArray name{text.data(), text.size()};
+    TVMFFIObjectHandle function = nullptr;
+    TVMFFIFunctionGetGlobal(&name, &function);
+    return function;
+  }();
+  TVMFFIAny answer{};
+  return TVMFFIFunctionCall(ask, nullptr, 0, &answer) == 0 && answer.v_int64;
+}
+
 /// Allocating would take a tenth of a decode call's time, so each thread keeps
 /// a small workspace for the stream that it last used. Null if that won't do.
 static void *getKeptWorkspace(attn_memory memory, int64_t bytes) {
   constexpr int64_t keptBytes = 8 << 20;
   thread_local Allocation kept{nullptr, nullptr};
-  thread_local void *keptStream = nullptr;
+  thread_local std::pair<int32_t, void *> lastUsed{-1, nullptr};
   void *stream = TVMFFIEnvGetStream(memory.type, memory.index);
-  if (memory.type != ATTN_MEMORY_CUDA || bytes > keptBytes || !isEager(stream))
+  // No graph is ever made on the default stream.
+  if (memory.type != ATTN_MEMORY_CUDA || bytes > keptBytes ||
+      (stream && !isEager(stream)))
     return nullptr;
-  if (!kept || keptStream != stream ||
-      kept->dl_tensor.device.device_id != memory.index) {
-    kept = allocate(memory, keptBytes);
-    keptStream = stream;
+  if (std::pair used(memory.index, stream); used != lastUsed) {
+    lastUsed = used;
+    kept.reset();
+    if (!stream || mayKeepOnSideStream())
+      kept = allocate(memory, keptBytes);
   }
   return kept ? kept->dl_tensor.data : nullptr;
 }

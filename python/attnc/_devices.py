@@ -31,6 +31,7 @@ def describe(info: _native.DeviceInfo) -> Device:
 def devices() -> list[Device]:
     """The devices present, fastest first."""
     found: list[Device] = []
-    while info := _native.runtime().attn_device_at(len(found)):
-        found.append(describe(info.contents))
+    with _native.no_fork:
+        while info := _native.runtime().attn_device_at(len(found)):
+            found.append(describe(info.contents))
     return found

@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import os
+import sys
+import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
@@ -11,6 +13,12 @@ from typing import Any, NamedTuple
 from attnc._errors import ArgumentError, BundleError, DeviceError, Error, NoKernelError
 
 MEMORY_CUDA = 2
+
+no_fork = threading.RLock()
+"""Held for the short steps that a forked child must not inherit half done. A fork waits for it."""
+os.register_at_fork(
+    before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=no_fork.release
+)
 
 
 class BundleInfo(ctypes.Structure):
@@ -119,13 +127,25 @@ class Binding(NamedTuple):
     record: Callable[..., Callable[..., int]]
 
 
+def _may_keep_on_side_stream() -> bool:
+    """torch.compile warms a CUDA graph up on a side stream, where nothing is captured yet.
+
+    But what is allocated there comes from the graph's pool, in which only outputs may stay alive.
+    """
+    return "torch._inductor.cudagraph_trees" not in sys.modules
+
+
 @functools.cache
 def binding() -> Binding:
-    # Its import starts CUDA, after which a process cannot fork workers that use it.
-    import tvm_ffi
+    with no_fork:
+        # Its import starts CUDA, after which a process cannot fork workers that use it.
+        import tvm_ffi
 
-    module = tvm_ffi.load_module(_find_library("libattn_python.so"))
-    return Binding(*(module[name] for name in Binding._fields))
+        tvm_ffi.register_global_func(
+            "attnc.may_keep_on_side_stream", _may_keep_on_side_stream, override=True
+        )
+        module = tvm_ffi.load_module(_find_library("libattn_python.so"))
+        return Binding(*(module[name] for name in Binding._fields))
 
 
 def fingerprint(values: Sequence[object]) -> int:
@@ -153,7 +173,9 @@ class Handle:
     ) -> None:
         self.pointer = c_void_p()
         self._destroy = destroy
-        if status := create(*arguments, ctypes.byref(self.pointer)):
+        with no_fork:
+            status = create(*arguments, ctypes.byref(self.pointer))
+        if status:
             raise last_error(status)
 
     def __del__(self) -> None:

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from calls import small_call
 from cases import PREFILL, SPLIT, each_paged_kernel, programs, same_bits
 
+import attnc
 from attnc.testing import check_output
 
 pytestmark = pytest.mark.devices("cuda")
@@ -56,6 +58,47 @@ def test_call_is_ordered_on_the_current_stream(backend, program):
         q.copy_(problem.arguments["q"])
         function(**problem.arguments | {"q": q})
         check_output(problem)
+
+
+@pytest.mark.parametrize("has_own_stream", [False, True])
+def test_call_is_ordered_in_a_green_context(backend, has_own_stream):
+    green = pytest.importorskip("torch.cuda.green_contexts").GreenContext.create(
+        num_sms=32, device_id=torch.cuda.current_device()
+    )
+    call = small_call(backend.memory, sequences=[(1, 900)])
+    want, q = attnc.attention(**call), torch.zeros_like(call["q"])
+    # The first use of one of torch's kernels would wait for the device.
+    torch.cuda._sleep(1)
+    torch.cuda.synchronize()
+
+    green.set_context()
+    try:
+        with torch.cuda.stream(green.Stream() if has_own_stream else None):
+            torch.cuda._sleep(200_000_000)
+            got = attnc.attention(**call | {"q": q.copy_(call["q"])})
+            torch.cuda.current_stream().synchronize()
+    finally:
+        green.pop_context()
+    assert same_bits(got, want)
+
+
+def test_no_workspace_stays_in_the_pool_of_a_compiled_graph(backend):
+    call = small_call(backend.memory, sequences=[(1, 8192)])
+    tensors = [call[name] for name in ("q", "k", "v", "page_table", "lengths")]
+
+    @torch.library.custom_op("attnc_test::attend_twice", mutates_args=())
+    def attend_twice(tensors: list[torch.Tensor]) -> torch.Tensor:
+        q, k, v, table, lengths = tensors
+        for _ in range(2):
+            q = attnc.attention(q, k, v, page_table=table, lengths=lengths)
+        return q
+
+    attend_twice.register_fake(lambda tensors: torch.empty_like(tensors[0]))
+    want = attend_twice(tensors)
+    compiled = torch.compile(lambda x: attend_twice(x), mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        assert same_bits(compiled(tensors), want)
 
 
 @each_paged_kernel
