@@ -1,29 +1,55 @@
-"""Runs attn-compile, through a disk cache that any number of processes may share."""
+"""Finds attn-compile and ptxas, and runs them."""
 
-import fcntl
 import functools
 import hashlib
-import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from attnc._errors import CompileError
-from attnc._native import build_directory
+from attnc._native import build_directory, no_fork
 
-logger = logging.getLogger("attnc")
+_OLDEST_PTXAS = 12
+"""The release of CUDA that brought PTX 8.0."""
 
 
 def compiler_path() -> Path:
     return Path(os.environ.get("ATTN_COMPILE") or build_directory() / "bin" / "attn-compile")
 
 
+def _run(command: Sequence[str], inherited: Sequence[int] = ()) -> subprocess.CompletedProcess[str]:
+    # A child that was forked just now would hold the pipes open, and this would wait for it.
+    with no_fork:
+        process = subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            errors="replace",
+            pass_fds=inherited,
+        )
+    with process:
+        try:
+            output, errors = process.communicate()
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+@functools.cache
+def _is_usable(ptxas: str, changed: int) -> bool:
+    try:
+        release = re.search(r"release (\d+)", _run([ptxas, "--version"]).stdout)
+    except OSError:
+        return False
+    return release is not None and int(release[1]) >= _OLDEST_PTXAS
+
+
 def find_ptxas() -> str:
-    """The assembler's path, or 'none'."""
+    """The assembler that was chosen, or else the first that is new enough, or else 'none'."""
     if chosen := os.environ.get("ATTN_PTXAS"):
         return chosen
     toolkits = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
@@ -35,17 +61,22 @@ def find_ptxas() -> str:
         "/usr/local/cuda/bin",
         *(f"{packages}/{wheel}" for wheel in wheels for packages in sys.path if packages),
     ]
-    return shutil.which("ptxas", path=os.pathsep.join(folders)) or "none"
+    found = filter(None, (shutil.which("ptxas", path=folder) for folder in folders))
+    return next((path for path in found if _is_usable(path, _changed(path))), "none")
+
+
+def _changed(path: str) -> int:
+    return Path(path).stat().st_ctime_ns
 
 
 @functools.cache
-def _hash_file(path: Path, changed: int) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _hash_file(path: str, changed: int) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
 def _digest(tool: str) -> str:
-    path = Path(tool)
-    return _hash_file(path, path.stat().st_ctime_ns) if path.is_file() else "absent"
+    path = None if tool == "none" else shutil.which(tool)
+    return _hash_file(path, _changed(path)) if path else "absent"
 
 
 def _explain(result: subprocess.CompletedProcess[str]) -> str:
@@ -54,40 +85,20 @@ def _explain(result: subprocess.CompletedProcess[str]) -> str:
     return result.stderr[first:].rstrip() or f"attn-compile ended with status {result.returncode}"
 
 
-class Entry:
-    """Where the cache keeps one program's bundle, whether or not it is there yet."""
+class Compiler:
+    """attn-compile, for one target and with given flags."""
 
-    def __init__(self, folder: Path, text: str, target: str, flags: Sequence[str] = ()) -> None:
-        ptxas = "none" if target == "cpu" else find_ptxas()
-        compiler = str(compiler_path())
-        key = repr((_digest(compiler), _digest(ptxas), text, target, *flags))
-        self.path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.attn"
-        self._text, self._target = text, target
-        self._command = [compiler, f"--target={target}", f"--ptxas={ptxas}", *flags]
+    def __init__(self, target: str, flags: Sequence[str]) -> None:
+        tool, ptxas = str(compiler_path()), "none" if target == "cpu" else find_ptxas()
+        self.target = target
+        self.digests = (_digest(tool), _digest(ptxas))
+        self._command = [tool, f"--target={target}", f"--ptxas={ptxas}", *flags]
 
-    def fill(self, name: str) -> None:
-        """Compiles, unless another process does so first."""
-        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        source = self.path.with_suffix(".mlir").absolute()
-        with source.open("a") as file:
-            # The lock dies with its process, and only saves work: attn-compile
-            # keeps a bundle whole by renaming it into place.
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if self.path.exists():
-                return
-            source.write_text(self._text)
-            start = time.monotonic()
-            # The compiler inherits the lock, so its source stays put even if it is orphaned.
-            self._run(name, [*self._command, str(source), "-o", str(self.path)], file.fileno())
-        seconds = time.monotonic() - start
-        logger.warning("attnc: compiled %s for %s in %.1f s", name, self._target, seconds)
-
-    def _run(self, name: str, command: list[str], lock: int) -> None:
+    def run(self, name: str, source: Path, bundle: Path, lock: int) -> None:
+        """The compiler inherits `lock`, so that its source stays put even if it is orphaned."""
         try:
-            result = subprocess.run(
-                command, capture_output=True, text=True, errors="replace", pass_fds=[lock]
-            )
+            result = _run([*self._command, str(source), "-o", str(bundle)], [lock])
         except OSError as error:
             raise CompileError(f"cannot compile {name}: {error}") from None
         if result.returncode:
-            raise CompileError(f"cannot compile {name} for {self._target}:\n{_explain(result)}")
+            raise CompileError(f"cannot compile {name} for {self.target}:\n{_explain(result)}")

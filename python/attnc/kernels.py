@@ -14,7 +14,7 @@ import torch
 from typing_extensions import Unpack
 
 from attnc._bundle import Bundle, load
-from attnc._compiler import Entry
+from attnc._disk_cache import Entry, trim
 from attnc._errors import ArgumentError, BundleError, CompileError, DeviceError, NoKernelError
 from attnc._function import Function
 
@@ -33,6 +33,8 @@ class Settings:
     """Searched first, in order. ATTN_BUNDLES, separated by colons."""
     cache_dir: str | os.PathLike[str]
     """ATTN_CACHE_DIR; by default attnc in the user's cache directory."""
+    cache_bytes: int
+    """What the cache may hold before it drops the kernels used longest ago. ATTN_CACHE_BYTES."""
     smem_budget: int | None
     """The most shared memory that a kernel may take, in bytes. ATTN_SMEM_BUDGET."""
     emulate: str | None
@@ -44,6 +46,7 @@ class _Changes(TypedDict, total=False):
     checked: bool
     bundles: tuple[str | os.PathLike[str], ...]
     cache_dir: str | os.PathLike[str]
+    cache_bytes: int
     smem_budget: int | None
     emulate: str | None
 
@@ -55,15 +58,19 @@ def _read_environment() -> Settings:
     def is_on(name: str) -> bool:
         return get(name).lower() not in ("", "0", "false", "no", "off")
 
-    budget = get("ATTN_SMEM_BUDGET")
-    if budget and not budget.isdecimal():
-        raise ArgumentError(f"ATTN_SMEM_BUDGET: expected a number of bytes, but got '{budget}'")
+    def get_bytes(name: str) -> int | None:
+        if (text := get(name)) and not text.isdecimal():
+            raise ArgumentError(f"{name}: expected a number of bytes, but got '{text}'")
+        return int(text) if text else None
+
+    cache_bytes = get_bytes("ATTN_CACHE_BYTES")
     return Settings(
         strict=is_on("ATTN_STRICT"),
         checked=is_on("ATTN_CHECKED"),
         bundles=tuple(filter(None, get("ATTN_BUNDLES").split(os.pathsep))),
         cache_dir=get("ATTN_CACHE_DIR") or Path(get("XDG_CACHE_HOME") or "~/.cache", "attnc"),
-        smem_budget=int(budget) if budget else None,
+        cache_bytes=2**30 if cache_bytes is None else cache_bytes,
+        smem_budget=get_bytes("ATTN_SMEM_BUDGET"),
         emulate=get("ATTN_EMULATE") or None,
     )
 
@@ -71,6 +78,15 @@ def _read_environment() -> Settings:
 _settings = _read_environment()
 _memos: list[dict[Any, Any]] = []
 _lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """A child lacks the thread that may have been compiling."""
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def memo() -> dict[Any, Any]:
@@ -101,6 +117,9 @@ def configure(**changes: Unpack[_Changes]) -> AbstractContextManager[object]:
     undo, new = ExitStack(), dataclasses.replace(_settings, **changes)
     if isinstance(new.bundles, str | os.PathLike):
         raise TypeError("argument 'bundles': expected a tuple of paths, but got one path")
+    if not isinstance(new.cache_bytes, int) or new.cache_bytes < 0:
+        got = repr(new.cache_bytes)
+        raise ArgumentError(f"argument 'cache_bytes': expected a number of bytes, but got {got}")
     undo.callback(_apply, _settings)
     _apply(new)
     return undo
@@ -112,12 +131,26 @@ def add_bundle(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
     return configure(bundles=(*_settings.bundles, Path(path).absolute()))
 
 
+_OWN_TARGETS = {(8, 0): "sm_80", (8, 6): "sm_86", (8, 9): "sm_89", (9, 0): "sm_90a"}
+"""By compute capability."""
+
+
 @functools.cache
 def _gpu_target(device: torch.device) -> str:
     capability = torch.cuda.get_device_capability(device)
     if capability < (8, 0):
         raise DeviceError(f"{device} has compute capability {capability}; attnc needs (8, 0)")
-    return {(8, 6): "sm_86", (8, 9): "sm_89", (9, 0): "sm_90a"}.get(capability, "sm_80")
+    # The others borrow the target whose shared memory is most like their own.
+    return _OWN_TARGETS.get(capability, "sm_89" if capability[0] == 12 else "sm_80")
+
+
+def _smem_budget(device: torch.device) -> int | None:
+    """None for all that the target has."""
+    budget = _settings.smem_budget
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) in _OWN_TARGETS:
+        return budget
+    limit: int = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    return limit if budget is None else min(budget, limit)
 
 
 def target_for(device: torch.device) -> str:
@@ -154,14 +187,15 @@ def _find(name: str, text: Callable[[], str], device: torch.device) -> Function:
             except NoKernelError as error:
                 reasons.append(f"; in {path}, {error}")
 
-    budget = _settings.smem_budget
+    budget = _smem_budget(device)
     flags = [] if budget is None or target == "cpu" else [f"--smem-budget={budget}"]
-    entry = Entry(Path(_settings.cache_dir).expanduser(), text(), target, flags)
-    if entry.path.exists():
+    folder = Path(_settings.cache_dir).expanduser()
+    entry = Entry(folder, text(), target, flags)
+    if (bundle := entry.read()) is not None:
         try:
-            return load(entry.path, device=runner)[name]
+            return load(bundle, device=runner)[name]
         except BundleError as error:
-            logging.getLogger("attnc").warning("attnc: dropping from the cache: %s", error)
+            logging.getLogger("attnc").warning("attnc: dropping %s: %s", entry.path, error)
             entry.path.unlink(missing_ok=True)
     if _settings.strict:
         raise NoKernelError(
@@ -169,7 +203,8 @@ def _find(name: str, text: Callable[[], str], device: torch.device) -> Function:
             + "".join(reasons)
         )
     try:
-        entry.fill(name)
+        bundle = entry.fill(name)
+        trim(folder, _settings.cache_bytes)
     except OSError as error:
         raise CompileError(f"cannot cache {name}: {error}; set ATTN_CACHE_DIR") from None
-    return load(entry.path, device=runner)[name]
+    return load(bundle, device=runner)[name]

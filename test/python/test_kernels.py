@@ -1,11 +1,16 @@
 """Where kernels come from."""
 
+import fcntl
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,7 +19,8 @@ from cases import same_bits
 
 import attnc
 from attnc import kernels
-from attnc._compiler import compiler_path
+from attnc._compiler import compiler_path, find_ptxas
+from attnc._disk_cache import Entry, trim
 
 NAME = "decode_f16_h4_kv2_paged16_k64f16_v64f16"
 
@@ -24,6 +30,36 @@ def cache(tmp_path):
     folder = tmp_path / "a cache; $(of) 'kernels'"
     with kernels.configure(cache_dir=folder):
         yield folder
+
+
+def script(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}")
+    path.chmod(0o755)
+    return path
+
+
+def in_child(function):
+    """Forks, and gives a function that waits for the child and says whether it succeeded."""
+    if child := os.fork():
+        return lambda: os.waitpid(child, 0)[1] == 0
+    try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(300)
+        torch.set_num_threads(1)
+        function()
+        os._exit(0)
+    finally:
+        traceback.print_exc()
+        os._exit(1)
+
+
+forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def attend_to_sevens(size=16):
+    q = torch.zeros(1, 1, 1, size)
+    assert (attnc.attention(q, q, q + 7) == 7).all()
 
 
 def test_kernel_is_compiled_once_and_then_found_on_disk(caplog):
@@ -93,6 +129,135 @@ def test_key_has_the_target_the_budget_and_the_assembler(cache, monkeypatch):
         attnc.attention(**call)
 
 
+@pytest.mark.parametrize(
+    ("capability", "limit", "setting", "target", "flags"),
+    [
+        ((12, 0), 101376, None, "sm_89", ["--smem-budget=101376"]),
+        ((12, 1), 101376, 150000, "sm_89", ["--smem-budget=101376"]),
+        ((10, 0), 232448, 50000, "sm_80", ["--smem-budget=50000"]),
+        ((13, 0), 65536, None, "sm_80", ["--smem-budget=65536"]),
+        ((9, 0), 232448, None, "sm_90a", []),
+    ],
+)
+def test_budget_comes_from_the_device(monkeypatch, capability, limit, setting, target, flags):
+    properties = SimpleNamespace(shared_memory_per_block_optin=limit)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: properties)
+    monkeypatch.setattr(kernels, "_gpu_target", kernels._gpu_target.__wrapped__)
+    asked = []
+    monkeypatch.setattr(kernels, "Entry", lambda *key: asked.append(key[2:]) or Entry(*key))
+    with kernels.configure(strict=True, smem_budget=setting), pytest.raises(attnc.NoKernelError):
+        kernels.provide("name", lambda: "", torch.device("cuda", 0))
+    assert asked == [(target, flags)]
+
+
+def test_old_and_broken_assemblers_are_passed_over(tmp_path, monkeypatch):
+    def assembler(folder, release):
+        text = f'[ "$1" = --version ] && echo "Cuda compilation tools, release {release}, V1"'
+        return script(tmp_path / folder / "ptxas", text)
+
+    broken = script(tmp_path / "broken" / "ptxas", "exit 1")
+    found = [assembler("old", "11.8"), broken, assembler("good", "12.0"), assembler("last", "13.0")]
+    monkeypatch.delenv("ATTN_PTXAS", raising=False)
+    for toolkit in ("CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.setenv(toolkit, str(assembler("toolkit/bin", "9.2").parents[1]))
+    monkeypatch.setenv("PATH", os.pathsep.join(str(path.parent) for path in found))
+    assert find_ptxas() == str(found[2])
+
+    program = Path(__file__).parents[2] / "examples" / "decode.mlir"
+    command = [compiler_path(), program, "--target=sm_80", "-o", tmp_path / "decode.attn"]
+    assert f"'{found[2]}' failed" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_cache_drops_the_kernels_that_were_used_longest_ago(cache):
+    def stems():
+        return {path.stem for path in cache.iterdir()}
+
+    attend_to_sevens(16)
+    (first,) = stems()
+    attend_to_sevens(24)
+    (second,) = stems() - {first}
+    for path in cache.iterdir():
+        os.utime(path, (0, 1 + (path.stem == second)))
+    with kernels.configure(cache_bytes=sum(p.stat().st_size for p in cache.iterdir()) * 5 // 4):
+        attend_to_sevens(16)
+        attend_to_sevens(32)
+    assert len(stems()) == 2
+    assert first in stems()
+    with kernels.configure(cache_bytes=0):
+        attend_to_sevens(40)
+    assert not stems()
+
+
+def test_cache_drops_only_its_own_idle_entries(cache):
+    attend_to_sevens()
+    (source,) = cache.glob("*.mlir")
+    foreign = ["model.attn", "a" * 32 + ".attn", "b" * 32 + ".mlir", "b" * 32 + ".attn"]
+    for name in [*foreign, f"{source.stem}.attn.tmp123"]:
+        (cache / name).write_text("func.func @other() {\n  return\n}")
+    everything = set(cache.iterdir())
+    with source.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        trim(cache, 0)
+    assert set(cache.iterdir()) == everything
+    trim(cache, 0)
+    assert {path.name for path in cache.iterdir()} == set(foreign)
+
+
+@forks
+def test_processes_that_drop_each_others_entries_all_succeed():
+    def churn():
+        for _ in range(2):
+            with kernels.configure(cache_bytes=0):
+                attend_to_sevens()
+
+    waits = [in_child(churn) for _ in range(3)]
+    assert [wait() for wait in waits] == [True] * 3
+
+
+@forks
+def test_child_forked_during_a_compile_can_compile(tmp_path, monkeypatch):
+    gate = tmp_path / "gate"
+    os.mkfifo(gate)
+    text = f'mkdir "$0.held" 2>/dev/null && cat "{gate}"\nexec "{compiler_path()}" "$@"'
+    monkeypatch.setenv("ATTN_COMPILE", str(script(tmp_path / "compiler", text)))
+
+    def attend():
+        # The parent's compiler goes on once nobody has the gate open.
+        attend_to_sevens(24)
+        held.close()
+        attend_to_sevens(16)
+
+    with ThreadPoolExecutor(1) as thread:
+        parent = thread.submit(attend_to_sevens, 16)
+        with gate.open("w") as held:
+            wait = in_child(attend)
+        assert wait()
+        parent.result()
+
+
+@forks
+def test_working_directory_may_be_unsearchable(monkeypatch):
+    def attend():
+        os.chdir(folder)
+        Path(folder).chmod(0)
+        if os.getuid() == 0:
+            os.setuid(65534)
+        with kernels.configure(cache_dir=cache):
+            attend_to_sevens()
+
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
+        # Another user may be unable to run the compiler, or even to find it.
+        monkeypatch.setenv(
+            "ATTN_COMPILE", str(script(Path(cache, "tool"), f'"{compiler_path()}" "$@"'))
+        )
+        with kernels.configure(cache_dir=cache):
+            attend_to_sevens()
+        for path in (Path(cache), *Path(cache).iterdir()):
+            path.chmod(0o755)
+        assert in_child(attend)()
+
+
 def test_damaged_entry_is_replaced(cache):
     call = small_call()
     want = attnc.attention(**call)
@@ -133,10 +298,10 @@ sys.exit(sum(os.waitpid(pid, 0)[1] != 0 for pid in others))
 """
 
 # The first run leaves half a file, as attn-compile would, and hangs.
-STALLING_COMPILER = """#!/bin/sh
+STALLING_COMPILER = """
 if mkdir "$0.stalled" 2>/dev/null; then
   for last; do :; done
-  echo half >"$last.temp-stream-0"
+  echo half >"$last.tmp0"
   exec sleep 600
 fi
 exec "$REAL_COMPILER" "$@"
@@ -144,9 +309,7 @@ exec "$REAL_COMPILER" "$@"
 
 
 def test_cold_processes_survive_one_that_is_killed(cache, tmp_path):
-    compiler = tmp_path / "compiler"
-    compiler.write_text(STALLING_COMPILER)
-    compiler.chmod(0o755)
+    compiler = script(tmp_path / "compiler", STALLING_COMPILER)
     variables = {
         "ATTN_CACHE_DIR": str(cache),
         "ATTN_COMPILE": str(compiler),
@@ -159,7 +322,7 @@ def test_cold_processes_survive_one_that_is_killed(cache, tmp_path):
         victim = int(race.stdout.readline())
         try:
             deadline = time.monotonic() + 300
-            while not list(cache.glob("*.temp-stream-0")) and time.monotonic() < deadline:
+            while not list(cache.glob("*.tmp0")) and time.monotonic() < deadline:
                 time.sleep(0.05)
             print(file=race.stdin, flush=True)
             race.stdout.readline()

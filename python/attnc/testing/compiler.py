@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from attnc._compiler import Entry, compiler_path
+from attnc._compiler import compiler_path
+from attnc._disk_cache import Entry
 from attnc._errors import CompileError
 from attnc._native import build_directory
 
@@ -18,6 +19,6 @@ def cache_directory() -> Path:
 def compile_bundle(text: str, target: str, flags: Sequence[str] = ()) -> Path:
     """The path of the bundle for program `text`; its source lies beside it."""
     entry = Entry(cache_directory(), text, target, flags)
-    if not entry.path.exists():
+    if entry.read() is None:
         entry.fill(entry.path.with_suffix(".mlir").name)
     return entry.path
