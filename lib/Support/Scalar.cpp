@@ -7,6 +7,8 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
 
+#include <numbers>
+
 using namespace mlir;
 using namespace mlir::attn;
 using arith::CmpFPredicate;
@@ -185,6 +187,8 @@ Scalar Scalar::zeroExtend() const {
 Scalar Scalar::abs() const { return build<math::AbsFOp>(*this); }
 Scalar Scalar::exp2() const { return build<math::Exp2Op>(*this); }
 Scalar Scalar::log2() const { return build<math::Log2Op>(*this); }
+Scalar Scalar::exp() const { return (*this * std::numbers::log2e).exp2(); }
+Scalar Scalar::log() const { return log2() * std::numbers::ln2; }
 
 Scalar Scalar::fma(Operand factor, Operand addend) const {
   Value multiplier = like(factor);

@@ -98,6 +98,9 @@ public:
   Scalar abs() const;
   Scalar exp2() const;
   Scalar log2() const;
+  /// These two go by base 2, which every target has.
+  Scalar exp() const;
+  Scalar log() const;
   Scalar fma(Operand factor, Operand addend) const;
   /// Accurate to a few units in the last place.
   Scalar reciprocal() const;

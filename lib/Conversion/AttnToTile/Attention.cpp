@@ -7,7 +7,6 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <cmath>
-#include <numbers>
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -44,7 +43,8 @@ static Type getValueType(AttentionOpInterface op) {
 static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
   Schedule schedule = op.getScheduleAttr().getFields();
   // A base that lags would not be the maximum that the caller asks for.
-  if (auto partial = dyn_cast<PartialOp>(*op); partial && partial.getMax())
+  if (auto partial = dyn_cast<PartialOp>(*op);
+      partial && partial.getMax() && !partial.getWholeOut())
     schedule.rescale = Rescale::Always;
   // Weights must leave room for their tokens' scales.
   if (schedule.rescale == Rescale::Speculative &&
@@ -182,9 +182,7 @@ private:
 
     scores = scale(multiply(b, scores, loadScales(op.getKeys())),
                    scales.getScoreFactor());
-    scores =
-        scale(applyScoreRegion(scores, firstKey), b.f32(std::numbers::log2e));
-    scores = applyMask(scores, number, firstKey);
+    scores = applyMask(applyScoreRegion(scores, firstKey), number, firstKey);
     auto state = SoftmaxState::fromValues(carried);
     auto step = attn_tile::SoftmaxStepOp::create(b, scores, b.f32(1), state.acc,
                                                  state.base, state.total);
@@ -229,14 +227,14 @@ private:
   SoftmaxState addSinks(const SoftmaxState &state) {
     if (!op.getSinks())
       return state;
-    Value base = b.generate({tile.rows, 1}, [&](const Elements &x) {
-      Scalar sink =
-          b.fetch(op.getSinks(), item.getHead(x.row)) * std::numbers::log2e;
-      return item.partition.equals(0).select(sink.max(kNoBase), kNoBase);
+    Value sinks = b.generate({tile.rows, 1}, [&](const Elements &x) {
+      Scalar sink = b.fetch(op.getSinks(), item.getHead(x.row));
+      return item.partition.equals(0).select(sink, -HUGE_VAL);
     });
-    Value total = b.map(base, [&](const Elements &x) {
-      return (x[0] > kNoBase).select(b.f32(1), 0.0);
-    });
+    Value base =
+        b.map(sinks, [](const Elements &x) { return x[0].max(kNoBase); });
+    Value total = b.map({sinks, base},
+                        [](const Elements &x) { return (x[0] - x[1]).exp(); });
     return state.combine(
         b,
         {b.splat(attn_tile::getTileShape(state.acc), b.f32(0)), base, total});

@@ -3,7 +3,6 @@
 #include "SoftmaxState.h"
 
 #include <cmath>
-#include <numbers>
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -13,7 +12,7 @@ using attn_tile::Reduction;
 /// The factor that moves weights from one base to another.
 static Value getShrink(TileBuilder &b, Value from, Value to) {
   return b.map({from, to},
-               [](const Elements &x) { return (x[0] - x[1]).exp2(); });
+               [](const Elements &x) { return (x[0] - x[1]).exp(); });
 }
 
 Value attn::multiply(TileBuilder &b, Value tile, Value factor) {
@@ -36,7 +35,7 @@ SoftmaxState SoftmaxState::fromResults(TileBuilder &b, Value values,
     return absent.select(0.0, x[1]);
   });
   Value base = b.map({logarithm, total}, [](const Elements &x) {
-    return x[1].equals(0).select(kNoBase, x[0] * std::numbers::log2e);
+    return x[1].equals(0).select(kNoBase, x[0]);
   });
   // A weight of zero would not cancel a NaN in an empty row.
   Value acc =
@@ -77,12 +76,12 @@ Value SoftmaxState::getOutput(TileBuilder &b) const {
 
 Value SoftmaxState::getLse(TileBuilder &b) const {
   return b.map({base, total}, [](const Elements &x) {
-    return (x[0] + x[1].log2()) * std::numbers::ln2;
+    return x[0] + x[1].log();
   });
 }
 
 Value SoftmaxState::getMax(TileBuilder &b) const {
   return b.map({base, total}, [](const Elements &x) {
-    return x[1].equals(0).select(-HUGE_VAL, x[0] * std::numbers::ln2);
+    return x[1].equals(0).select(-HUGE_VAL, x[0]);
   });
 }

@@ -5,13 +5,15 @@
 
 #include "AttnToTile.h"
 
+#include <limits>
+
 namespace mlir::attn {
 
 /// The base of a row without keys. It is finite, so that no difference of two
-/// bases is NaN.
-constexpr double kNoBase = -3e38;
+/// bases is NaN, and no finite score lies below it.
+constexpr double kNoBase = std::numeric_limits<float>::lowest();
 
-/// With weights `w[j] = 2^(x[j] * log2(e) - base)`, each row has
+/// With weights `w[j] = exp(x[j] - base)`, each row has
 /// `acc = sum(w[j] * V[j])` and `total = sum(w[j])`. Such states can be
 /// combined in any grouping, which is what lets warps and blocks divide the
 /// keys.
@@ -38,7 +40,7 @@ struct SoftmaxState {
 
   Value getOutput(TileBuilder &b) const;
   Value getLse(TileBuilder &b) const;
-  /// The base as a natural logarithm.
+  /// The base, or -inf without keys.
   Value getMax(TileBuilder &b) const;
 };
 

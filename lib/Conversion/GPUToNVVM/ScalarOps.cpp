@@ -27,9 +27,16 @@ static Value lowerFetch(ScalarBuilder &b, attn_tile::FetchOp op,
 }
 
 /// The instruction of that name has 11 bits, too few under a soft cap of 50.
+/// Near 0, where a large cap puts every score, 1 - 2 / (e^2x + 1) would cancel.
 static Scalar buildTanh(ScalarBuilder &b, Scalar x) {
+  constexpr double kSeriesLimit = 0.25;
+  Scalar square = x * x;
+  Scalar series =
+      square.fma(-17.0 / 315, 2.0 / 15).fma(square, -1.0 / 3).fma(square, 1) *
+      x;
   Scalar growth = ptx::exp2(b, x * (2 * std::numbers::log2e));
-  return ptx::reciprocal(b, growth + 1).fma(-2, 1);
+  Scalar quotient = ptx::reciprocal(b, growth + 1).fma(-2, 1);
+  return (x.abs() < kSeriesLimit).select(series, quotient);
 }
 
 /// These are evaluated in f32, whatever their type.

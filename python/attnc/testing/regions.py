@@ -101,6 +101,21 @@ SCORES = {
     %result = arith.mulf %tanh, %cap : f32""",
         lambda at: torch.tanh(at.score / 3) * 3,
     ),
+    "any_softcap": Region(
+        """%limit = memref.load %cap[] : memref<f32>
+    %ratio = arith.divf %s, %limit : f32
+    %tanh = math.tanh %ratio : f32
+    %result = arith.mulf %tanh, %limit : f32""",
+        lambda at, cap: torch.tanh(at.score / cap) * cap,
+        {"cap": ("memref<f32>", lambda _: torch.tensor(30.0))},
+    ),
+    "key_bias": Region(
+        """%index = arith.index_cast %kpos : i32 to index
+    %bias = memref.load %key_biases[%index] : memref<?xf32>
+    %result = arith.addf %s, %bias : f32""",
+        lambda at, key_biases: at.score + _load(key_biases, at.kpos),
+        {"key_biases": ("memref<?xf32>", lambda _: torch.randn(1000, generator=_seeded()))},
+    ),
     "alibi": Region(
         """%index = arith.index_cast %head : i32 to index
     %slope = memref.load %slopes[%index] : memref<?xf32>

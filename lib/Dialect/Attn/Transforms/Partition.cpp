@@ -200,15 +200,17 @@ private:
     constexpr int64_t kDynamic = ShapedType::kDynamic;
     Value parts = allocate(
         {kDynamic, op.getHeads(), kDynamic, op.getValues().getType().getDim()});
-    Value lse = allocate({kDynamic, op.getHeads(), kDynamic});
+    // In one number, a large maximum would absorb the logarithm of the sum.
+    Value max = allocate({kDynamic, op.getHeads(), kDynamic});
+    Value sum = allocate({kDynamic, op.getHeads(), kDynamic});
     auto partial = PartialOp::create(
         b, op.getQuery(), op.getQueryStarts(), op.getTokens(), op.getLongest(),
         op->getAttrOfType<ShareAttr>("share"), op.getFewKeys(), op.getKeys(),
         op.getValues(), op.getScale(), op.getCausal(), op.getWindow(),
         op.getInvariant(), op.getSinks(), op.getKvHeads(),
         /*ifIrregular=*/false,
-        /*partition_size=*/IntegerAttr(), split, parts, lse, /*max=*/Value(),
-        /*sum=*/Value(), op.getOut(), op.getLse(), schedule);
+        /*partition_size=*/IntegerAttr(), split, parts, /*lse=*/Value(), max,
+        sum, op.getOut(), op.getLse(), schedule);
     partial.getScore().takeBody(op.getScore());
     partial.getMask().takeBody(op.getMask());
     return partial;
@@ -218,8 +220,8 @@ private:
     OpBuilder inside = scf::IfOp::create(b, condition).getThenBodyBuilder();
     Value split = partial.getSplit();
     MergeOp::create(inside, op.getLoc(), partial.getOut(),
-                    split ? Value() : op.getQueryStarts(), partial.getLse(),
-                    /*max=*/Value(), /*sum=*/Value(), split, wide, op.getOut(),
+                    split ? Value() : op.getQueryStarts(), /*partLse=*/Value(),
+                    partial.getMax(), partial.getSum(), split, wide, op.getOut(),
                     op.getLse());
   }
 

@@ -27,15 +27,17 @@ using namespace mlir::attn_gpu;
 /// Barrier 0 is the whole block's. There are no turns to need these.
 static constexpr int64_t kFree = 1, kWritten = 2;
 
-/// Whether every set of warps holds the whole of what `op` gives. Conditions
-/// are left to each set, which takes its own branches.
+/// Whether every set of warps holds the whole of what `op` gives. A condition
+/// goes with the branch that it decides.
 static bool givesCopies(Operation *op) {
   if (op->getNumResults() != 1)
     return false;
   Type type = op->getResultTypes().front();
+  if (isa<attn_tile::AnyOp>(op) ||
+      (getLayout(type) && getElementTypeOrSelf(type).isInteger(1)))
+    return llvm::all_of(op->getUsers(), givesCopies);
   return isa<MmaAsyncOp>(op) ||
-         (getLayout(type) && getLayout(type).getParts() == 1 &&
-          !getElementTypeOrSelf(type).isInteger(1));
+         (getLayout(type) && getLayout(type).getParts() == 1);
 }
 
 namespace {

@@ -1,4 +1,12 @@
 //===- ExpandSoftmax.cpp - Spell out the softmax step ---------------------===//
+//
+// A weight is exp(x * scale - base). As 2^fma(x, c, d) it takes two
+// instructions instead of four, but `c` and `d` are rounded apart, so the
+// exponent is off by about a unit in the last place of the base. That is no
+// more than the rounding of a usual score. Beside a mask of -1e9 it would turn
+// every weight into 0 or infinity, so a row with a large base subtracts first.
+//
+//===----------------------------------------------------------------------===//
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
@@ -6,6 +14,8 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+
+#include <numbers>
 
 namespace mlir::attn_tile {
 #define GEN_PASS_DEF_EXPANDSOFTMAX
@@ -15,12 +25,17 @@ namespace mlir::attn_tile {
 using namespace mlir;
 using namespace mlir::attn_tile;
 
-/// How far, as a power of two, scores may outgrow a lazy base. Weights of that
-/// size are far from overflowing f16.
-static constexpr double kLazySlack = 8;
+/// How far scores may outgrow a lazy base. Weights of 2^8 are far from
+/// overflowing f16.
+static constexpr double kLazySlack = 8 * std::numbers::ln2;
 
 /// The largest sum of weights that speculation accepts, which f16 still holds.
 static constexpr double kSpeculativeLimit = 1 << 14;
+
+/// Below this, the short form costs a weight no more than its rounding to f16.
+static constexpr double kLargeBase = 1 << 12;
+
+static Scalar isLarge(Scalar base) { return base.abs() > kLargeBase; }
 
 namespace {
 
@@ -37,14 +52,14 @@ struct Weighing {
 /// Builds the step's results, in their order: weights, acc, base and sums.
 class StepExpander {
 public:
-  explicit StepExpander(SoftmaxStepOp step)
-      : step(step), b(step),
+  StepExpander(SoftmaxStepOp step, attn::ScheduleAttr schedule)
+      : step(step), schedule(schedule), b(step),
         old{step.getAcc(), step.getBase(), step.getSums()} {
     if (step.getWeights().hasOneUse())
       narrowing = dyn_cast<ConvertOp>(*step.getWeights().user_begin());
   }
 
-  void expand(attn::ScheduleAttr schedule) {
+  void expand() {
     // A first step has no base worth keeping.
     attn::Rescale policy =
         isZero(old.sums) ? attn::Rescale::Always : schedule.getRescale();
@@ -78,7 +93,7 @@ private:
 
   Value getShrink(Value base) {
     return b.map({old.base, base},
-                 [](const Elements &x) { return (x[0] - x[1]).exp2(); });
+                 [](const Elements &x) { return (x[0] - x[1]).exp(); });
   }
 
   Value multiply(Value tile, Value factor) {
@@ -87,11 +102,41 @@ private:
     });
   }
 
-  /// Weights are narrowed at once, so that no branch carries them in f32.
+  /// Rounds as `base` was rounded, so that the maximum gives exactly 0.
+  Scalar getExcess(Scalar score, Scalar base) {
+    return score * step.getScale() - base;
+  }
+
+  /// The scores, less the base in those rows where it is large.
+  Value subtractLarge(Value base) {
+    Value large = b.map(base, [](const Elements &x) { return isLarge(x[0]); });
+    auto subtract = [&] {
+      Scalar inverse = b.wrap(step.getScale()).reciprocal();
+      return SmallVector<Value>{
+          b.map({step.getScores(), base}, [&](const Elements &x) {
+            return isLarge(x[1]).select(getExcess(x[0], x[1]) * inverse, x[0]);
+          })};
+    };
+    return fixIfAny(large, step.getScores(), subtract).front();
+  }
+
+  /// By the short form. A large base must have been subtracted already.
   Weighing weigh(Value scores, Value base) {
-    Value weights = b.map({scores, base}, [&](const Elements &x) {
-      return x[0].fma(step.getScale(), -x[1]).exp2();
-    });
+    Scalar factor = b.wrap(step.getScale()) * std::numbers::log2e;
+    return sum(b.map({scores, base}, [&](const Elements &x) {
+      Scalar offset = isLarge(x[1]).select(0.0, x[1] * -std::numbers::log2e);
+      return x[0].fma(factor, offset).exp2();
+    }));
+  }
+
+  Weighing weighExactly(Value base) {
+    return sum(b.map({step.getScores(), base}, [&](const Elements &x) {
+      return getExcess(x[0], x[1]).exp();
+    }));
+  }
+
+  /// Weights are narrowed at once, so that no branch carries them in f32.
+  Weighing sum(Value weights) {
     Value sums = b.reduce(Reduction::Add, weights, getTileShape(old.sums));
     return {narrowing ? b.convert(weights, narrowing.getType().getElementType())
                       : weights,
@@ -120,7 +165,9 @@ private:
   }
 
   SmallVector<Value> finish(State state) {
-    return finish(state, weigh(step.getScores(), state.base));
+    return finish(state, schedule.getRescale() == attn::Rescale::Always
+                             ? weighExactly(state.base)
+                             : weigh(subtractLarge(state.base), state.base));
   }
 
   /// `fix()` if `condition` holds in any of the rows at hand, or else `hope`.
@@ -142,7 +189,7 @@ private:
     Value tops =
         b.reduce(Reduction::Max, step.getScores(), getTileShape(old.sums));
     Value outgrown = b.map({tops, old.base}, [&](const Elements &x) {
-      return x[0].fma(step.getScale(), -x[1]) > kLazySlack;
+      return getExcess(x[0], x[1]) > kLazySlack;
     });
     SmallVector<Value> state =
         fixIfAny(outgrown, {old.acc, old.base, old.sums}, [&] {
@@ -170,19 +217,21 @@ private:
         base, sums};
   }
 
-  /// Weighs against the old base. A score far above it shows in the sums, as
-  /// does any score of a row that had none yet, and then the step is redone.
+  /// Weighs against the old base. The step is redone if a score far above that
+  /// shows in the sums, or if the base is large, as it is before the first key.
   SmallVector<Value> speculate(int64_t early) {
     Weighing weighing = weighInTwoParts(early);
     SmallVector<Value> hope = finish(old, weighing);
-    Value overflows = b.map(weighing.sums, [](const Elements &x) {
-      return x[0] > kSpeculativeLimit;
+    Value fails = b.map({weighing.sums, old.base}, [](const Elements &x) {
+      Scalar overflows = x[0] > kSpeculativeLimit;
+      return overflows | isLarge(x[1]);
     });
-    return fixIfAny(overflows, hope,
+    return fixIfAny(fails, hope,
                     [&] { return finish(rebase(step.getScores())); });
   }
 
   SoftmaxStepOp step;
+  attn::ScheduleAttr schedule;
   TileBuilder b;
   State old;
   /// The only use of the weights, if that is a conversion.
@@ -194,7 +243,7 @@ struct ExpandSoftmax : attn_tile::impl::ExpandSoftmaxBase<ExpandSoftmax> {
     SmallVector<SoftmaxStepOp> steps;
     getOperation().walk([&](SoftmaxStepOp step) { steps.push_back(step); });
     for (SoftmaxStepOp step : steps)
-      StepExpander(step).expand(getOperation().getSchedule());
+      StepExpander(step, getOperation().getSchedule()).expand();
   }
 };
 

@@ -14,8 +14,8 @@ namespace mlir::attn_tile {
 using namespace mlir;
 using namespace mlir::attn_tile;
 
-/// Stands in for a factor of zero, which would turn a masked score into NaN.
-static constexpr double kSmallestFactor = 1e-30;
+/// The softmax takes a positive scale whose reciprocal is an ordinary number.
+static constexpr double kLeastScale = 0x1p-100, kMostScale = 0x1p100;
 
 static Operation *getYieldedOp(Block *body) {
   return body->getTerminator()->getOperand(0).getDefiningOp();
@@ -41,22 +41,6 @@ static bool onlyHides(MaskOp mask) {
          matchPattern(select.getFalseValue(), m_NegInfFloat());
 }
 
-static bool isPositiveConstant(Value value) {
-  APFloat number(0.0F);
-  return matchPattern(value, m_ConstantFloat(&number)) &&
-         number.isFiniteNonZero() && !number.isNegative();
-}
-
-/// Negates `scores` if `factor` is negative. As a mask, that stays out of the
-/// loop over interior tiles.
-static Value applySign(TileBuilder &b, Value scores, Scalar factor,
-                       Value step) {
-  Value begin = b.i32(INT32_MIN);
-  Value end = (factor < 0).select(begin, INT32_MAX);
-  return b.mask(scores, step, begin, end,
-                [](const Elements &x) { return -x[0]; });
-}
-
 /// Folds the last scaling before `step`, if there is one.
 static LogicalResult foldLastScaling(SoftmaxStepOp step) {
   auto mask = step.getScores().getDefiningOp<MaskOp>();
@@ -66,17 +50,23 @@ static LogicalResult foldLastScaling(SoftmaxStepOp step) {
   Value factor = matchScaling(map);
   if (!factor)
     return failure();
-  TileBuilder b(map);
+  TileBuilder b(mask ? mask.getOperation() : step);
   Value scores = map.getInputs().front();
-  if (!isPositiveConstant(factor)) {
+  Scalar scale = b.wrap(factor) * step.getScale();
+  Scalar suits = scale >= kLeastScale;
+  suits = suits & (scale <= kMostScale);
+  if (!matchPattern(suits, m_One())) {
     if (!mask)
       return failure();
-    b.setInsertionPoint(mask);
-    scores = applySign(b, scores, b.wrap(factor), mask.getStep());
-    factor = b.wrap(factor).abs().max(kSmallestFactor);
+    // Any other factor stays on the scores. As a mask, that is no part of the
+    // loop over interior tiles.
+    Value begin = b.i32(INT32_MIN);
+    Value end = suits.select(b.i32(INT32_MAX), begin);
+    scores = b.mask(scores, mask.getStep(), begin, end,
+                    [&](const Elements &x) { return x[0] * factor; });
+    scale = suits.select(scale, step.getScale());
   }
-  b.setInsertionPoint(step);
-  step.getScaleMutable().assign(b.wrap(factor) * step.getScale());
+  step.getScaleMutable().assign(scale);
   map.replaceAllUsesWith(scores);
   map.erase();
   return success();

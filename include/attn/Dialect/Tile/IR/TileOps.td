@@ -428,13 +428,13 @@ def Tile_SoftmaxStepOp : Tile_Op<"softmax_step", [Pure,
     AllTypesMatch<["base", "newBase"]>, AllTypesMatch<["sums", "newSums"]>]> {
   let summary = "Takes one more tile into a running softmax";
   let description = [{
-    Each row has a `base` that its exponents are measured from. With a positive
-    `scale`:
+    Each row has a `base` that its exponents are measured from. With a `scale`
+    from 2^-100 to 2^100:
 
         newBase = max(base, row maximum of scale * scores)
-        weights = 2^(scale * scores - newBase)
-        newAcc  = acc  * 2^(base - newBase)
-        newSums = sums * 2^(base - newBase) + weights, folded by column
+        weights = exp(scale * scores - newBase)
+        newAcc  = acc  * exp(base - newBase)
+        newSums = sums * exp(base - newBase) + weights, folded by column
 
     The schedule's `rescale` may let the base lag behind the maximum.
 

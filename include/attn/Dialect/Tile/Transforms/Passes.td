@@ -9,8 +9,8 @@ def FoldScales : Pass<"attn-fold-scales", "KernelOp"> {
   let summary = "Move factors on the scores into the softmax's exponent";
   let description = [{
     There they cost nothing, since the exponent is a fused multiply-add. That
-    takes a positive factor, so the sign of one that is known only at run time
-    moves into a mask of its own, and a negative one makes every tile an edge tile.
+    takes a positive factor of ordinary size. One that is known only at run time
+    gets a mask of its own, by which any other makes every tile an edge tile.
   }];
   let dependentDialects = ["arith::ArithDialect", "math::MathDialect"];
 }
@@ -36,6 +36,11 @@ def MakePersistent : Pass<"attn-make-persistent", "ModuleOp"> {
 
 def ExpandSoftmax : Pass<"attn-expand-softmax", "KernelOp"> {
   let summary = "Spell out `softmax_step`, as the schedule's `rescale` says";
+  let description = [{
+    Unless that is `always`, an exponent is one fused multiply-add. Its rounding
+    grows with the base, so rows whose base is beyond 4096 take a branch that
+    subtracts it first.
+  }];
   let dependentDialects = ["arith::ArithDialect", "math::MathDialect",
                            "scf::SCFDialect"];
 }
