@@ -1,3 +1,5 @@
+add_compile_definitions(ATTN_VERSION="${PROJECT_VERSION}")
+
 attn_add_tool(attn-opt attn-opt/attn-opt.cpp)
 attn_add_tool(attn-compile attn-compile/attn-compile.cpp)
 

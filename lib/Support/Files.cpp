@@ -4,6 +4,7 @@
 #include "mlir/Support/LLVM.h"
 #include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/SmallString.h"
+#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
@@ -14,9 +15,19 @@ using namespace mlir;
 using namespace mlir::attn;
 namespace fs = llvm::sys::fs;
 
-static constexpr size_t kMaxFileMiB = 16;
+/// PowerShell writes UTF-16, and other Windows programs mark their UTF-8.
+static std::string toPlainUtf8(std::string text) {
+  ArrayRef<char> bytes(text.data(), text.size());
+  if (std::string utf8; llvm::hasUTF16ByteOrderMark(bytes) &&
+                        bytes.size() % 2 == 0 &&
+                        llvm::convertUTF16ToUTF8String(bytes, utf8))
+    return utf8;
+  if (StringRef mark = "\xEF\xBB\xBF"; text.starts_with(mark))
+    text.erase(0, mark.size());
+  return text;
+}
 
-llvm::Expected<std::string> attn::readText(StringRef path) {
+llvm::Expected<std::string> attn::readText(StringRef path, size_t maxMiB) {
   llvm::Expected<fs::file_t> file =
       path == "-" ? fs::getStdinHandle() : fs::openNativeFileForRead(path);
   if (!file)
@@ -24,20 +35,22 @@ llvm::Expected<std::string> attn::readText(StringRef path) {
   llvm::scope_exit close([&] { std::ignore = fs::closeFile(*file); });
 
   std::string contents;
-  while (contents.size() <= kMaxFileMiB << 20) {
+  while (contents.size() <= maxMiB << 20) {
     char chunk[1 << 14];
     llvm::Expected<size_t> bytes = fs::readNativeFile(*file, chunk);
     if (!bytes)
       return bytes.takeError();
-    if (*bytes == 0) {
-      StringRef text = contents;
-      text.consume_front("\xEF\xBB\xBF");
-      return text.str();
-    }
+    if (*bytes == 0)
+      return toPlainUtf8(std::move(contents));
     contents.append(chunk, *bytes);
   }
-  return llvm::createStringError("it exceeds the limit of " +
-                                 Twine(kMaxFileMiB) + " MiB");
+  return llvm::createStringError("it exceeds the limit of " + Twine(maxMiB) +
+                                 " MiB");
+}
+
+bool attn::wouldOverwrite(StringRef output, StringRef input) {
+  return output != "-" && fs::is_regular_file(output) &&
+         fs::equivalent(output, input == "-" ? "/dev/stdin" : input);
 }
 
 static std::error_code writeAll(llvm::raw_fd_ostream &stream,

@@ -1,4 +1,4 @@
-//===- Nesting.cpp - Bounds on how deeply MLIR text nests -----------------===//
+//===- Nesting.cpp - Bounds on what MLIR text may cost --------------------===//
 
 #include "attn/Support/Nesting.h"
 #include "mlir/Support/LLVM.h"
@@ -16,6 +16,17 @@ static constexpr size_t kMaxDepth = 64;
 /// dimensions of a memref and aliases of aliases all nest without brackets, but
 /// each level takes at least a character.
 static constexpr size_t kMaxCharacters = 4096;
+
+/// Printing, in a diagnostic too, writes out each use of an alias.
+static constexpr size_t kMaxExpandedMiB = 512;
+
+/// Converting a number takes time that is cubic in its length, or in its
+/// type's.
+static constexpr size_t kMaxDigits = 256;
+static constexpr size_t kMaxIntegerBits = 4096;
+
+/// For `%a#9`, the parser makes room for ten values, before it knows `%a`.
+static constexpr size_t kMaxNumberedResults = 1 << 18;
 
 //===----------------------------------------------------------------------===//
 // Tokens
@@ -42,7 +53,7 @@ static StringRef skipToken(StringRef text) {
       text = text.substr(text.front() == '\\' ? 2 : 1);
     return text.substr(1);
   }
-  if (!StringRef("#!%^").contains(first))
+  if (!StringRef("#!%^@").contains(first))
     return isInWord(first) ? text.drop_while(isInWord) : text;
   if (!text.empty() && llvm::isDigit(text.front()))
     return text.drop_while(llvm::isDigit);
@@ -66,6 +77,39 @@ static bool isOpName(StringRef token, StringRef rest) {
 // Limits
 //===----------------------------------------------------------------------===//
 
+/// The width of a type such as `i32`, which may end a shape; otherwise 0.
+static uint64_t getIntegerBits(StringRef token) {
+  token = token.ltrim("0123456789x");
+  uint64_t bits = 0;
+  bool isType = (token.consume_front("i") || token.consume_front("si") ||
+                 token.consume_front("ui")) &&
+                !token.consumeInteger(10, bits);
+  return isType ? bits : 0;
+}
+
+namespace {
+/// Adds up the highest result number that each name is used with.
+class ResultCounter {
+public:
+  size_t add(StringRef token) {
+    StringRef name = std::exchange(previous, token);
+    if (uint32_t number = 0; name.starts_with("%") &&
+                             token.consume_front("#") &&
+                             !token.getAsInteger(10, number)) {
+      uint32_t &known = highest[name];
+      total += std::max(known, number) - known;
+      known = std::max(known, number);
+    }
+    return total;
+  }
+
+private:
+  StringRef previous;
+  llvm::StringMap<uint32_t> highest;
+  size_t total = 0;
+};
+} // namespace
+
 /// Updates the stack of `open` brackets. The `<=` and `>=` of an affine set are
 /// no brackets, and always stand within parentheses.
 static void trackBrackets(char token, SmallVectorImpl<char> &open) {
@@ -84,7 +128,8 @@ std::optional<NestingError> attn::findNestingError(StringRef text) {
   llvm::StringMap<size_t> aliasCharacters;
   // The entry of the alias whose definition is being read.
   size_t *defining = nullptr;
-  size_t characters = 0;
+  size_t characters = 0, expanded = 0;
+  ResultCounter results;
   for (text = skipBlanks(text); !text.empty();) {
     StringRef token = text.drop_back(skipToken(text).size());
     text = skipBlanks(text.drop_front(token.size()));
@@ -98,7 +143,10 @@ std::optional<NestingError> attn::findNestingError(StringRef text) {
       defining = nullptr;
 
     auto alias = aliasCharacters.find(token);
-    characters += alias == aliasCharacters.end() ? token.size() : alias->second;
+    size_t size = alias == aliasCharacters.end() ? token.size() : alias->second;
+    expanded += size;
+    // A long constant is printed as a string, in which nothing nests.
+    characters += !defining && token.front() == '"' ? 1 : size;
     if (defining)
       *defining = characters;
     else if (!llvm::is_contained(open, '<'))
@@ -114,6 +162,18 @@ std::optional<NestingError> attn::findNestingError(StringRef text) {
       return refuse("a type or an attribute has at most " +
                     Twine(kMaxCharacters) +
                     " characters, with its aliases written out");
+    if (expanded > kMaxExpandedMiB << 20)
+      return refuse("a text has at most " + Twine(kMaxExpandedMiB) +
+                    " MiB, with its aliases written out");
+    if (llvm::isDigit(token.front()) && token.size() > kMaxDigits)
+      return refuse("a number has at most " + Twine(kMaxDigits) + " digits");
+    if (getIntegerBits(token) > kMaxIntegerBits)
+      return refuse("an integer type has at most " + Twine(kMaxIntegerBits) +
+                    " bits");
+    if (results.add(token) > kMaxNumberedResults)
+      return refuse("the highest result numbers of all names add up to at "
+                    "most " +
+                    Twine(kMaxNumberedResults));
   }
   return std::nullopt;
 }

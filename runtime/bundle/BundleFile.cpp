@@ -2,11 +2,15 @@
 
 #include "BundleFile.h"
 
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 using namespace attn::bundle;
@@ -63,11 +67,13 @@ static std::string readHeader(std::span<const uint8_t> file, Header &header) {
   return {};
 }
 
-size_t attn::bundle::getFileBytes(std::span<const uint8_t> start) {
-  Header header;
-  return readHeader(start, header).empty()
-             ? sizeof(header) + header.payloadBytes
-             : 0;
+static std::string checkLength(const Header &header, uint64_t payloadBytes) {
+  if (payloadBytes < header.payloadBytes)
+    return "the bundle is cut short: it has " + to_string(payloadBytes) +
+           " of its " + to_string(header.payloadBytes) + " payload bytes";
+  if (payloadBytes > header.payloadBytes)
+    return "the bundle is corrupt: more bytes follow its end";
+  return {};
 }
 
 /// What is wrong with the header or the payload's integrity; empty if nothing.
@@ -76,11 +82,8 @@ static std::string findDamage(std::span<const uint8_t> file) {
   if (std::string damage = readHeader(file, header); !damage.empty())
     return damage;
   std::span<const uint8_t> payload = file.subspan(sizeof(header));
-  if (payload.size() < header.payloadBytes)
-    return "the bundle is cut short: it has " + to_string(payload.size()) +
-           " of its " + to_string(header.payloadBytes) + " payload bytes";
-  if (payload.size() > header.payloadBytes)
-    return "the bundle is corrupt: more bytes follow its end";
+  if (std::string damage = checkLength(header, payload.size()); !damage.empty())
+    return damage;
   if (XXH3_64bits(payload.data(), payload.size()) != header.checksum)
     return "the bundle is corrupt: its checksum does not match";
   return {};
@@ -126,4 +129,54 @@ std::unique_ptr<BundleT> attn::bundle::parse(std::span<const uint8_t> file,
     return nullptr;
   }
   return bundle;
+}
+
+/// What the header and the size of a file show to be wrong with it, before its
+/// payload is read.
+static std::string checkSize(std::span<const uint8_t> start,
+                             const struct stat &status, Header &header) {
+  // Nothing else tells whether a pipe or a device will end.
+  constexpr uint64_t maxStreamedMiB = 256;
+  if (std::string damage = readHeader(start, header); !damage.empty())
+    return damage;
+  if (S_ISREG(status.st_mode))
+    return checkLength(header, status.st_size - sizeof(header));
+  if (header.payloadBytes > maxStreamedMiB << 20)
+    return "a bundle of more than " + to_string(maxStreamedMiB) +
+           " MiB must be a regular file";
+  return {};
+}
+
+std::unique_ptr<BundleT> attn::bundle::read(const char *path,
+                                            std::error_code &unreadable,
+                                            std::string &error) {
+  auto cannotRead = [&] {
+    unreadable = {errno, std::generic_category()};
+    return nullptr;
+  };
+  std::unique_ptr<FILE, int (*)(FILE *)> stream(fopen(path, "rbe"), fclose);
+  struct stat status{};
+  if (!stream || fstat(fileno(stream.get()), &status) != 0)
+    return cannotRead();
+  std::array<uint8_t, sizeof(Header)> start{};
+  size_t size = fread(start.data(), 1, start.size(), stream.get());
+  if (ferror(stream.get()))
+    return cannotRead();
+  Header header;
+  error = checkSize({start.data(), size}, status, header);
+  if (!error.empty())
+    return nullptr;
+
+  // One more byte shows whether any follow. In the tools, a failed `new`
+  // aborts.
+  size_t rest = header.payloadBytes + 1;
+  std::unique_ptr<uint8_t, void (*)(void *)> file(
+      static_cast<uint8_t *>(malloc(size + rest)), free);
+  if (!file)
+    return cannotRead();
+  std::ranges::copy(start, file.get());
+  size += fread(file.get() + size, 1, rest, stream.get());
+  if (ferror(stream.get()))
+    return cannotRead();
+  return parse({file.get(), size}, error);
 }

@@ -14,6 +14,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <system_error>
 #include <vector>
 
 namespace attn::bundle {
@@ -30,13 +31,14 @@ inline constexpr uint32_t maxTensorMapRank = 5;
 /// The file that holds `bundle`. Equal bundles give equal bytes.
 std::vector<uint8_t> serialize(const BundleT &bundle);
 
-/// The size of the file that begins with `start`, if that holds a header that
-/// this runtime accepts; otherwise 0.
-size_t getFileBytes(std::span<const uint8_t> start);
-
 /// The valid bundle that `file` holds, or null with the cause in `error`.
 std::unique_ptr<BundleT> parse(std::span<const uint8_t> file,
                                std::string &error);
+
+/// The same for the file at `path`, of which no more is read than a bundle with
+/// its header would have. If the system is the cause, that is in `unreadable`.
+std::unique_ptr<BundleT> read(const char *path, std::error_code &unreadable,
+                              std::string &error);
 
 /// Checks every index, offset and enumerator in `bundle`, so that its users
 /// need not. Returns false with the cause in `error`.

@@ -2,10 +2,6 @@
 
 #include "core/Bundle.h"
 
-#include <cerrno>
-#include <cstdio>
-#include <system_error>
-
 using namespace attn::runtime;
 using attn::bundle::Element;
 
@@ -87,27 +83,15 @@ Status Bundle::open(std::span<const uint8_t> file,
 }
 
 Status Bundle::open(const char *path, std::shared_ptr<const Bundle> &result) {
-  auto cannotRead = [&] {
+  std::error_code unreadable;
+  std::string error;
+  std::unique_ptr<bundle::BundleT> parsed =
+      bundle::read(path, unreadable, error);
+  if (unreadable)
     return failure(ATTN_SYSTEM_ERROR, "cannot read ", path, ": ",
-                   std::generic_category().message(errno));
-  };
-  std::unique_ptr<FILE, int (*)(FILE *)> stream(fopen(path, "rbe"), fclose);
-  if (!stream)
-    return cannotRead();
-
-  // A foreign file is refused by its first chunk, however long it is.
-  constexpr size_t chunk = size_t(1) << 16;
-  std::vector<uint8_t> file;
-  while (!feof(stream.get()) && file.size() <= bundle::getFileBytes(file)) {
-    size_t size = file.size();
-    file.resize(size + chunk);
-    file.resize(size + fread(&file[size], 1, chunk, stream.get()));
-    if (ferror(stream.get()))
-      return cannotRead();
-  }
-
-  Status status = open(file, result);
-  if (status.failed())
-    status.message = concat(path, ": ", status.message);
-  return status;
+                   unreadable.message());
+  if (!parsed)
+    return failure(ATTN_INVALID_BUNDLE, path, ": ", error);
+  result = std::make_shared<Bundle>(std::move(parsed));
+  return {};
 }

@@ -1,12 +1,99 @@
 //===- attn-opt.cpp - Runs passes on attn programs ------------------------===//
 
+#include "../CommandLine.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Support/Nesting.h"
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/Support/FileUtilities.h"
+#include "mlir/Support/ToolUtilities.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/SourceMgr.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+using namespace mlir;
+using llvm::MemoryBuffer;
+
+/// What the passes print is far longer than a program.
+static constexpr size_t kMaxInputMiB = 128;
+
+static LogicalResult fail(const Twine &message) {
+  llvm::WithColor::error(llvm::errs(), "attn-opt") << message << '\n';
+  return failure();
+}
+
+/// Measures each of the parts that the parser will see.
+static LogicalResult verifyLimits(const MemoryBuffer &input, StringRef marker) {
+  if (isBytecode(input))
+    return success();
+  llvm::SourceMgr source;
+  source.AddNewSourceBuffer(MemoryBuffer::getMemBuffer(input), SMLoc());
+  auto verify = [&](std::unique_ptr<MemoryBuffer> part,
+                    const llvm::MemoryBufferRef &, raw_ostream &) {
+    std::optional<attn::NestingError> error =
+        attn::findNestingError(part->getBuffer());
+    if (!error)
+      return success();
+    auto [line, column] = source.getLineAndColumn(error->place);
+    llvm::errs() << input.getBufferIdentifier() << ':' << line << ':' << column
+                 << ": error: " << error->message << '\n';
+    return failure();
+  };
+  return splitAndProcessBuffer(MemoryBuffer::getMemBuffer(input), verify,
+                               llvm::nulls(), marker);
+}
+
+/// Null after an error.
+static std::unique_ptr<MemoryBuffer> readInput(StringRef path, StringRef output,
+                                               StringRef marker = "") {
+  if (attn::wouldOverwrite(output, path)) {
+    std::ignore = fail("-o names the input itself, '" + path + "'");
+    return nullptr;
+  }
+  llvm::Expected<std::string> text = attn::readText(path, kMaxInputMiB);
+  if (!text) {
+    std::ignore =
+        fail("cannot read '" + path + "': " + llvm::toString(text.takeError()));
+    return nullptr;
+  }
+  std::unique_ptr<MemoryBuffer> input =
+      MemoryBuffer::getMemBufferCopy(*text, path == "-" ? "<stdin>" : path);
+  return succeeded(verifyLimits(*input, marker)) ? std::move(input) : nullptr;
+}
+
+/// MLIR's own driver would read files of any length and depth.
+static LogicalResult run(StringRef inputPath, StringRef outputPath,
+                         DialectRegistry &registry) {
+  MlirOptMainConfig config = MlirOptMainConfig::createFromCLOptions();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return MlirOptMain(llvm::outs(), MemoryBuffer::getMemBuffer(""), registry,
+                       config);
+  if (!config.getIrdlFile().empty() &&
+      !readInput(config.getIrdlFile(), outputPath))
+    return failure();
+  std::unique_ptr<MemoryBuffer> input =
+      readInput(inputPath, outputPath, config.inputSplitMarker());
+  if (!input)
+    return failure();
+  std::string cause;
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      openOutputFile(outputPath, &cause);
+  if (!output)
+    return fail(cause);
+  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
+    return failure();
+  output->keep();
+  return success();
+}
 
 int main(int argc, char **argv) {
-  mlir::DialectRegistry registry;
-  mlir::attn::registerDialects(registry);
-  mlir::attn::registerPasses();
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "The attnc optimiser\n", registry));
+  llvm::InitLLVM init(argc, argv);
+  if (!attn::prepareCommandLine("attn-opt", {argv, argv + argc}))
+    return EXIT_FAILURE;
+  DialectRegistry registry;
+  attn::registerDialects(registry);
+  attn::registerPasses();
+  auto [input, output] =
+      registerAndParseCLIOptions(argc, argv, "The attnc optimiser\n", registry);
+  return asMainReturnCode(run(input, output, registry));
 }

@@ -1,13 +1,14 @@
 //===- attn-run.cpp - Inspects, checks and times a bundle -----------------===//
 
+#include "../CommandLine.h"
 #include "Call.h"
 #include "Flags.h"
 #include "Tolerance.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Support/Nesting.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/WithColor.h"
 
 using namespace mlir;
@@ -199,12 +200,12 @@ static Error nameFunction(StringRef name, Error error) {
 static Expected<ExitCode> runTool(const Flags &flags) {
   if (flags.inspect == (flags.check || flags.bench))
     return makeError("give either --inspect, or --check, --bench or both");
-  auto file = llvm::MemoryBuffer::getFile(flags.path);
-  if (!file)
-    return llvm::createFileError(flags.path, file.getError());
-  ArrayRef<uint8_t> bytes = llvm::arrayRefFromStringRef((*file)->getBuffer());
+  std::error_code unreadable;
   std::string cause;
-  std::unique_ptr<bundle::BundleT> contents = bundle::parse(bytes, cause);
+  std::unique_ptr<bundle::BundleT> contents =
+      bundle::read(flags.path.c_str(), unreadable, cause);
+  if (unreadable)
+    return llvm::createFileError(flags.path, unreadable);
   if (!contents)
     return llvm::createFileError(flags.path, llvm::createStringError(cause));
   if (flags.inspect) {
@@ -214,12 +215,16 @@ static Expected<ExitCode> runTool(const Flags &flags) {
 
   SmallVector<const bundle::FunctionT *> functions;
   RETURN_IF_ERROR(selectFunctions(flags, *contents).moveInto(functions));
-  ::attn::BundleHandle handle = ::attn::openBundle(bytes);
+  // The file may be a pipe, which can be read only once.
+  ::attn::BundleHandle handle =
+      ::attn::openBundle(bundle::serialize(*contents));
   if (!handle)
     return llvm::createStringError(attn_last_error());
   DialectRegistry registry;
   mlir::attn::registerDialects(registry);
   MLIRContext context(registry);
+  if (auto excess = mlir::attn::findNestingError(contents->source))
+    return makeError("in the bundle's source, {0}", excess->message);
   OwningOpRef<ModuleOp> module =
       parseSourceString<ModuleOp>(contents->source, &context, "source");
   if (!module)
@@ -242,9 +247,8 @@ int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
-  cl::SetVersionPrinter(
-      [](raw_ostream &out) { out << "attn-run " << attn_version() << '\n'; });
-  if (!cl::ParseCommandLineOptions(
+  if (!mlir::attn::prepareCommandLine("attn-run", {argv, argv + argc}) ||
+      !cl::ParseCommandLineOptions(
           argc, argv, "Inspects, checks and times a bundle\n", &llvm::errs()))
     return kError;
   Expected<ExitCode> code = runTool(flags);

@@ -7,10 +7,17 @@
 
 namespace mlir::attn {
 
-/// Reads a file, or "-", without the byte-order mark that it may have. One that
-/// is too long is refused before it has all been read. An error has only the
-/// cause, not the path.
-llvm::Expected<std::string> readText(llvm::StringRef path);
+inline constexpr size_t kMaxTextMiB = 16;
+
+/// Reads a file, or "-", as UTF-8 without a byte-order mark. One that is too
+/// long is refused before it has all been read. An error has only the cause,
+/// not the path.
+llvm::Expected<std::string> readText(llvm::StringRef path,
+                                     size_t maxMiB = kMaxTextMiB);
+
+/// Whether `output` is the regular file that `input` is, under any name. Either
+/// may be "-".
+bool wouldOverwrite(llvm::StringRef output, llvm::StringRef input);
 
 /// A regular file appears whole, or not at all. "-" is the standard output.
 llvm::Error writeFile(llvm::StringRef path, llvm::StringRef contents);

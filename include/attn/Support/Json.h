@@ -3,7 +3,6 @@
 #ifndef ATTN_SUPPORT_JSON_H
 #define ATTN_SUPPORT_JSON_H
 
-#include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/JSON.h"
 
 namespace mlir::attn {
@@ -41,16 +40,6 @@ inline llvm::Expected<std::string> makeStrictJson(llvm::StringRef text) {
 
 /// The result is an object. A message calls the text "it".
 inline llvm::Expected<llvm::json::Value> parseJsonObject(llvm::StringRef text) {
-  constexpr size_t kMaxBytes = 16 << 20;
-  if (text.size() > kMaxBytes)
-    return llvm::createStringError("it is larger than %zu bytes", kMaxBytes);
-  // PowerShell writes UTF-16.
-  std::string utf8;
-  std::vector<char> aligned(text.begin(), text.end());
-  if (llvm::hasUTF16ByteOrderMark(aligned) && aligned.size() % 2 == 0 &&
-      llvm::convertUTF16ToUTF8String(aligned, utf8))
-    text = utf8;
-  text.consume_front("\xEF\xBB\xBF");
   llvm::Expected<std::string> strict = detail::makeStrictJson(text);
   if (!strict)
     return strict.takeError();

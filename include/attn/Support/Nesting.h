@@ -1,7 +1,8 @@
-//===- Nesting.h - Bounds on how deeply MLIR text nests ---------*- C++ -*-===//
+//===- Nesting.h - Bounds on what MLIR text may cost ------------*- C++ -*-===//
 //
-// MLIR parses, walks and prints by recursion, and sets no limit of its own. So
-// text from outside is measured before the parser sees it.
+// MLIR parses, walks and prints by recursion, takes the numbers in a text for
+// sizes, and sets no limit of its own. So text from outside is measured before
+// the parser sees it.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,7 +22,8 @@ struct NestingError {
   std::string message;
 };
 
-/// The first place where `text` could make MLIR run out of stack, if any.
+/// The first place where `text` could cost MLIR far more stack, time or memory
+/// than its length suggests, if any.
 std::optional<NestingError> findNestingError(llvm::StringRef text);
 
 } // namespace mlir::attn

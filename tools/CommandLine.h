@@ -1,0 +1,35 @@
+//===- CommandLine.h - What the tools' command lines share ------*- C++ -*-===//
+
+#ifndef ATTN_TOOLS_COMMANDLINE_H
+#define ATTN_TOOLS_COMMANDLINE_H
+
+#include "attn/Support/Files.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/WithColor.h"
+
+namespace mlir::attn {
+
+/// Comes before the arguments are parsed. Returns false after an error.
+inline bool prepareCommandLine(llvm::StringRef tool,
+                               llvm::ArrayRef<const char *> arguments) {
+  llvm::cl::SetVersionPrinter(
+      [tool](llvm::raw_ostream &out) { out << tool << " " ATTN_VERSION "\n"; });
+  // LLVM reads more arguments from an @file, however long it is.
+  namespace fs = llvm::sys::fs;
+  for (llvm::StringRef path : arguments)
+    if (fs::file_status status; path.consume_front("@") &&
+                                !fs::status(path, status) &&
+                                (!fs::is_regular_file(status) ||
+                                 status.getSize() > kMaxTextMiB << 20)) {
+      llvm::WithColor::error(llvm::errs(), tool)
+          << "'@" << path << "' must name a regular file of at most "
+          << kMaxTextMiB << " MiB\n";
+      return false;
+    }
+  return true;
+}
+
+} // namespace mlir::attn
+
+#endif // ATTN_TOOLS_COMMANDLINE_H
