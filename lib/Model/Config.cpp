@@ -1,6 +1,7 @@
 //===- Config.cpp - A model's attention, from its config.json -------------===//
 
 #include "attn/Model/Config.h"
+#include "Families.h"
 #include "attn/Support/Json.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -10,32 +11,56 @@
 #include <map>
 
 using namespace llvm;
-using mlir::attn::Layer;
-using mlir::attn::Model;
+using namespace mlir::attn;
+using enum Layer::Reach;
 
 static constexpr size_t kMaxKinds = 16;
+static constexpr size_t kMaxLayers = 4096;
 static constexpr int64_t kMaxCount = 1 << 20;
 
-/// What a family of models takes for granted. Nested configurations often leave
-/// out whatever has its default.
-static constexpr StringLiteral kDefaults = R"({
-  "bloom": {"alibi": true},
-  "falcon": {"multi_query": true},
-  "gemma": {"num_attention_heads": 16, "num_key_value_heads": 16,
-            "head_dim": 256},
-  "gemma2": {"num_attention_heads": 8, "num_key_value_heads": 4,
-             "head_dim": 256, "sliding_window": 4096,
-             "attn_logit_softcapping": 50},
-  "gemma3_text": {"num_attention_heads": 8, "num_key_value_heads": 4,
-                  "head_dim": 256, "sliding_window": 4096},
-  "gpt_bigcode": {"multi_query": true},
-  "gpt_oss": {"head_dim": 64, "sliding_window": 128, "attention_sinks": true},
-  "llama": {"num_attention_heads": 32, "hidden_size": 4096},
-  "mistral": {"num_attention_heads": 32, "num_key_value_heads": 8,
-              "hidden_size": 4096, "sliding_window": 4096},
-  "qwen2": {"num_attention_heads": 32, "hidden_size": 4096},
-  "qwen3": {"head_dim": 128}
-})";
+static std::string explain(StringRef name, StringRef expected,
+                           const json::Value &value) {
+  return formatv("'{0}' must be {1}, but is {2}", name, expected,
+                 formatv("{0}", value).str().substr(0, 80));
+}
+
+/// Whether `value` asks for something. Files say no in many ways.
+static bool isSet(const json::Value &value) {
+  if (const json::Array *list = value.getAsArray())
+    return any_of(*list, isSet);
+  if (const json::Object *object = value.getAsObject())
+    return !object->empty();
+  return value.getAsBoolean().value_or(false) || value.getAsNumber() > 0 ||
+         !value.getAsString().value_or("").empty();
+}
+
+/// The first field, by the alphabet, that is set and has such a name.
+static StringRef findField(const json::Object &object,
+                           function_ref<bool(StringRef)> hasSuchName) {
+  StringRef first;
+  for (const auto &[name, value] : object)
+    if ((first.empty() || StringRef(name) < first) && isSet(value) &&
+        hasSuchName(name))
+      first = name;
+  return first;
+}
+
+/// From the top of a file down to its language model, which is nested in a
+/// model that also sees or hears.
+static SmallVector<const json::Object *> getLevels(const json::Object &root) {
+  for (StringRef name :
+       {"text_config", "llm_config", "language_config", "thinker_config"})
+    if (const json::Object *inner = root.getObject(name)) {
+      SmallVector<const json::Object *> levels = getLevels(*inner);
+      levels.insert(levels.begin(), &root);
+      return levels;
+    }
+  return {&root};
+}
+
+//===----------------------------------------------------------------------===//
+// Layers and element types
+//===----------------------------------------------------------------------===//
 
 namespace {
 using Names = std::initializer_list<StringRef>;
@@ -44,47 +69,35 @@ using Names = std::initializer_list<StringRef>;
 /// with harmless values, and keeps the first message.
 class Reader {
 public:
-  explicit Reader(const json::Object &root) {
-    for (const json::Object *level = &root; level; level = getInner(*level))
-      levels.push_back(level);
-    scopes = {levels.back()};
+  explicit Reader(const json::Object &root)
+      : levels(getLevels(root)), scopes{levels.back()} {
     if (const json::Object *more = levels.back()->getObject("attn_config"))
       scopes.push_back(more);
-    static const json::Value defaults = cantFail(json::parse(kDefaults));
-    StringRef family = levels.back()->getString("model_type").value_or("");
-    if (const json::Object *known = defaults.getAsObject()->getObject(family))
-      scopes.push_back(known);
   }
 
-  Expected<Model> read() {
-    Model model{readElement(), {}};
-    readOverrides();
-    auto [name, types] = find({"layer_types"});
-    if (!types) {
-      guessLayers(model);
-    } else if (const json::Array *list = types->getAsArray()) {
-      for (auto [index, type] : enumerate(*list))
-        if (std::optional<Layer::Reach> reach = readReach(type))
-          addLayer(model, *reach, overrides[index]);
-    } else {
-      refuse(name, "a list", *types);
-    }
-    if (model.layers.empty())
-      fail("none of its 'layer_types' is attention");
+  Expected<Model> read(StringRef element) {
+    for (const json::Object *level : levels)
+      if (StringRef name = findField(*level, isAboutSparsity); !name.empty())
+        fail("'" + name + "' asks for sparse attention, which is unsupported");
+    readFamily();
+    for (const json::Object *scope : scopes)
+      refuseUnexplained(*scope);
+    scopes.push_back(&defaults);
+    requireCausalDecoder();
+    readLayers();
+    if (element.empty())
+      readElements();
+    else
+      model.elements = {element.str()};
     if (!error.empty())
       return createStringError(error);
     return model;
   }
 
 private:
-  /// A model that also sees or hears nests its language model.
-  static const json::Object *getInner(const json::Object &outer) {
-    for (StringRef name :
-         {"text_config", "llm_config", "language_config", "thinker_config"})
-      if (const json::Object *inner = outer.getObject(name))
-        return inner;
-    return nullptr;
-  }
+  //===--------------------------------------------------------------------===//
+  // Fields
+  //===--------------------------------------------------------------------===//
 
   void fail(const Twine &message) {
     if (error.empty())
@@ -92,8 +105,7 @@ private:
   }
 
   void refuse(StringRef name, StringRef expected, const json::Value &value) {
-    fail("'" + name + "' must be " + expected + ", but is " +
-         formatv("{0}", value).str().substr(0, 80));
+    fail(explain(name, expected, value));
   }
 
   /// The first of `names` that is set. A null overrides a default.
@@ -112,16 +124,18 @@ private:
     return {};
   }
 
-  std::optional<int64_t> getCount(Names names) {
-    auto [name, value] = find(names);
-    if (!value)
-      return std::nullopt;
-    int64_t count = value->getAsInteger().value_or(0);
+  int64_t toCount(StringRef name, const json::Value &value) {
+    int64_t count = value.getAsInteger().value_or(0);
     if (count >= 1 && count <= kMaxCount)
       return count;
     refuse(name, formatv("a whole number from 1 to {0}", kMaxCount).str(),
-           *value);
+           value);
     return 1;
+  }
+
+  std::optional<int64_t> getCount(Names names) {
+    auto [name, value] = find(names);
+    return value ? std::optional(toCount(name, *value)) : std::nullopt;
   }
 
   int64_t requireCount(Names names) {
@@ -134,99 +148,239 @@ private:
   /// Whether a switch is on, or a size is above 0.
   bool isOn(Names names, bool otherwise = false) {
     auto [name, value] = find(names);
-    if (!value)
-      return otherwise;
-    if (const json::Array *each = value->getAsArray())
-      return any_of(*each, [](const json::Value &entry) {
-        return entry.getAsNumber() > 0;
-      });
-    if (!value->getAsBoolean() && !value->getAsNumber())
+    if (value && (value->getAsString() || value->getAsObject()))
       refuse(name, "a number, true or false", *value);
-    return value->getAsBoolean().value_or(value->getAsNumber() > 0);
+    return value ? isSet(*value) : otherwise;
   }
 
-  std::string readElement() {
-    for (const json::Object *level : reverse(levels))
-      for (StringRef name : {"dtype", "torch_dtype"}) {
-        const json::Value *value = level->get(name);
-        if (!value || value->getAsNull())
-          continue;
-        StringRef element =
-            mlir::attn::getElementName(value->getAsString().value_or(""));
-        if (element.empty())
-          refuse(name, "float16, bfloat16 or float32", *value);
-        return element.str();
-      }
-    return "f32";
+  StringRef getString(StringRef name) const {
+    const json::Value *value = find({name}).second;
+    return value ? value->getAsString().value_or("") : "";
   }
 
-  void readOverrides() {
-    const json::Object *all = levels.back()->getObject("per_layer_config");
-    if (!all)
+  /// A list with an entry for each layer.
+  ArrayRef<json::Value> getList(Names names) {
+    auto [name, value] = find(names);
+    if (!value)
+      return {};
+    const json::Array *list = value->getAsArray();
+    if (list && !list->empty() && list->size() <= kMaxLayers)
+      return {list->data(), list->size()};
+    refuse(name, formatv("a list of 1 to {0} layers", kMaxLayers).str(),
+           *value);
+    return {};
+  }
+
+  //===--------------------------------------------------------------------===//
+  // What the reader can be sure of
+  //===--------------------------------------------------------------------===//
+
+  /// A file without a `model_type` means just what its fields say.
+  void readFamily() {
+    for (const json::Object *level : reverse(levels)) {
+      const json::Value *type = level->get("model_type");
+      if (!type || !isSet(*type))
+        continue;
+      family = type->getAsString().value_or("");
+      family.consume_back("_text");
+      if (std::optional<json::Object> known = getFamilyDefaults(family))
+        defaults = std::move(*known);
+      else
+        refuse("model_type", "a causal decoder that attnc knows", *type);
       return;
-    for (const auto &[key, fields] : *all)
-      if (size_t index = 0; !StringRef(key).getAsInteger(10, index))
-        overrides[index] = fields.getAsObject();
+    }
   }
 
-  /// None for a layer without attention.
-  std::optional<Layer::Reach> readReach(const json::Value &value) {
-    using enum Layer::Reach;
-    StringRef type = value.getAsString().value_or("");
-    auto reach = StringSwitch<std::optional<Layer::Reach>>(type)
-                     .Cases({"full_attention", "attention", "hybrid"}, Full)
-                     .Case("sliding_attention", Window)
-                     .Case("chunked_attention", Chunk)
-                     .Default(std::nullopt);
-    if (!reach &&
-        !is_contained({"linear_attention", "mamba", "conv", "mlp", "moe"},
-                      type))
-      refuse("layer_types", "full, sliding or chunked attention, or none",
-             value);
-    return reach;
+  void refuseUnexplained(const json::Object &scope) {
+    StringRef name = findField(scope, [&](StringRef field) {
+      return isAboutSparsity(field) || isUnexplained(field, family);
+    });
+    if (!name.empty())
+      fail("attnc does not know how '" + name.take_front(80) +
+           "' changes attention");
   }
 
-  /// Each family has its own way to say which layers slide, so all may.
-  void guessLayers(Model &model) {
-    using enum Layer::Reach;
-    auto add = [&](Layer::Reach reach) {
-      addLayer(model, reach, nullptr);
-      for (const json::Object *own : make_second_range(overrides))
-        addLayer(model, reach, own);
+  void requireCausalDecoder() {
+    auto require = [&](StringRef name, bool holds, StringRef expected) {
+      if (const json::Value *value = find({name}).second; value && !holds)
+        refuse(name, expected, *value);
     };
-    add(Full);
-    if (isOn({"sliding_window"}) && isOn({"use_sliding_window"}, true))
-      add(Window);
-    if (isOn({"attention_chunk_size"}))
-      add(Chunk);
+    require("is_causal", isOn({"is_causal"}), "true");
+    require("is_encoder_decoder", !isOn({"is_encoder_decoder"}), "false");
+    // The tokens of an image see each other by a mask tensor.
+    auto [name, bothWays] = find({"use_bidirectional_attention"});
+    if (bothWays && isSet(*bothWays) && getString(name) != "vision")
+      refuse(name, R"(false or "vision")", *bothWays);
+    require("position_embedding_type",
+            !getString("position_embedding_type").contains("relative"),
+            "absolute, rotary or alibi");
+    require("attn_type",
+            is_contained({"multihead_attention", "multiquery_attention",
+                          "grouped_query_attention"},
+                         getString("attn_type")),
+            "multi-head, multi-query or grouped-query attention");
   }
 
-  /// `own` holds the fields that differ in this layer, if any do.
-  void addLayer(Model &model, Layer::Reach reach, const json::Object *own) {
-    if (!error.empty())
+  //===--------------------------------------------------------------------===//
+  // Element types
+  //===--------------------------------------------------------------------===//
+
+  /// A nested model runs in the type of the whole, or alone in its own.
+  void readElements() {
+    for (const json::Object *level : levels)
+      addElement(*level);
+    if (model.elements.empty())
+      addElement(defaults);
+    if (!model.elements.empty())
       return;
-    SaveAndRestore shared(scopes);
-    if (own)
-      scopes.insert(scopes.begin(), own);
-    if (Layer layer = readLayer(reach); !is_contained(model.layers, layer))
+    // The weights or the server decide, so any may come.
+    model.elements = {"bf16", "f16"};
+    if (all_of(model.layers, [](const Layer &layer) {
+          return layer.latentSize == 0 &&
+                 std::max(layer.headSize, layer.valueSize) <= 256;
+        }))
+      model.elements.emplace_back("f32");
+  }
+
+  void addElement(const json::Object &level) {
+    for (StringRef name : {"dtype", "torch_dtype"}) {
+      const json::Value *value = level.get(name);
+      if (!value || value->getAsNull())
+        continue;
+      StringRef element = getElementName(value->getAsString().value_or(""));
+      if (element.empty())
+        refuse(name, "float16, bfloat16 or float32", *value);
+      else if (!is_contained(model.elements, element))
+        model.elements.push_back(element.str());
+      return;
+    }
+  }
+
+  //===--------------------------------------------------------------------===//
+  // The list of layers
+  //===--------------------------------------------------------------------===//
+
+  /// The fields that differ in some layers, by the index of their layer.
+  std::map<size_t, json::Object> readOverrides() {
+    std::map<size_t, json::Object> overrides;
+    auto add = [&](StringRef name, size_t index, const json::Value &fields) {
+      if (!fields.getAsObject())
+        return refuse(name, "an object for each layer", fields);
+      refuseUnexplained(*fields.getAsObject());
+      overrides[index] = *fields.getAsObject();
+    };
+    if (auto [name, all] = find({"per_layer_config"}); all) {
+      if (!all->getAsObject())
+        refuse(name, "an object", *all);
+      else
+        for (const auto &[key, fields] : *all->getAsObject())
+          if (size_t index = 0;
+              !StringRef(key).getAsInteger(10, index) && index < kMaxLayers)
+            add(name, index, fields);
+          else
+            refuse(name, "keyed by the numbers of layers", key.str());
+    }
+    for (auto [index, block] : enumerate(getList({"block_configs"}))) {
+      const json::Value *attention =
+          block.getAsObject() ? block.getAsObject()->get("attention") : nullptr;
+      if (attention)
+        add("block_configs", index, *attention);
+      else
+        refuse("block_configs", "an 'attention' for each layer", block);
+    }
+    for (StringRef field : {"num_attention_heads", "num_key_value_heads"}) {
+      std::string name = (field + "_per_layer").str();
+      for (auto [index, count] : enumerate(getList({name})))
+        overrides[index][field] = toCount(name, count);
+    }
+    return overrides;
+  }
+
+  void readLayers() {
+    ArrayRef<json::Value> types = getList({"layer_types", "layers_block_type"});
+    std::map<size_t, json::Object> overrides = readOverrides();
+    size_t count = types.size();
+    if (types.empty()) {
+      count = overrides.empty() ? 1 : overrides.rbegin()->first + 1;
+      // This one lists only the layers that differ, so more may follow.
+      count += find({"per_layer_config"}).second != nullptr;
+    }
+    for (size_t index = 0; index < count && error.empty(); ++index) {
+      SaveAndRestore shared(scopes);
+      scopes.insert(scopes.begin(), &overrides[index]);
+      if (isOn({"no_op"}) || isOn({"replace_with_linear"}))
+        continue;
+      for (Layer::Reach reach :
+           types.empty() ? getPossibleReaches() : readReach(types[index]))
+        addLayer(readLayer(reach));
+    }
+    if (model.layers.empty())
+      fail("none of its 'layer_types' or 'block_configs' is attention");
+  }
+
+  void addLayer(Layer layer) {
+    if (!is_contained(model.layers, layer))
       model.layers.push_back(layer);
     if (model.layers.size() > kMaxKinds)
       fail(formatv("it has more than {0} kinds of attention layer", kMaxKinds));
+    // The Gemma 3 of transformers ignores the softcap that its file may have.
+    if (family == "gemma3" && std::exchange(layer.hasSoftcap, false))
+      addLayer(layer);
   }
 
+  /// Empty for a layer without attention.
+  SmallVector<Layer::Reach> readReach(const json::Value &value) {
+    StringRef type = value.getAsString().value_or("");
+    // MiniMax gives this name to each layer that is not linear.
+    if (type == "full_attention" && family == "minimax")
+      return getPossibleReaches();
+    if (is_contained({"full_attention", "attention", "hybrid"}, type))
+      return {Full};
+    if (is_contained({"sliding_attention", "hybrid_sliding"}, type))
+      return {Window};
+    if (type == "chunked_attention")
+      return {Chunk};
+    if (!is_contained({"linear_attention", "mamba", "conv", "mlp", "moe"},
+                      type))
+      refuse("layer_types", "full, sliding or chunked attention, or none",
+             value);
+    return {};
+  }
+
+  /// Each family has its own way to say which layers slide, so all may.
+  SmallVector<Layer::Reach> getPossibleReaches() {
+    SmallVector<Layer::Reach> reaches = {Full};
+    if (isOn({"sliding_window", "sliding_window_size", "attention_window_size",
+              "local_attention_window", "window_length"}) &&
+        isOn({"use_sliding_window"}, true))
+      reaches.push_back(Window);
+    // MiMo repeats the size of its window there.
+    if (isOn({"attention_chunk_size"}) && family != "mimo_v2_flash")
+      reaches.push_back(Chunk);
+    return reaches;
+  }
+
+  //===--------------------------------------------------------------------===//
+  // One layer
+  //===--------------------------------------------------------------------===//
+
   int64_t readKvHeads(int64_t heads) {
-    if (isOn({"multi_query"}) && !isOn({"new_decoder_architecture"}))
+    if ((isOn({"multi_query"}) && !isOn({"new_decoder_architecture"})) ||
+        getString("attn_type") == "multiquery_attention")
       return 1;
     if (isOn({"multi_query_attention"}))
       return getCount({"multi_query_group_num"}).value_or(1);
-    return getCount({"num_key_value_heads", "num_kv_heads", "n_head_kv",
-                     "kv_n_heads"})
+    if (std::optional<int64_t> group = getCount({"n_heads_in_group"})) {
+      if (heads % *group == 0)
+        return heads / *group;
+      refuse("n_heads_in_group", "a divisor of the number of heads", *group);
+    }
+    return getCount({"num_kv_heads", "n_head_kv", "kv_n_heads",
+                     "num_attention_groups", "num_key_value_heads"})
         .value_or(heads);
   }
 
-  int64_t readHeadSize(int64_t heads) {
-    if (std::optional<int64_t> size = getCount({"head_dim", "kv_channels"}))
-      return *size;
+  int64_t divideHiddenSize(int64_t heads) {
     int64_t hidden =
         requireCount({"hidden_size", "n_embd", "n_embed", "d_model"});
     if (hidden % heads != 0)
@@ -236,45 +390,89 @@ private:
     return hidden / heads;
   }
 
+  void readLatentShape(Layer &layer) {
+    layer.ropeSize = requireCount({"qk_rope_head_dim"});
+    layer.kvHeads = layer.heads;
+    layer.headSize = requireCount({"qk_nope_head_dim"}) + layer.ropeSize;
+    layer.valueSize = family == "minicpm3" && !getCount({"v_head_dim"})
+                          ? divideHiddenSize(layer.heads)
+                          : requireCount({"v_head_dim"});
+  }
+
+  /// Gemma 4's full layers have wider heads.
+  void adjustFullLayer(Layer &layer) {
+    if (find({"per_layer_config"}).second)
+      return;
+    layer.headSize = getCount({"global_head_dim"}).value_or(layer.headSize);
+    if (isOn({"attention_k_eq_v"}, true))
+      layer.kvHeads =
+          getCount({"num_global_key_value_heads"}).value_or(layer.kvHeads);
+  }
+
+  /// The sliding layers of MiMo and Step have more heads.
+  void adjustSlidingLayer(Layer &layer) {
+    auto adjust = [&](int64_t &count, Names names) {
+      count = getCount(names).value_or(count);
+    };
+    if (family == "mimo_v2_flash")
+      layer.kvHeads *= 2;
+    if (const json::Object *other =
+            levels.back()->getObject("attention_other_setting")) {
+      SaveAndRestore shared(scopes, {other});
+      refuseUnexplained(*other);
+      adjust(layer.heads, {"num_attention_heads"});
+      adjust(layer.kvHeads, {"num_attention_groups"});
+      adjust(layer.headSize, {"head_dim"});
+    }
+    adjust(layer.heads,
+           {"swa_num_attention_heads", "num_sliding_attention_heads"});
+    adjust(layer.kvHeads, {"swa_num_key_value_heads"});
+    adjust(layer.headSize, {"swa_head_dim"});
+    adjust(layer.valueSize, {"swa_v_head_dim"});
+  }
+
+  void readShape(Layer &layer) {
+    layer.kvHeads = readKvHeads(layer.heads);
+    std::optional<int64_t> size =
+        getCount({"head_dim", "attention_head_dim", "kv_channels"});
+    layer.headSize = size ? *size : divideHiddenSize(layer.heads);
+    layer.valueSize = getCount({"v_head_dim"}).value_or(0);
+    if (layer.reach == Full)
+      adjustFullLayer(layer);
+    if (layer.reach == Window)
+      adjustSlidingLayer(layer);
+    if (layer.valueSize == 0)
+      layer.valueSize = layer.headSize;
+    if (layer.heads % layer.kvHeads != 0)
+      fail(formatv("its {0} heads are no multiple of its {1} KV heads "
+                   "('num_key_value_heads')",
+                   layer.heads, layer.kvHeads));
+  }
+
   Layer readLayer(Layer::Reach reach) {
     Layer layer{.reach = reach};
     layer.heads = requireCount({"num_attention_heads", "n_head", "n_heads",
                                 "num_heads", "attention_heads"});
-    if (std::optional<int64_t> latent = getCount({"kv_lora_rank"})) {
-      layer.latentSize = *latent;
-      layer.ropeSize = requireCount({"qk_rope_head_dim"});
-      layer.kvHeads = layer.heads;
-      layer.headSize = requireCount({"qk_nope_head_dim"}) + layer.ropeSize;
-    } else {
-      layer.kvHeads = readKvHeads(layer.heads);
-      layer.headSize = readHeadSize(layer.heads);
-    }
-    // Gemma 4's full layers have wider heads.
-    if (reach == Layer::Reach::Full) {
-      layer.headSize = getCount({"global_head_dim"}).value_or(layer.headSize);
-      if (isOn({"attention_k_eq_v"}, true))
-        layer.kvHeads =
-            getCount({"num_global_key_value_heads"}).value_or(layer.kvHeads);
-    }
-    layer.valueSize = getCount({"v_head_dim"}).value_or(layer.headSize);
-    if (layer.heads % layer.kvHeads != 0)
-      fail(formatv("its {0} heads are no multiple of its {1} KV heads",
-                   layer.heads, layer.kvHeads));
-
+    layer.latentSize = getCount({"kv_lora_rank"}).value_or(0);
+    if (layer.latentSize != 0)
+      readLatentShape(layer);
+    else
+      readShape(layer);
     layer.hasSoftcap = isOn({"attn_logit_softcapping"});
-    layer.hasSinks = isOn({"attention_sinks"});
-    layer.hasAlibi = isOn({"alibi"}) ||
-                     levels.back()->getString("position_embedding_type") ==
-                         StringRef("alibi");
+    layer.hasSinks = isOn({"attention_sinks"}) ||
+                     isOn({reach == Window ? "add_swa_attention_sink_bias"
+                                           : "add_full_attention_sink_bias"});
+    layer.hasAlibi =
+        isOn({"alibi"}) || getString("position_embedding_type") == "alibi";
     return layer;
   }
 
-  /// From the file's top down to the language model.
-  std::vector<const json::Object *> levels;
+  SmallVector<const json::Object *> levels;
   /// Where a field is looked for, in order.
-  std::vector<const json::Object *> scopes;
-  /// By the index of their layer.
-  std::map<size_t, const json::Object *> overrides;
+  SmallVector<const json::Object *> scopes;
+  StringRef family;
+  json::Object defaults;
+  Model model;
   std::string error;
 };
 } // namespace
@@ -288,9 +486,55 @@ StringRef mlir::attn::getElementName(StringRef dtype) {
       .Default("");
 }
 
-Expected<Model> mlir::attn::readModel(StringRef json) {
-  Expected<json::Value> config = mlir::attn::parseJsonObject(json);
+Expected<Model> mlir::attn::readModel(StringRef json, StringRef element) {
+  Expected<json::Value> config = parseJsonObject(json);
   if (!config)
     return config.takeError();
-  return Reader(*config->getAsObject()).read();
+  return Reader(*config->getAsObject()).read(element);
+}
+
+//===----------------------------------------------------------------------===//
+// The cache's quantisation
+//===----------------------------------------------------------------------===//
+
+/// As ModelOpt, AutoFP8 and compressed-tensors say it. The scales must be
+/// fixed, and be one for a tensor or a head.
+static bool isFp8Scheme(const json::Value &scheme) {
+  const json::Object *fields = scheme.getAsObject();
+  if (!fields)
+    return is_contained({"fp8", "fp8_e4m3", "static"},
+                        scheme.getAsString().value_or("").lower());
+  return fields->getString("type") == StringRef("float") &&
+         fields->getInteger("num_bits") == 8 &&
+         !fields->getBoolean("dynamic").value_or(false) &&
+         is_contained({"tensor", "attn_head"},
+                      fields->getString("strategy").value_or("tensor"));
+}
+
+Expected<StringRef> mlir::attn::readCacheElement(StringRef json) {
+  Expected<json::Value> config = parseJsonObject(json);
+  if (!config)
+    return config.takeError();
+  StringRef element;
+  SmallVector<const json::Object *> pending = getLevels(*config->getAsObject());
+  while (!pending.empty()) {
+    const json::Object &scope = *pending.pop_back_val();
+    for (StringRef name :
+         {"quantization_config", "compression_config", "quantization"})
+      if (const json::Object *inner = scope.getObject(name))
+        pending.push_back(inner);
+    for (StringRef name :
+         {"kv_cache_scheme", "kv_cache_quant_algo", "kv_cache_quant_config"}) {
+      const json::Value *scheme = scope.get(name);
+      if (!scheme || !isSet(*scheme) ||
+          scheme->getAsString().value_or("").equals_insensitive("none"))
+        continue;
+      if (!isFp8Scheme(*scheme))
+        return createStringError(
+            explain(name, "FP8 with fixed scales", *scheme) +
+            "; choose a cache with --kv-cache-dtype");
+      element = "f8E4M3FN";
+    }
+  }
+  return element;
 }

@@ -78,11 +78,10 @@ struct Call {
 /// Writes the functions of one kind of layer.
 class LayerWriter {
 public:
-  LayerWriter(const Layer &layer, StringRef element,
-              const Deployment &deployment)
-      : layer(layer), element(element.str()), page(deployment.pageSize),
-        cached(deployment.cacheElement.empty() ? this->element
-                                               : deployment.cacheElement) {}
+  LayerWriter(const Layer &layer, StringRef element, StringRef cached,
+              int64_t page)
+      : layer(layer), element(element.str()), page(page),
+        cached(cached.empty() ? element : cached) {}
 
   std::string writeAttention(Call call) const {
     addFeatures(call);
@@ -319,6 +318,23 @@ static SmallVector<Call> listCalls(const Layer &layer) {
   return calls;
 }
 
+static SmallVector<std::string> writeFunctions(Layer layer, StringRef element,
+                                               StringRef cached, int64_t page) {
+  SmallVector<std::string> functions;
+  LayerWriter writer(layer, element, cached, page);
+  for (const Call &call : listCalls(layer))
+    functions.push_back(writer.writeAttention(call));
+  functions.push_back(writer.writeCacheWrite());
+  // transformers leaves out a window or a chunk that hides no key yet.
+  layer.reach = Layer::Reach::Full;
+  for (const Call &call : listCalls(layer))
+    if (call.layout == Layout::Batched &&
+        !call.features.contains("left_padding"))
+      functions.push_back(
+          LayerWriter(layer, element, cached, page).writeAttention(call));
+  return functions;
+}
+
 /// One device's share of the heads. KV heads are copied if they are too few.
 static Expected<Layer> divideHeads(Layer layer, int64_t devices) {
   if (devices < 1 || layer.heads % devices != 0 ||
@@ -342,10 +358,10 @@ Expected<std::string> mlir::attn::writeProgram(const Model &model,
     Expected<Layer> layer = divideHeads(whole, deployment.tensorParallel);
     if (!layer)
       return layer.takeError();
-    LayerWriter writer(*layer, model.element, deployment);
-    for (const Call &call : listCalls(*layer))
-      functions.insert(writer.writeAttention(call));
-    functions.insert(writer.writeCacheWrite());
+    for (StringRef element : model.elements)
+      for (StringRef cached : deployment.cacheElements)
+        functions.insert_range(
+            writeFunctions(*layer, element, cached, deployment.pageSize));
   }
   return join(functions, "\n");
 }

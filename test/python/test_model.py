@@ -35,13 +35,39 @@ def compile_model(folder, config, *flags):
 
 def paged_decodes(folder, config, *flags):
     """One name for each kind of layer, without compiling any."""
-    result = compile_model(folder, config, "--stop-after=attn-expand-masks", *flags)
+    result = compile_model(folder, config, "--print-program", *flags)
     assert result.returncode == 0, result.stderr
     return re.findall(r"func.func @decode_(\w*paged\w*)", (folder / "out").read_text())
 
 
 PLAIN = "bf16_h32_kv8_paged16_k128bf16_v128bf16"
-GEMMA = "f32_h8_kv4_paged16_k256f32_v256f32"
+QUANTISED = "bf16_h32_kv8_paged16_k128f8E4M3FN_scale_v128f8E4M3FN_scale"
+FP8 = {"type": "float", "num_bits": 8, "dynamic": False}
+BOTH = {"layer_types": ["full_attention", "sliding_attention"]}
+
+
+def kernel(heads, kv_heads, size, v_size=None, *features, element="bf16"):
+    sizes = f"k{size}{element}_v{v_size or size}{element}"
+    return "_".join((f"{element}_h{heads}_kv{kv_heads}_paged16", sizes, *features))
+
+
+def family(model_type, **fields):
+    return {"model_type": model_type, "dtype": "bfloat16", **fields}
+
+
+def blocks(*attentions):
+    listed = [{"attention": attention} for attention in attentions]
+    return LLAMA | {
+        "model_type": "nemotron-nas",
+        "num_key_value_heads": None,
+        "block_configs": listed,
+    }
+
+
+def declaring(**fields):
+    return LLAMA | {"quantization_config": fields}
+
+
 CRLF = json.dumps(LLAMA, indent=2).replace("\n", "\r\n")
 CONFIGS = {
     "bom-crlf": (CRLF.encode("utf-8-sig"), [PLAIN]),
@@ -56,7 +82,18 @@ CONFIGS = {
         {"dtype": "bfloat16", "hidden_size": 7, "text_config": LLAMA | {"torch_dtype": None}},
         [PLAIN],
     ),
-    "defaults": ({"text_config": {"model_type": "gemma3_text"}}, [GEMMA, f"{GEMMA}_window"]),
+    "defaults": (
+        {"dtype": "bfloat16", "text_config": {"model_type": "gemma3_text"}},
+        [kernel(8, 4, 256), kernel(8, 4, 256, 256, "window")],
+    ),
+    "outer-family": (
+        family("qwen3_vl", text_config={"num_attention_heads": 64}),
+        [kernel(64, 32, 128)],
+    ),
+    "two-dtypes": (
+        {"dtype": "float16", "text_config": LLAMA},
+        [kernel(32, 8, 128, element="f16"), PLAIN],
+    ),
     "unused-window": (LLAMA | {"sliding_window": 4096, "use_sliding_window": False}, [PLAIN]),
     "mixed": (
         LLAMA | {"layer_types": ["linear_attention", "sliding_attention", "chunked_attention"] * 2},
@@ -67,12 +104,81 @@ CONFIGS = {
         | {"layer_types": ["full_attention"] * 2, "per_layer_config": {"01": {"head_dim": 64}}},
         [PLAIN, PLAIN.replace("128", "64")],
     ),
-    "gpt2": ({"n_head": 12, "n_embd": 768}, ["f32_h12_kv12_paged16_k64f32_v64f32"]),
+    "gpt2-without-dtype": (
+        {"n_head": 12, "n_embd": 768},
+        [kernel(12, 12, 64, element=element) for element in ("bf16", "f16", "f32")],
+    ),
+    "too-wide-for-float32": (
+        {"num_attention_heads": 2, "head_dim": 512},
+        [kernel(2, 2, 512, element=element) for element in ("bf16", "f16")],
+    ),
     "falcon": (
         LLAMA | {"model_type": "falcon", "alibi": True},
         [PLAIN.replace("kv8", "kv1") + "_alibi_slopes"],
     ),
     "mla": (LLAMA | MLA, ["bf16_h32_kv1_paged16_k80bf16_slice64"]),
+    "bloom": (family("bloom", n_head=16, n_embed=1024), [kernel(16, 16, 64, 64, "alibi_slopes")]),
+    "xglm": (family("xglm", attention_heads=16, d_model=1024), [kernel(16, 16, 64)]),
+    "mpt": (
+        family("mpt", n_heads=32, d_model=4096, attn_config={"attn_type": "multiquery_attention"}),
+        [kernel(32, 1, 128, 128, "alibi_slopes")],
+    ),
+    "gpt-oss": (
+        {"model_type": "gpt_oss", "num_attention_heads": 64, **BOTH},
+        [kernel(64, 8, 64, 64, "sinks"), kernel(64, 8, 64, 64, "sinks", "window")],
+    ),
+    "granite-swa": (
+        family("granite_swa", num_attention_heads=20, hidden_size=2560),
+        [kernel(20, 4, 128, 128, "sinks"), kernel(20, 4, 128, 128, "sinks", "window")],
+    ),
+    "mimo": (
+        family(
+            "mimo_v2_flash",
+            num_attention_heads=64,
+            attention_chunk_size=128,
+            swa_num_key_value_heads=16,
+        ),
+        [kernel(64, 4, 192, 128), kernel(64, 16, 192, 128, "sinks", "window")],
+    ),
+    "gemma4": (
+        family(
+            "gemma4_text",
+            num_attention_heads=16,
+            attention_k_eq_v=True,
+            num_global_key_value_heads=2,
+            **BOTH,
+        ),
+        [kernel(16, 2, 512), kernel(16, 4, 256, 256, "window")],
+    ),
+    "step": (
+        family(
+            "step3p5",
+            num_attention_heads=64,
+            attention_other_setting={"num_attention_heads": 96},
+            **BOTH,
+        ),
+        [kernel(64, 8, 128), kernel(96, 8, 128, 128, "window")],
+    ),
+    "heads-per-layer": (
+        LLAMA | {"head_dim": 128, "num_attention_heads_per_layer": [32, 64, 32]},
+        [PLAIN, kernel(64, 8, 128)],
+    ),
+    "blocks": (
+        blocks(
+            {"n_heads_in_group": 4},
+            {"no_op": True},
+            {"replace_with_linear": True},
+            {"n_heads_in_group": 32},
+        ),
+        [PLAIN, kernel(32, 1, 128)],
+    ),
+    "fields-without-effect": (
+        LLAMA | {"attention_bias": True, "_attn_implementation": "sdpa", "new_window": 0, "n": 1},
+        [PLAIN],
+    ),
+    "fp8-scheme": (declaring(kv_cache_scheme=FP8), [PLAIN, QUANTISED]),
+    "fp8-algorithm": (declaring(kv_cache_quant_algo="FP8"), [PLAIN, QUANTISED]),
+    "fp8-weights-only": (declaring(quant_method="fp8", kv_cache_scheme=None), [PLAIN]),
 }
 
 
@@ -83,8 +189,22 @@ def test_config_is_read_as_models_ship_it(tmp_path, config, names):
 
 def test_flags_describe_the_deployment(tmp_path):
     flags = ["--dtype=float16", "--kv-cache-dtype=fp8", "--page-size=64", "--tensor-parallel=16"]
-    name = "f16_h2_kv1_paged64_k128f8E4M3FN_scale_v128f8E4M3FN_scale"
-    assert paged_decodes(tmp_path, LLAMA, *flags) == [name]
+    expected = "f16_h2_kv1_paged64_k128f8E4M3FN_scale_v128f8E4M3FN_scale"
+    assert paged_decodes(tmp_path, LLAMA, *flags) == [expected]
+
+
+def test_flags_take_the_place_of_types_that_attnc_lacks(tmp_path):
+    config = declaring(kv_cache_quant_algo="NVFP4") | {"torch_dtype": "float8_e4m3fn"}
+    for cached, expected in (("fp8", QUANTISED), ("none", PLAIN)):
+        flags = ["--dtype=bfloat16", f"--kv-cache-dtype={cached}"]
+        assert paged_decodes(tmp_path, config, *flags) == [expected]
+
+
+def test_quantisation_may_be_declared_beside_the_config(tmp_path):
+    assert paged_decodes(tmp_path, LLAMA) == [PLAIN]
+    beside = next(tmp_path.glob("*/config.json")).with_name("hf_quant_config.json")
+    beside.write_text(json.dumps({"quantization": {"kv_cache_quant_algo": "FP8"}}))
+    assert paged_decodes(tmp_path, LLAMA) == [PLAIN, QUANTISED]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +218,40 @@ def test_flags_describe_the_deployment(tmp_path):
         (LLAMA | {"torch_dtype": "int4"}, [], "'torch_dtype' must be float16, bfloat16 or float32"),
         (LLAMA | {"layer_types": ["sparse"]}, [], 'but is "sparse"'),
         (LLAMA | {"head_dim": 100}, [], "multiple of 8"),
+        (LLAMA | {"head_dim": 1024}, [], "no kernel fits the sizes that follow from its"),
+        (LLAMA | {"model_type": "bert"}, [], "'model_type' must be a causal decoder"),
+        ({"model_type": "new", "text_config": SMALL}, [], 'but is "new"'),
+        (family("deepseek_v4", index_topk=512), [], "'index_topk' asks for sparse attention"),
+        (
+            {"compress_ratios": [0, 4], "text_config": LLAMA},
+            [],
+            "'compress_ratios' asks for sparse",
+        ),
+        (
+            LLAMA | {"dual_chunk_attention_config": {"size": 1}},
+            [],
+            "how 'dual_chunk_attention_config' changes",
+        ),
+        (SMALL | {"window_size": 256}, [], "how 'window_size' changes"),
+        (SMALL | {"attention_sink_bias": True}, [], "how 'attention_sink_bias' changes"),
+        (SMALL | {"attn_config": {"prefix_lm": True}}, [], "how 'prefix_lm' changes"),
+        (
+            blocks({"n_heads_in_group": 4, "num_sink_tokens": 4}),
+            [],
+            "how 'num_sink_tokens' changes",
+        ),
+        (blocks({"n_heads_in_group": 5}), [], "'n_heads_in_group' must be a divisor"),
+        (LLAMA | {"per_layer_config": {"last": {}}}, [], "'per_layer_config' must be keyed by"),
+        (LLAMA | {"layer_types": ["attention"] * 4097}, [], "a list of 1 to 4096 layers"),
+        (LLAMA | {"is_causal": False}, [], "'is_causal' must be true"),
+        (LLAMA | {"is_encoder_decoder": True}, [], "'is_encoder_decoder' must be false"),
+        (
+            LLAMA | {"use_bidirectional_attention": "all"},
+            [],
+            "'use_bidirectional_attention' must be false",
+        ),
+        (LLAMA | {"position_embedding_type": "relative_key"}, [], "'position_embedding_type' must"),
+        (declaring(kv_cache_scheme=FP8 | {"num_bits": 4}), [], "'kv_cache_scheme' must be FP8"),
         (LLAMA, ["--tensor-parallel=3"], "cannot be divided among 3 devices"),
         (LLAMA, ["--kv-cache-dtype=fp4"], "unknown --kv-cache-dtype 'fp4'"),
     ],
@@ -181,10 +335,13 @@ def test_bundle_serves_the_model_in_strict_mode(tmp_path, fields, cached, stored
     assert all(map(same_bits, compared, serve(stored, fields is MLA, options)))
 
 
-def test_transformers_generates_in_strict_mode(tmp_path):
-    config = transformers.LlamaConfig(
-        vocab_size=50, hidden_size=64, intermediate_size=32, num_hidden_layers=1, **SMALL
-    )
+@pytest.mark.parametrize(
+    ("model_type", "fields"),
+    [("llama", {}), ("granite_swa", {"layer_types": ["sliding_attention"], "sliding_window": 7})],
+)
+def test_transformers_generates_in_strict_mode(tmp_path, model_type, fields):
+    sizes = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
+    config = transformers.AutoConfig.for_model(model_type, **sizes, **SMALL, **fields)
     config.to_json_file(tmp_path / "config.json")
     assert compile_model(tmp_path, (tmp_path / "config.json").read_bytes()).returncode == 0
     attnc.transformers.register()

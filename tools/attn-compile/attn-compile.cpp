@@ -1,5 +1,6 @@
 //===- attn-compile.cpp - Compiles attn programs to bundles ---------------===//
 
+#include "../CommandLine.h"
 #include "attn/Model/Program.h"
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Support/Diagnostics.h"
@@ -23,6 +24,8 @@
 
 using namespace mlir;
 namespace cl = llvm::cl;
+
+static constexpr size_t kMaxErrors = 20;
 
 namespace {
 struct Flags {
@@ -59,7 +62,8 @@ struct Flags {
       cl::value_desc("type"), cl::cat(category)};
   cl::opt<std::string> cacheDtype{
       "kv-cache-dtype",
-      cl::desc("fp8_e4m3, fp8_e5m2 or int8; by default that of --dtype"),
+      cl::desc(
+          "fp8_e4m3, fp8_e5m2, int8 or none; by default as the model declares"),
       cl::value_desc("type"), cl::cat(category)};
   cl::opt<unsigned> pageSize{
       "page-size", cl::desc("Tokens in a page of the model's cache"),
@@ -67,6 +71,10 @@ struct Flags {
   cl::opt<unsigned> tensorParallel{
       "tensor-parallel", cl::desc("Devices that share the model's heads"),
       cl::init(1), cl::cat(category)};
+  cl::opt<bool> printProgram{
+      "print-program",
+      cl::desc("Print the model's program instead of compiling it"),
+      cl::cat(category)};
 
   cl::list<std::string> skipPass{"skip-pass",
                                  cl::desc("Internal: omit an optional pass"),
@@ -139,46 +147,84 @@ static FailureOr<std::string> readFile(StringRef path) {
   return std::move(*text);
 }
 
-static FailureOr<std::string> writeModelProgram(const Flags &flags) {
-  attn::Deployment deployment{flags.pageSize, flags.tensorParallel,
-                              llvm::StringSwitch<const char *>(flags.cacheDtype)
-                                  .Cases({"", "auto"}, "")
-                                  .Cases({"fp8", "fp8_e4m3"}, "f8E4M3FN")
-                                  .Case("fp8_e5m2", "f8E5M2")
-                                  .Case("int8", "i8")
-                                  .Default("?")};
-  if (deployment.cacheElement == "?")
-    return fail("unknown --kv-cache-dtype '" + flags.cacheDtype + "'");
-  if (!flags.dtype.empty() && attn::getElementName(flags.dtype).empty())
-    return fail("unknown --dtype '" + flags.dtype + "'");
-
-  llvm::SmallString<128> path(flags.model);
+/// The model's config.json, and the file beside it in which ModelOpt declares
+/// its quantisation, if there is one.
+static SmallVector<std::string> findModelFiles(StringRef model) {
+  llvm::SmallString<128> path(model);
   if (llvm::sys::fs::is_directory(path))
     llvm::sys::path::append(path, "config.json");
-  FailureOr<std::string> json = readFile(path);
-  if (failed(json))
-    return failure();
-  llvm::Expected<attn::Model> model = attn::readModel(*json);
-  if (!model)
-    return fail(path + ": " + llvm::toString(model.takeError()));
-  if (!flags.dtype.empty())
-    model->element = attn::getElementName(flags.dtype);
+  SmallVector<std::string> files = {path.str().str()};
+  if (llvm::sys::path::filename(path) != "config.json")
+    return files;
+  llvm::sys::path::remove_filename(path);
+  llvm::sys::path::append(path, "hf_quant_config.json");
+  if (llvm::sys::fs::exists(path))
+    files.push_back(path.str().str());
+  return files;
+}
+
+static FailureOr<std::string> writeModelProgram(const Flags &flags) {
+  StringRef cached = llvm::StringSwitch<StringRef>(flags.cacheDtype)
+                         .Cases({"", "auto", "none"}, "")
+                         .Cases({"fp8", "fp8_e4m3"}, "f8E4M3FN")
+                         .Case("fp8_e5m2", "f8E5M2")
+                         .Case("int8", "i8")
+                         .Default("?");
+  if (cached == "?")
+    return fail("unknown --kv-cache-dtype '" + flags.cacheDtype + "'");
+  StringRef element = attn::getElementName(flags.dtype);
+  if (!flags.dtype.empty() && element.empty())
+    return fail("unknown --dtype '" + flags.dtype + "'");
+
+  attn::Deployment deployment{
+      flags.pageSize, flags.tensorParallel, {cached.str()}};
+  std::optional<attn::Model> model;
+  for (const std::string &path : findModelFiles(flags.model)) {
+    auto refuse = [&](llvm::Error error) {
+      return fail(path + ": " + llvm::toString(std::move(error)));
+    };
+    FailureOr<std::string> json = readFile(path);
+    if (failed(json))
+      return failure();
+    if (!model)
+      if (llvm::Error error = attn::readModel(*json, element).moveInto(model))
+        return refuse(std::move(error));
+    if (!cached.empty() || flags.cacheDtype == "none")
+      break;
+    // Not every server follows the declaration, so the plain cache stays.
+    llvm::Expected<StringRef> declared = attn::readCacheElement(*json);
+    if (!declared)
+      return refuse(declared.takeError());
+    deployment.cacheElements.push_back(declared->str());
+  }
   llvm::Expected<std::string> program = attn::writeProgram(*model, deployment);
   if (!program)
     return fail(llvm::toString(program.takeError()));
   return std::move(*program);
 }
 
+static LogicalResult verifyOutput(const Flags &flags) {
+  if (attn::wouldOverwrite(flags.output, flags.input))
+    return fail("-o names the program itself, '" + flags.input + "'");
+  SmallVector<std::string> inputs = findModelFiles(flags.model);
+  inputs.append({flags.tuning, flags.ptxas});
+  for (const std::string &input : inputs)
+    if (input != "none" && attn::wouldOverwrite(flags.output, input))
+      return fail("-o names an input, '" + input + "'");
+  return success();
+}
+
 /// Refuses flags that are missing, or do not go together.
 static LogicalResult verifyFlags(const Flags &flags) {
   bool isModel = !flags.model.empty();
-  if (flags.input.empty() != isModel ||
-      (flags.output.empty() && !flags.listSchedules) || flags.targets.empty())
+  bool lacksFlag =
+      (flags.output.empty() && !flags.listSchedules) || flags.targets.empty();
+  if (flags.input.empty() != isModel || (lacksFlag && !flags.printProgram))
     return fail("give either a program or --model, -o and at least one "
                 "--target; see --help");
   for (const cl::Option *flag : std::initializer_list<const cl::Option *>{
            &flags.dtype, &flags.cacheDtype, &flags.pageSize,
-           &flags.tensorParallel})
+           &flags.tensorParallel, &flags.printProgram})
     if (!isModel && flag->getNumOccurrences() != 0)
       return fail("--" + flag->ArgStr + " needs --model");
   if (!llvm::all_equal(flags.targets) &&
@@ -186,9 +232,7 @@ static LogicalResult verifyFlags(const Flags &flags) {
        flags.listSchedules))
     return fail(
         "--list-schedules, --start-after and --stop-after take one target");
-  if (llvm::sys::fs::equivalent(flags.input, flags.output))
-    return fail("-o names the program itself, '" + flags.input + "'");
-  return success();
+  return verifyOutput(flags);
 }
 
 static attn::CompileOptions getOptions(const Flags &flags) {
@@ -227,7 +271,11 @@ static LogicalResult compile(const Flags &flags) {
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler diagnostics(source, &context);
+  size_t errors = 0;
   ScopedDiagnosticHandler quiet(&context, [&](Diagnostic &diagnostic) {
+    // The parser reports each undefined name, and every report quotes a line.
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      return success(++errors > kMaxErrors);
     // A model's progress would be lost among the remarks on its functions.
     return isModel ? attn::dropRemarks(diagnostic) : failure();
   });
@@ -238,8 +286,14 @@ static LogicalResult compile(const Flags &flags) {
   OwningOpRef<ModuleOp> module = attn::parseProgram(source, context);
   if (!module ||
       (options.startAfter.empty() && failed(attn::verifyProgram(*module))))
-    return failure();
+    return isModel ? fail(flags.model +
+                          ": no kernel fits the sizes that follow from its "
+                          "'num_attention_heads', 'head_dim', 'v_head_dim' or "
+                          "'kv_lora_rank', and from the flags")
+                   : failure();
 
+  if (flags.printProgram)
+    return write(flags.output.empty() ? "-" : flags.output.c_str(), *text);
   if (options.listSchedules) {
     options.stopAfter = "attn-select-schedule";
     return attn::lowerProgram(*module, options.targets.front(), options);
@@ -262,6 +316,8 @@ static LogicalResult compile(const Flags &flags) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
+  if (!attn::prepareCommandLine("attn-compile", {argv, argv + argc}))
+    return 1;
   // LLVM's back end has options of these names, for its own passes.
   for (StringRef name : {"start-after", "stop-after"})
     if (cl::Option *taken = cl::getRegisteredOptions().lookup(name))

@@ -35,14 +35,20 @@ struct Layer {
 };
 
 struct Model {
-  /// "f16", "bf16" or "f32".
-  std::string element;
+  /// Those of "f16", "bf16" and "f32" that it may run in.
+  std::vector<std::string> elements;
   /// Each kind once.
   std::vector<Layer> layers;
 };
 
-/// Reads the config.json of a Hugging Face model.
-llvm::Expected<Model> readModel(llvm::StringRef json);
+/// Reads the config.json of a Hugging Face model, or names the field that it
+/// cannot be sure of. An `element` takes the place of the file's.
+llvm::Expected<Model> readModel(llvm::StringRef json,
+                                llvm::StringRef element = "");
+
+/// The element type that a config.json or a hf_quant_config.json declares for
+/// the cache, or an empty string.
+llvm::Expected<llvm::StringRef> readCacheElement(llvm::StringRef json);
 
 /// The element type that torch calls `dtype`, or an empty string.
 llvm::StringRef getElementName(llvm::StringRef dtype);

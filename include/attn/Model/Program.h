@@ -12,8 +12,8 @@ struct Deployment {
   int64_t pageSize = 16;
   /// The devices that share each layer's heads.
   int64_t tensorParallel = 1;
-  /// The element type of a paged cache; empty for the model's.
-  std::string cacheElement;
+  /// The element types of a paged cache; an empty one is the model's.
+  std::vector<std::string> cacheElements = {""};
 };
 
 /// A function for each call that the model makes through the Python package.
