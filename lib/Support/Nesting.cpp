@@ -37,7 +37,9 @@ static bool isInWord(char c) {
 }
 
 static StringRef skipBlanks(StringRef text) {
-  for (text = text.ltrim(); text.starts_with("//"); text = text.ltrim())
+  constexpr auto kBlanks = StringLiteral::withInnerNUL(" \t\n\r\0");
+  for (text = text.ltrim(kBlanks); text.starts_with("//");
+       text = text.ltrim(kBlanks))
     text = text.substr(text.find_first_of("\r\n"));
   return text;
 }
@@ -87,6 +89,13 @@ static uint64_t getIntegerBits(StringRef token) {
   return isType ? bits : 0;
 }
 
+/// A resource is a string of bytes, of which the first four are the alignment
+/// that the parser allocates it with.
+static bool isOveraligned(StringRef resource) {
+  return resource.consume_front("\"0x") && resource.size() > 8 &&
+         resource.substr(2, 6) != "000000";
+}
+
 namespace {
 /// Adds up the highest result number that each name is used with.
 class ResultCounter {
@@ -130,6 +139,7 @@ std::optional<NestingError> attn::findNestingError(StringRef text) {
   size_t *defining = nullptr;
   size_t characters = 0, expanded = 0;
   ResultCounter results;
+  bool inResources = false;
   for (text = skipBlanks(text); !text.empty();) {
     StringRef token = text.drop_back(skipToken(text).size());
     text = skipBlanks(text.drop_front(token.size()));
@@ -170,6 +180,10 @@ std::optional<NestingError> attn::findNestingError(StringRef text) {
     if (getIntegerBits(token) > kMaxIntegerBits)
       return refuse("an integer type has at most " + Twine(kMaxIntegerBits) +
                     " bits");
+    inResources =
+        !open.empty() && (inResources || token == "dialect_resources");
+    if (inResources && isOveraligned(token))
+      return refuse("a resource is aligned to at most 128 bytes");
     if (results.add(token) > kMaxNumberedResults)
       return refuse("the highest result numbers of all names add up to at "
                     "most " +

@@ -1,6 +1,6 @@
 //===- attn-compile.cpp - Compiles attn programs to bundles ---------------===//
 
-#include "../CommandLine.h"
+#include "../Tool.h"
 #include "attn/Model/Program.h"
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Support/Diagnostics.h"
@@ -24,8 +24,6 @@
 
 using namespace mlir;
 namespace cl = llvm::cl;
-
-static constexpr size_t kMaxErrors = 20;
 
 namespace {
 struct Flags {
@@ -271,11 +269,8 @@ static LogicalResult compile(const Flags &flags) {
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler diagnostics(source, &context);
-  size_t errors = 0;
+  attn::limitErrors(&context);
   ScopedDiagnosticHandler quiet(&context, [&](Diagnostic &diagnostic) {
-    // The parser reports each undefined name, and every report quotes a line.
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
-      return success(++errors > kMaxErrors);
     // A model's progress would be lost among the remarks on its functions.
     return isModel ? attn::dropRemarks(diagnostic) : failure();
   });

@@ -1,6 +1,6 @@
 //===- attn-opt.cpp - Runs passes on attn programs ------------------------===//
 
-#include "../CommandLine.h"
+#include "../Tool.h"
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Support/Nesting.h"
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -75,6 +75,10 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
       readInput(inputPath, outputPath, config.inputSplitMarker());
   if (!input)
     return failure();
+  // An extension runs when the parser loads a dialect, which is after MLIR has
+  // installed the handler that this one must precede.
+  if (!config.shouldVerifyDiagnostics())
+    registry.addExtension(&attn::limitErrors);
   std::string cause;
   std::unique_ptr<llvm::ToolOutputFile> output =
       openOutputFile(outputPath, &cause);

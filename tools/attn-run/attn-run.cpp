@@ -1,6 +1,6 @@
 //===- attn-run.cpp - Inspects, checks and times a bundle -----------------===//
 
-#include "../CommandLine.h"
+#include "../Tool.h"
 #include "Call.h"
 #include "Flags.h"
 #include "Tolerance.h"

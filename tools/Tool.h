@@ -1,9 +1,10 @@
-//===- CommandLine.h - What the tools' command lines share ------*- C++ -*-===//
+//===- Tool.h - What the tools share ----------------------------*- C++ -*-===//
 
-#ifndef ATTN_TOOLS_COMMANDLINE_H
-#define ATTN_TOOLS_COMMANDLINE_H
+#ifndef ATTN_TOOLS_TOOL_H
+#define ATTN_TOOLS_TOOL_H
 
 #include "attn/Support/Files.h"
+#include "mlir/IR/Diagnostics.h"
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/WithColor.h"
@@ -30,6 +31,17 @@ inline bool prepareCommandLine(llvm::StringRef tool,
   return true;
 }
 
+/// Drops all errors but the first few. The parser reports each undefined name,
+/// and every report quotes a line, which may be the whole file.
+inline void limitErrors(MLIRContext *context) {
+  constexpr size_t kMaxErrors = 20;
+  context->getDiagEngine().registerHandler(
+      [errors = size_t{0}](Diagnostic &diagnostic) mutable {
+        return success(diagnostic.getSeverity() == DiagnosticSeverity::Error &&
+                       ++errors > kMaxErrors);
+      });
+}
+
 } // namespace mlir::attn
 
-#endif // ATTN_TOOLS_COMMANDLINE_H
+#endif // ATTN_TOOLS_TOOL_H
