@@ -82,6 +82,8 @@ public:
     readFamily();
     for (const json::Object *scope : scopes)
       refuseUnexplained(*scope);
+    if (const auto *other = levels.back()->getObject("attention_other_setting"))
+      refuseUnexplained(*other);
     scopes.push_back(&defaults);
     requireCausalDecoder();
     readLayers();
@@ -148,7 +150,7 @@ private:
   /// Whether a switch is on, or a size is above 0.
   bool isOn(Names names, bool otherwise = false) {
     auto [name, value] = find(names);
-    if (value && (value->getAsString() || value->getAsObject()))
+    if (value && !value->getAsBoolean() && !value->getAsNumber())
       refuse(name, "a number, true or false", *value);
     return value ? isSet(*value) : otherwise;
   }
@@ -350,9 +352,12 @@ private:
   /// Each family has its own way to say which layers slide, so all may.
   SmallVector<Layer::Reach> getPossibleReaches() {
     SmallVector<Layer::Reach> reaches = {Full};
-    if (isOn({"sliding_window", "sliding_window_size", "attention_window_size",
-              "local_attention_window", "window_length"}) &&
-        isOn({"use_sliding_window"}, true))
+    Names window = {"sliding_window", "sliding_window_size",
+                    "attention_window_size", "local_attention_window",
+                    "window_length"};
+    const json::Value *size = find(window).second;
+    bool isPerLayer = size && size->getAsArray();
+    if ((isPerLayer || isOn(window)) && isOn({"use_sliding_window"}, true))
       reaches.push_back(Window);
     // MiMo repeats the size of its window there.
     if (isOn({"attention_chunk_size"}) && family != "mimo_v2_flash")
@@ -419,7 +424,6 @@ private:
     if (const json::Object *other =
             levels.back()->getObject("attention_other_setting")) {
       SaveAndRestore shared(scopes, {other});
-      refuseUnexplained(*other);
       adjust(layer.heads, {"num_attention_heads"});
       adjust(layer.kvHeads, {"num_attention_groups"});
       adjust(layer.headSize, {"head_dim"});

@@ -94,6 +94,7 @@ CONFIGS = {
         {"dtype": "float16", "text_config": LLAMA},
         [kernel(32, 8, 128, element="f16"), PLAIN],
     ),
+    "window-per-layer": (LLAMA | {"sliding_window": [None, 64]}, [PLAIN, f"{PLAIN}_window"]),
     "unused-window": (LLAMA | {"sliding_window": 4096, "use_sliding_window": False}, [PLAIN]),
     "mixed": (
         LLAMA | {"layer_types": ["linear_attention", "sliding_attention", "chunked_attention"] * 2},
@@ -243,6 +244,7 @@ def test_quantisation_may_be_declared_beside_the_config(tmp_path):
         (blocks({"n_heads_in_group": 5}), [], "'n_heads_in_group' must be a divisor"),
         (LLAMA | {"per_layer_config": {"last": {}}}, [], "'per_layer_config' must be keyed by"),
         (LLAMA | {"layer_types": ["attention"] * 4097}, [], "a list of 1 to 4096 layers"),
+        (LLAMA | {"attention_sinks": [1, 0]}, [], "'attention_sinks' must be a number, true or"),
         (LLAMA | {"is_causal": False}, [], "'is_causal' must be true"),
         (LLAMA | {"is_encoder_decoder": True}, [], "'is_encoder_decoder' must be false"),
         (
