@@ -18,6 +18,7 @@ add_library(attn_runtime SHARED
   core/Devices.cpp
   core/Evaluation.cpp
   core/Function.cpp
+  core/Overlap.cpp
   cpu/CpuDriver.cpp
   cpu/ThreadPool.cpp
   cuda/CudaDriver.cpp)

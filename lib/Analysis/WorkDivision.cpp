@@ -46,9 +46,11 @@ static bool isKnownToHost(Value number) {
 Scalar attn::getMostQueries(ScalarBuilder &b, AttentionOpInterface op) {
   Scalar tokens = b.dim(op.getQuery(), 0);
   Value longest = op.getLongest();
-  return longest && isKnownToHost(longest)
-             ? b.wrap(longest).to(b.getIndexType()).clamp(0, tokens)
-             : tokens;
+  if (!longest || !isKnownToHost(longest))
+    return tokens;
+  // A hint below the mean is more likely wrong than the rows are unused.
+  Scalar mean = tokens / getView(op.getKeys()).countSequences(b).max(1);
+  return b.wrap(longest).to(b.getIndexType()).clamp(mean, tokens);
 }
 
 Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {

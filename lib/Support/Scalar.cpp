@@ -54,6 +54,37 @@ ScalarBuilder::choose(Value condition, function_ref<SmallVector<Value>()> yes,
                              [&](Value value) { return wrap(value); });
 }
 
+SmallVector<Scalar, 4> ScalarBuilder::iterate(
+    ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,
+    function_ref<SmallVector<Value>(ArrayRef<Scalar>)> next) {
+  auto wrapAll = [&](ValueRange values) {
+    return llvm::map_to_vector(values,
+                               [&](Value value) { return wrap(value); });
+  };
+  auto loop =
+      scf::WhileOp::create(*this, state.getTypes(), state, nullptr, nullptr);
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBeforeBody());
+  ValueRange tested = loop.getBeforeArguments();
+  scf::ConditionOp::create(*this, holds(wrapAll(tested)), tested);
+  setInsertionPointToStart(loop.getAfterBody());
+  scf::YieldOp::create(*this, next(wrapAll(loop.getAfterArguments())));
+  return wrapAll(loop.getResults());
+}
+
+void ScalarBuilder::repeat(function_ref<Value(Scalar)> body) {
+  Value first = i32(0);
+  auto loop =
+      scf::WhileOp::create(*this, first.getType(), first, nullptr, nullptr);
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(loop.getAfterBody());
+  scf::YieldOp::create(*this, loop.getAfterArguments());
+  setInsertionPointToEnd(loop.getBeforeBody());
+  Scalar round = wrap(loop.getBeforeArguments().front());
+  Value again = body(round);
+  scf::ConditionOp::create(*this, again, Value(round + 1));
+}
+
 Scalar ScalarBuilder::dim(Value memref, int64_t dimension) {
   return wrap(createOrFold<memref::DimOp>(memref, dimension));
 }

@@ -78,9 +78,11 @@ static std::vector<int64_t> markDynamic(ArrayRef<int64_t> numbers) {
 
 std::unique_ptr<bundle::FunctionT>
 mlir::attn::describeFunction(func::FuncOp function) {
-  DenseSet<Value> written;
+  DenseSet<Value> written, writtenInPlace;
   function.walk([&](attn_tile::LaunchOp launch) {
     written.insert_range(launch.getOuts());
+    if (launch.getInPlace())
+      writtenInPlace.insert_range(launch.getOuts());
   });
   auto description = std::make_unique<bundle::FunctionT>();
   description->name = function.getName();
@@ -91,6 +93,8 @@ mlir::attn::describeFunction(func::FuncOp function) {
     argument.element =
         getElement(getElementTypeOrSelf(value)).value_or(bundle::Element::MAX);
     argument.is_written = written.contains(value);
+    argument.is_exclusive =
+        argument.is_written && !writtenInPlace.contains(value);
     if (auto buffer = dyn_cast<MemRefType>(value.getType())) {
       argument.is_buffer = true;
       argument.shape = markDynamic(buffer.getShape());

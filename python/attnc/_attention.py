@@ -62,13 +62,15 @@ def attention(
     There are B sequences, H query heads, Hk KV heads, and D elements in a head. Tensors may have
     any strides. Integers are int32; int64 costs a copy. Of a sequence's Sq queries and Sk keys,
     query i is at position i + Sk - Sq. A query that sees no key gives zeros, and an LSE of -inf.
+    An index outside its buffer, or a mask that is too short, raises ArgumentError on the CPU. On a
+    GPU it makes the affected rows NaN.
 
     Queries, in float16, bfloat16, float32 or FP8:
         q: [B, H, D] for one query each, [B, Sq, H, D], or [T, H, D] with `q_starts`.
         q_starts: [B + 1]; sequence b has rows q_starts[b] to q_starts[b + 1] - 1. Rows of no
             sequence are not written.
-        max_queries: with `q_starts`, a promise that no sequence has more queries. It makes
-            decoding, speculative or not, faster.
+        max_queries: with `q_starts`, a hint that no sequence has more queries. It makes
+            decoding, speculative or not, faster, and changes no result.
 
     Keys and values, of the result's type, FP8 or int8, are laid out in one of four ways:
         Paged: k and v are [pages, page, Hk, D], `page_table` [B, most pages] and `lengths` [B].
@@ -105,6 +107,7 @@ def attention(
 
     Results:
         out: shaped like q, with the values' head size. For FP8 queries, bfloat16 or float16.
+            It may overlap an input, which is then copied first.
         lse: float32, shaped like q without D; receives the natural log-sum-exp of the scores.
         partial_out, partial_max, partial_sum: [T, H, P, D], [T, H, P] and [T, H, P]; receive the
             output, the greatest score and the sum of exp(score - that) of each `partition_size`

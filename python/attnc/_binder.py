@@ -6,6 +6,8 @@ import numbers
 import torch
 from torch import Tensor
 
+from attnc._ir.region import Region
+from attnc._limits import COUNTED, Counted, Limit, check_limits, find_tightest
 from attnc._mods import bind_mod
 from attnc._operands import (
     BYTES,
@@ -43,14 +45,15 @@ class Binder:
         self.operands, self.has, self.on_gpu = operands, operands.has, on_gpu
         self.features: set[str] = set()
         self.dtypes: dict[str, torch.dtype] = {}
+        self.limits: list[Limit] = []
 
         self.q = operands.check("q", (*REALS, *FP8))
         if self.q.ndim not in (3, 4):
             expected = "[tokens, heads, size] or [sequences, tokens, heads, size]"
             refuse("q", expected, f"shape {list(self.q.shape)}")
         self.heads, self.head_size = self.q.shape[-2:]
-        self.is_full = False
-        """Whether each sequence fills its row of a batched cache."""
+        self.keys: int | None = None
+        """Of every sequence, if the shapes say that."""
         self.layout, self.sequences = self.bind_layout()
 
     def bind(self) -> Variant:
@@ -76,6 +79,8 @@ class Binder:
         self.bind_positions(is_decode)
         self.bind_masks()
         self.bind_scores()
+        score_mod, mask_mod = self.bind_mod("score"), self.bind_mod("mask")
+        self.bind_limits()
         partition_size = self.bind_results(out_dtype)
         if operands.values["invariant"]:
             self.features.add("invariant")
@@ -92,8 +97,9 @@ class Binder:
             features=frozenset(self.features),
             dtypes=tuple(sorted(self.dtypes.items())),
             partition_size=partition_size,
-            score_mod=bind_mod(operands, "score"),
-            mask_mod=bind_mod(operands, "mask"),
+            score_mod=score_mod,
+            mask_mod=mask_mod,
+            has_limits=bool(self.limits),
         )
 
     def given(self, name: str) -> bool:
@@ -138,7 +144,7 @@ class Binder:
         if self.given("rows"):
             sequences = len(operands.dense("rows", INTEGERS, [None]))
         if not self.has("lengths"):
-            self.is_full = True
+            self.keys = None if self.has("left_padding") else capacity
             operands.convert(
                 "lengths",
                 lambda _: torch.full((sequences,), capacity, dtype=torch.int32, device=device),
@@ -158,7 +164,7 @@ class Binder:
         if self.has("q_starts"):
             operands.dense("q_starts", INTEGERS, [sequences + 1])
             has_bound = self.has("max_queries")
-            longest = operands.integer("max_queries", 0, 2**63) if has_bound else len(self.q)
+            longest = operands.integer("max_queries", -(2**63), 2**63) if has_bound else len(self.q)
         else:
             operands.forbid("without 'q_starts'", "max_queries")
             if len(self.q) != sequences:
@@ -167,7 +173,7 @@ class Binder:
             longest = self.queries = self.q.shape[1] if is_batched else 1
             if longest != 1:
                 operands.convert("q_starts", lambda _: _even_starts(sequences, longest, device))
-        operands.constants["max_queries"] = min(longest, 2**30)
+        operands.constants["max_queries"] = max(0, min(longest, 2**30))
         operands.token_rows("q", batched=is_batched, heads=True, written=False)
         return self.queries == 1
 
@@ -271,24 +277,63 @@ class Binder:
     def bind_masks(self) -> None:
         operands, sequences, queries = self.operands, self.sequences, self.queries
         rows = len(self.q)
-        keys = self.slots[1] if self.is_full and not self.has("left_padding") else None
         for name, dtypes in (("mask", _BOOL), ("bias", REALS)):
             if self.given(name):
-                self.bind_buffer(name, dtypes, [sequences, self.heads, queries, keys], rows, 2**30)
+                shape = [sequences, self.heads, queries, self.keys]
+                self.bind_buffer(name, dtypes, shape, rows, 2**30)
+                self.limit_by_extents(name, "queries", "keys")
         for name, dtypes in (("tree_mask", _BOOL), ("tree_bias", REALS)):
             if self.given(name):
                 self.bind_buffer(name, dtypes, [sequences, queries, queries], rows, rows)
+                self.limit_by_extents(name, "queries", "queries")
         if self.given("bit_mask"):
-            self.dtypes["bit_mask"] = operands.check("bit_mask", (torch.uint8,), [None]).dtype
+            bits = operands.check("bit_mask", (torch.uint8,), [None])
+            self.dtypes["bit_mask"], operands.constants["bit_mask_size"] = bits.dtype, len(bits)
             operands.as_bytes("bit_mask")
             operands.dense("bit_mask_starts", INTEGERS, [sequences + 1])
         else:
             operands.forbid("without 'bit_mask'", "bit_mask_starts")
         if self.given("block_mask"):
-            self.bind_buffer("block_mask", _BOOL, [sequences, self.heads, None, None])
-            for name in ("block_rows", "block_columns"):
-                operands.values["block_size"] = operands.values[name]
-                operands.constants[name] = operands.integer("block_size", 1)
+            self.bind_block_mask()
+
+    def limit_by_extents(self, name: str, *counted: Counted) -> None:
+        extents = self.operands.values[name].shape[-len(counted) :]
+        self.limits += [Limit(name, *pair) for pair in zip(counted, extents, strict=True)]
+
+    def bind_block_mask(self) -> None:
+        operands = self.operands
+        self.bind_buffer("block_mask", _BOOL, [self.sequences, self.heads, None, None])
+        # Its rows go by the queries' positions, which are those of keys.
+        for dim, name in ((-2, "block_rows"), (-1, "block_columns")):
+            operands.values["block_size"] = operands.values[name]
+            size = operands.constants[name] = operands.integer("block_size", 1)
+            most = operands.values["block_mask"].shape[dim] * size
+            self.limits.append(Limit("block_mask", "keys", most, name.replace("_", " ")))
+        self.limits.append(Limit("block_mask", "early_queries", 0, "block rows"))
+
+    def bind_mod(self, kind: str) -> Region | None:
+        region, argument = bind_mod(self.operands, kind), f"{kind}_mod"
+        for name, dim, place in region.direct_indices if region else ():
+            shape = list(self.operands.values[name].shape)
+            holder = f"dimension {dim} of its captured tensor of shape {shape} to have entries"
+            if place in ("qpos", "kpos"):
+                self.limits.append(Limit(argument, "keys", shape[dim], holder))
+            if place == "qpos":
+                self.limits.append(Limit(argument, "early_queries", shape[dim], holder))
+            counts = {"seq": (self.sequences, "sequences"), "head": (self.heads, "heads")}
+            if place in counts and shape[dim] < counts[place][0]:
+                refuse(argument, "{} for {} {}".format(holder, *counts[place]), shape[dim])
+        return region
+
+    def bind_limits(self) -> None:
+        """What the shapes do not show is left to the checks of contents, and to the kernel."""
+        if "causal" in self.features:
+            # Early queries see no key, whatever a mask says of them.
+            self.limits = [limit for limit in self.limits if limit.counted != "early_queries"]
+        if self.sequences:
+            check_limits(self.limits, self.queries, self.keys)
+        for counted in COUNTED if self.limits else ():
+            self.operands.constants[f"most_{counted}"] = find_tightest(self.limits, counted)
 
     def bind_real(self, name: str) -> float:
         value = self.operands.values[name]

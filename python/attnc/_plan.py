@@ -4,6 +4,7 @@ Checking them takes far longer than a launch does, so it is done once for all ca
 only in their tensors' contents. The binding tells those apart by a fingerprint.
 """
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,9 +15,10 @@ from torch import Tensor
 from attnc import _native, _replay, kernels
 from attnc._binder import Binder
 from attnc._call import Call
-from attnc._checked import check_contents, run_check
+from attnc._checked import check_contents, is_checked, run_check
 from attnc._mods import Mods
 from attnc._operands import Operands
+from attnc._overlap import retry_apart
 from attnc._program import write_program
 
 _OUT = Call._fields.index("out")
@@ -35,7 +37,8 @@ class Plan:
         self.code = self.function.load(self.device).address
         wanted = [argument.name for argument in self.function.arguments]
         operands.refuse_negated(wanted)
-        self.checked = kernels.settings().checked
+        self.checked = is_checked(self.device)
+        self.check = functools.partial(check_contents, binder.limits)
 
         self.out_shape = (*binder.q.shape[:-1], variant.v_head_size)
         self.out_dtype = variant.out_dtype
@@ -51,7 +54,7 @@ class Plan:
 
     def run(self, given: tuple[Any, ...]) -> Tensor:
         if self.checked:
-            run_check(check_contents, Call._make(given[: len(Call._fields)]), self.device)
+            run_check(self.check, Call._make(given[: len(Call._fields)]), self.device)
         values: list[Any] = [*given, *self.constants]
         out: Tensor | None = values[_OUT]
         if out is None:
@@ -66,7 +69,7 @@ class Plan:
             workspace = torch.empty(size, dtype=torch.uint8, device=self.device)
             address = workspace.data_ptr()
         if status := self.launch(self.code, address, size, *arguments):
-            self.function.check(status, arguments)
+            retry_apart(self.function, status, (self.code, address, size), arguments)
         if (launches := _replay.recording.launches) is not None:
             made = out if given[_OUT] is None else None
             launches.append(_replay.Launch(self.function, self.code, size, arguments, made))

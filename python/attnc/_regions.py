@@ -1,5 +1,7 @@
-"""Writes the `score` and `mask` regions of a variant."""
+"""Writes the `score`, `mask` and `valid` regions of a variant."""
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 
 import torch
@@ -9,6 +11,7 @@ from attnc._scalar import Body, Scalar
 from attnc._variant import Variant
 
 _PLACE = "%seq: i32, %head: i32, %qpos: i32, %kpos: i32"
+_LENGTHS = "%seq: i32, %queries: i32, %keys: i32"
 
 # Further than any key is from a query, yet safe to add to a position.
 _FAR = 2**29
@@ -27,10 +30,14 @@ class Regions:
     def write(self) -> list[str]:
         score = self.score(self.body.argument("s", "f32"))
         lines = self.close(f"score(%s: f32, {_PLACE})", score)
-        visible = None
-        for condition in self.conditions():
-            visible = condition if visible is None else visible & condition
-        return lines if visible is None else lines + self.close(f"mask({_PLACE})", visible)
+        lines += self.require_all(f"mask({_PLACE})", self.conditions())
+        return lines + self.require_all(f"valid({_LENGTHS})", self.limits())
+
+    def require_all(self, head: str, conditions: Iterator[Scalar]) -> list[str]:
+        first = next(conditions, None)
+        if first is None:
+            return []
+        return self.close(head, functools.reduce(operator.and_, conditions, first))
 
     def close(self, head: str, result: Scalar) -> list[str]:
         ops, self.body.lines = self.body.lines, []
@@ -121,3 +128,15 @@ class Regions:
             yield self.load("block_mask", seq, head, row, column)
         if self.variant.mask_mod:
             yield self.variant.mask_mod.inline(self.body, self.use)
+
+    def limits(self) -> Iterator[Scalar]:
+        """A sequence that fails one would read past the end of a mask."""
+        queries, keys = (self.body.argument(name, "i32") for name in ("queries", "keys"))
+        if self.variant.has_limits:
+            yield queries <= self.scalar("most_queries", "i32")
+            yield keys <= self.scalar("most_keys", "i32")
+            yield queries - keys <= self.scalar("most_early_queries", "i32")
+        if self.has("bit_mask"):
+            first, end = (self.entry("bit_mask_starts", self.seq + n) for n in (0, 1))
+            yield (first >= 0) & (end <= self.scalar("bit_mask_size", "i32"))
+            yield queries.cast("i64") * keys <= (end.cast("i64") - first) * 8

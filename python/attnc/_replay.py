@@ -16,8 +16,10 @@ from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from attnc import _native, kernels
+from attnc._checked import is_checked
 from attnc._function import Function
 from attnc._negation import may_be_negated
+from attnc._overlap import count_spanned
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -55,8 +57,7 @@ class _Replay(NamedTuple):
 
 
 def _span(tensor: Tensor) -> int:
-    reach = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (reach + 1) * tensor.element_size()
+    return count_spanned(tensor) * tensor.itemsize
 
 
 def _find_source(view: Tensor, tensors: Sequence[Tensor]) -> int | None:
@@ -143,7 +144,7 @@ class _Form:
             result = call()
         finally:
             recording.launches = None
-        is_simple = len(launches) == 1 and not kernels.settings().checked
+        is_simple = len(launches) == 1 and not any(is_checked(t.device) for t in tensors)
         replay = _make_replay(launches[0], tensors, result) if is_simple else None
         _keep(self.replays, key, replay)
         if replay:

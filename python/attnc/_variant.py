@@ -56,6 +56,8 @@ class Variant:
     partition_size: int | None = None
     score_mod: Region | None = None
     mask_mod: Region | None = None
+    has_limits: bool = False
+    """Whether what the regions read bounds the lengths. That follows from the rest."""
 
     @property
     def v_head_size(self) -> int:

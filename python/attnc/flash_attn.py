@@ -181,8 +181,14 @@ def flash_attn_with_kvcache(
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, num_splits)
     lengths = cache_seqlens
     if not isinstance(lengths, Tensor):
-        if lengths is None:
-            lengths = k_cache.shape[1] * (1 if page_table is None else page_table.shape[1])
+        room = k_cache.shape[1] * (1 if page_table is None else page_table.shape[1])
+        lengths = room if lengths is None else lengths
+        # How ragged new tokens are divided is known only to the device.
+        end = lengths + (0 if k is None or cu_seqlens_k_new is not None else k.shape[1])
+        if not 0 <= lengths <= end <= room:
+            refuse("cache_seqlens", f"from 0 to {room} tokens, with the new ones", end)
+        if rotary_cos is not None and rotary_seqlens is None and end > len(rotary_cos):
+            refuse("rotary_cos", f"a row for each of {end} positions", len(rotary_cos))
         sequences = len(q) if cu_seqlens_q is None else len(cu_seqlens_q) - 1
         lengths = torch.full((sequences,), lengths, dtype=torch.int32, device=q.device)
 

@@ -154,7 +154,7 @@ def flash_attn_varlen_func(
             alibi_slopes=alibi_slopes,
             dynamic_causal=dynamic_causal,
         )
-        if causal and max_seqlen_q > 1:
+        if causal:
             shard = Shard(cp_rank, cp_world_size, 1, cp_tot_seqused_k)
             options["mask_mod"] = shard.causal_mask(seqused_k)
         causal = False

@@ -2,6 +2,7 @@
 
 #include "core/Arguments.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -165,7 +166,12 @@ Status Arguments::bindTensor(const attn_argument_info &expected,
   if (address & (elementBytes - 1))
     return refuse(expected, "expected an address aligned to ", elementBytes,
                   " bytes, but it is off by ", address % elementBytes);
-  bound.push_back({static_cast<int64_t>(address), firstDim});
+  bound.push_back({static_cast<int64_t>(address), firstDim,
+                   static_cast<size_t>(tensor.rank), bytes, elementBytes});
+  if (expected.is_written && mayOverlapItself(getElements(bound.back())))
+    return refuse(expected, "it is written, so its elements must be distinct, ",
+                  "but shape ", describe(tensor.shape, tensor.rank),
+                  " has strides ", describe(tensor.strides, tensor.rank));
   extents.push_back({expected.name, address, static_cast<size_t>(bytes),
                      expected.is_written != 0});
   return {};
@@ -188,8 +194,7 @@ Status Arguments::bindScalar(const attn_argument_info &expected,
                               "is too large for that");
     bound.push_back({expected.dtype.bits == 64
                          ? std::bit_cast<int64_t>(real)
-                         : std::bit_cast<uint32_t>(static_cast<float>(real)),
-                     0});
+                         : std::bit_cast<uint32_t>(static_cast<float>(real))});
     return {};
   }
 
@@ -200,7 +205,7 @@ Status Arguments::bindScalar(const attn_argument_info &expected,
   if (integer < min || integer > max)
     return refuse(expected, "expected a scalar of type ",
                   describe(expected.dtype), ", but ", integer, " does not fit");
-  bound.push_back({integer, 0});
+  bound.push_back({integer});
   return {};
 }
 
@@ -222,6 +227,52 @@ Status Arguments::bind(std::span<const attn_argument_info> signature,
       ATTN_TRY(bindTensor(expected, *value.as.tensor, memory));
     else
       return refuse(expected, "expected a tensor, but got ", describe(value));
+  }
+  return {};
+}
+
+Strided Arguments::getElements(const Bound &tensor) const {
+  return {static_cast<uintptr_t>(tensor.word), tensor.elementBytes,
+          std::span(dims).subspan(tensor.firstDim, tensor.rank)};
+}
+
+bool Arguments::collide(const Bound &a, const Bound &b,
+                        bool mayCoincide) const {
+  auto startsWithin = [](const Bound &inner, const Bound &outer) {
+    return static_cast<uint64_t>(inner.word) -
+               static_cast<uint64_t>(outer.word) <
+           static_cast<uint64_t>(outer.bytes);
+  };
+  if (a.bytes == 0 || b.bytes == 0 ||
+      !(startsWithin(a, b) || startsWithin(b, a)))
+    return false;
+  Strided first = getElements(a), second = getElements(b);
+  if (mayCoincide && a.word == b.word && a.elementBytes == b.elementBytes &&
+      std::ranges::equal(first.dims, second.dims))
+    return false;
+  return mayOverlap(first, second);
+}
+
+Status Arguments::checkOverlap(const bundle::FunctionT &function,
+                               const Extent &workspace) const {
+  // It counts as one large element.
+  auto bytes = static_cast<int64_t>(workspace.bytes);
+  Bound scratch{static_cast<int64_t>(workspace.address), 0, 0, bytes, bytes};
+  auto isReplacing = [](const bundle::ArgumentT &argument) {
+    return argument.is_written && !argument.is_exclusive;
+  };
+  for (size_t i = 0; i < bound.size(); ++i) {
+    const bundle::ArgumentT &argument = *function.arguments[i];
+    if (collide(bound[i], scratch, /*mayCoincide=*/false))
+      return failure(ATTN_INVALID_ARGUMENT, "argument '", argument.name,
+                     "': it overlaps the workspace");
+    for (size_t j = 0; argument.is_written && j < bound.size(); ++j) {
+      const bundle::ArgumentT &other = *function.arguments[j];
+      if (j != i && collide(bound[i], bound[j],
+                            isReplacing(argument) || isReplacing(other)))
+        return failure(ATTN_INVALID_ARGUMENT, "argument '", argument.name,
+                       "': it is written, but overlaps '", other.name, "'");
+    }
   }
   return {};
 }

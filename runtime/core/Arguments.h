@@ -3,6 +3,8 @@
 #ifndef ATTN_RUNTIME_CORE_ARGUMENTS_H
 #define ATTN_RUNTIME_CORE_ARGUMENTS_H
 
+#include "bundle_generated.h"
+#include "core/Overlap.h"
 #include "driver/Driver.h"
 
 #include <vector>
@@ -16,6 +18,11 @@ public:
   /// is null, where they lie and whether they have data does not matter.
   Status bind(std::span<const attn_argument_info> signature,
               std::span<const attn_value> values, const attn_memory *memory);
+
+  /// Refuses written tensors that share memory with any argument, or with the
+  /// `workspace`. Comes after `bind`.
+  Status checkOverlap(const bundle::FunctionT &function,
+                      const Extent &workspace) const;
 
   /// A scalar's bits, or a tensor's address.
   int64_t getWord(size_t argument) const { return bound[argument].word; }
@@ -37,12 +44,13 @@ private:
 
   struct Bound {
     int64_t word;
-    size_t firstDim;
+    size_t firstDim = 0, rank = 0;
+    /// 0 for a scalar, and for an empty tensor.
+    int64_t bytes = 0, elementBytes = 0;
   };
-  struct Dim {
-    int64_t size;
-    int64_t stride;
-  };
+  Strided getElements(const Bound &tensor) const;
+  bool collide(const Bound &a, const Bound &b, bool mayCoincide) const;
+
   std::vector<Bound> bound;
   std::vector<Dim> dims;
 };

@@ -206,6 +206,8 @@ Status Function::run(std::span<const attn_value> values, void *workspace,
                              " bytes of workspace, but got ", given));
   call.arguments.extents.push_back(
       {"workspace", aligned, call.getUsedWorkspace(), /*writable=*/true});
+  ATTN_TRY(attribute(
+      call.arguments.checkOverlap(*definition, call.arguments.extents.back())));
 
   bool follows = false;
   for (const auto &step : call.variant->launches)

@@ -39,8 +39,9 @@ def same_bits(a, b):
     return torch.equal(a.contiguous().view(torch.uint8), b.contiguous().view(torch.uint8))
 
 
-def _spread(tensor):
+def _spread(tensor, dim):
     """A copy that spans over 2^31 elements and 2^32 bytes. Only the memory in use is touched."""
+    tensor = tensor.movedim(dim, 0).contiguous() if dim else tensor
     span = max(2**31, 2**32 // tensor.itemsize)
     step = (span // (len(tensor) - 1) // 16 + 1024) * 16
     size = step * (len(tensor) - 1) + tensor.stride(0)
@@ -50,14 +51,15 @@ def _spread(tensor):
         no_reserve = getattr(mmap, "MAP_NORESERVE", 0x4000)
         pages = mmap.mmap(-1, size * tensor.itemsize, flags=mmap.MAP_PRIVATE | no_reserve)
         storage = torch.frombuffer(pages, dtype=tensor.dtype)
-    return storage.as_strided(tensor.shape, (step, *tensor.stride()[1:])).copy_(tensor)
+    spread = storage.as_strided(tensor.shape, (step, *tensor.stride()[1:])).copy_(tensor)
+    return spread.movedim(0, dim)
 
 
-def check_spread(backend, problem, names):
+def check_spread(backend, problem, names, dim=0):
     """Spreads out each of these arguments in turn: all at once would take too much memory."""
     for name in names:
         tensor = problem.arguments[name]
-        problem.arguments[name] = _spread(tensor)
+        problem.arguments[name] = _spread(tensor, dim)
         backend.check(problem)
         problem.arguments[name] = tensor
         torch.cuda.empty_cache()

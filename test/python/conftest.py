@@ -56,6 +56,14 @@ def device(backend):
         yield backend.memory
 
 
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Calls on CPU tensors go unchecked, and are replayed, as those on a GPU are."""
+    monkeypatch.setattr("attnc._checked._CHECKED_DEVICES", ())
+    with attnc.kernels.configure():
+        yield
+
+
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         metafunc.parametrize("backend", list(backends(metafunc.config)), ids=str)

@@ -10,13 +10,12 @@ from cases import (
     RAGGED,
     check_spread,
     each_kernel,
-    each_paged_kernel,
     programs,
     same_bits,
     sequences,
 )
 
-from attnc.testing import Program, check_output
+from attnc.testing import check_output
 
 INT_MAX, INT_MIN = 2**31 - 1, -(2**31)
 
@@ -60,6 +59,12 @@ def test_offsets_beyond_32_bits(backend, program):
     check_spread(backend, problem, ["q", "keys", "values", "out"])
 
 
+@programs(Program("prefill", head_size=128), Program("prefill", head_size=256, kv_dtype="f8E4M3FN"))
+def test_heads_more_than_32_bits_apart(backend, program):
+    problem = backend.problem(program, [(40, 300), (1, 17)], poison=False)
+    check_spread(backend, problem, ["keys", "values"], dim=2)
+
+
 @each_kernel
 @pytest.mark.parametrize("batch", [[], [(1, 0)], [(1, 0)] * 3], ids=len)
 def test_no_keys_at_all(backend, program, batch):
@@ -76,41 +81,8 @@ def test_no_queries_at_all(backend, program, batch, poison):
     assert backend.run(backend.problem(program, batch, poison=poison)).isnan().all()
 
 
-@each_paged_kernel
-@pytest.mark.sanitizer
-def test_bad_page_reads_as_zeros(backend, program):
-    problem = backend.problem(program, [(1, 100), (1, 40), (1, 5)])
-    arguments = problem.arguments
-    table = arguments["table"].clone()
-    pool = len(arguments["keys"])
-    for entry, page in {(0, 0): pool, (0, 3): INT_MAX, (0, 6): -1, (2, 0): INT_MIN}.items():
-        arguments["keys"][table[entry]] = arguments["values"][table[entry]] = 0
-        table[entry] = page
-    backend.check(problem, table=table)
-
-
-@each_paged_kernel
-@pytest.mark.sanitizer
-def test_lengths_are_clamped_to_the_table(backend, program):
-    problem = backend.problem(program, [(1, 32), (1, 0), (1, 20), (1, 32), (1, 0)], poison=False)
-    lengths = problem.arguments["lengths"].new_tensor([33, -1, 20, INT_MAX, INT_MIN])
-    backend.check(problem, lengths=lengths)
-
-
-@programs(PREFILL, RAGGED, Program(page_size=None))
-@pytest.mark.parametrize(("first", "last"), [(-1, 10000), (INT_MIN, INT_MAX)])
-@pytest.mark.sanitizer
-def test_starts_are_clamped_to_the_tokens(backend, program, first, last):
-    problem = backend.problem(program, sequences(program, brief=True), poison=False)
-    names = [name for name in ("q_starts", "k_starts") if name in problem.arguments]
-    starts = {name: problem.arguments[name].clone() for name in names}
-    for tensor in starts.values():
-        tensor[0], tensor[-1] = first, last
-    backend.check(problem, **starts)
-
-
 def check_wild_indices(backend, program, batch, seed):
-    """Any row may be wrong; but NaN lies around each input, and a pattern around each output."""
+    """Any row may be NaN; but large values surround each input, and a pattern each output."""
     problem = backend.problem(program, batch, poison=False)
     random = torch.Generator().manual_seed(seed)
     wild = torch.tensor([INT_MIN, -7, 0, 1, 9, 33, 50, 170, 5000, INT_MAX], dtype=torch.int32)
@@ -120,14 +92,14 @@ def check_wild_indices(backend, program, batch, seed):
             choices = torch.randint(len(wild), tensor.shape, generator=random)
             arguments[name] = wild[choices].to(backend.memory)
         elif name != "scale":
-            fill = 7 if name in problem.outputs else math.nan
+            fill = 7 if name in problem.outputs else 1000
             guarded[name] = tensor.new_full((3, *tensor.shape), fill)
             arguments[name] = guarded[name][1]
             if name not in problem.outputs:
                 arguments[name].copy_(tensor)
 
     backend.call(backend.load(program)["attention"], arguments)
-    assert arguments["out"].isfinite().all()
+    assert not (arguments["out"].abs() > 7).any()
     for name in problem.outputs:
         assert (guarded[name][::2] == 7).all(), name
 

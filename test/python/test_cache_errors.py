@@ -80,6 +80,11 @@ def test_types(device, changes, message):
         ({"page_table": T([[0], [1]]), "rows": T([0, 1])}, "'rows': expected None with 'page_"),
         ({"starts": T([0, 3, 6])}, "'key': expected shape [?, ?, ?]"),
         ({"value_cache": tokens(1, 16, 2, 64)}, "'value_cache': expected a row for each of the 2"),
+        ({"key_cache": tokens(5, 2, 2, 64)}, "at most the 2 tokens that a sequence has room for"),
+        (
+            {"rotary": cache.Rotary(*torch.ones(2, 2, 8))},
+            "a row for each of 3 positions, but got 2",
+        ),
     ],
 )
 def test_append(device, changes, message):
@@ -99,28 +104,25 @@ def test_append(device, changes, message):
         (cache.append, WRITE | {"starts": T([0, 2, 1])}, "'starts': expected no number less"),
     ],
 )
-def test_checked_mode_reports_what_would_be_skipped(device, function, changes, message):
+def test_bad_index(device, function, changes, message):
     if function is cache.append:
         changes = {name: value for name, value in changes.items() if name != "slots"}
-    with attnc.kernels.configure(checked=True):
-        refused(function, WRITE if function is cache.write else APPEND, changes, message)
+    refused(function, WRITE if function is cache.write else APPEND, changes, message)
 
 
-def test_checked_mode_accepts_padding(device):
+def test_padding_is_no_bad_index(device):
     caches, new = Caches("cpu"), tokens(3, 2, 64)
-    with attnc.kernels.configure(checked=True):
-        cache.write(new, new, caches.keys, caches.values, T([-1, 7, -1]))
-        cache.append(new, new, caches.keys, caches.values, T([-1, 3]), starts=T([0, 1, 2]))
-        cache.copy_blocks([caches.keys], T([[-1, -1], [2, 2]]))
+    cache.write(new, new, caches.keys, caches.values, T([-1, 7, -1]))
+    cache.append(new, new, caches.keys, caches.values, T([-1, 3]), starts=T([0, 1, 2]))
+    cache.copy_blocks([caches.keys], T([[-1, -1], [2, 2]]))
     caches.expect([7, 19], new, new)
     caches.check()
 
 
-def test_checked_mode_works_whatever_the_default_device(device):
+def test_indices_are_checked_whatever_the_default_device(device):
     changes = {"lengths": T([0, 14])}
     caches = Caches("cpu")
     with (
-        attnc.kernels.configure(checked=True),
         torch.device("meta"),
         pytest.raises(attnc.ArgumentError, match="room for the new tokens"),
     ):
@@ -133,14 +135,13 @@ def test_checked_mode_works_whatever_the_default_device(device):
         (tokens(5, 3), [[0, 1]], "'caches[8]': expected blocks made of aligned runs"),
         (tokens(5, 8), [0, 1], "'pairs': expected shape [?, 2]"),
         (tokens(2, 8), [[0, 2]], "destination blocks from 0 to 1, but got 2"),
-        (tokens(5, 8), [[0, 1], [1, 2]], "no block both read and written, but got 1"),
+        (tokens(5, 8), [[0, 1], [5, 2]], "source blocks from 0 to 4, but got 5"),
     ],
 )
 def test_no_block_is_copied_unless_all_can_be(device, other, pairs, message):
     pools = torch.randn(8, 5, 64)
     before = pools.clone()
-    checked = attnc.kernels.configure(checked=True)
-    with checked, pytest.raises(attnc.ArgumentError, match=re.escape(message)):
+    with pytest.raises(attnc.ArgumentError, match=re.escape(message)):
         cache.copy_blocks([*pools, other], T(pairs))
     assert torch.equal(pools, before)
 

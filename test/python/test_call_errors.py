@@ -1,13 +1,12 @@
-"""What `attnc.attention` refuses, from its arguments and in checked mode."""
+"""What `attnc.attention` refuses from its arguments alone."""
 
 import re
 
 import pytest
 import torch
-from calls import keywords, small_call
+from calls import small_call
 
 import attnc
-from attnc.testing import Problem, Program
 
 
 def half(*shape):
@@ -75,44 +74,3 @@ def test_learned_argument_is_refused_only_under_autograd(learned):
         assert attnc.attention(**call).isfinite().all()
     with pytest.raises(attnc.ArgumentError, match="no gradients"):
         attnc.attention(**call)
-
-
-PAGED, CSR = {}, {"view": "csr"}
-RAGGED, BATCHED = {"page_size": None}, {"page_size": None, "view": "batched_rows_left"}
-BAD_DATA = [
-    (PAGED, "page_table", (1, 2), 900, "(the pages of 'k') at [1, 2], but got 900"),
-    (PAGED, "page_table", (0, 0), -1, "(the pages of 'k') at [0, 0], but got -1"),
-    (PAGED, "lengths", 1, 900, "(what 'page_table' holds) at [1], but got 900"),
-    (PAGED, "q_starts", 2, 1, "(offsets into 'q' never decrease) at [2], but got 1"),
-    (CSR, "page_starts", 2, 900, "(offsets into 'page_table' never decrease) at [2], but got 900"),
-    (CSR, "last_page", 0, 17, "from 0 to 16 (the tokens of a page) at [0], but got 17"),
-    (RAGGED, "k_starts", 1, -1, "(offsets into 'k' never decrease) at [1], but got -1"),
-    (BATCHED, "rows", 0, 900, "(the rows of 'k') at [0], but got 900"),
-    (BATCHED, "left_padding", 1, 900, "(the length) at [1], but got 900"),
-]
-
-
-@pytest.mark.parametrize(("fields", "name", "at", "value", "message"), BAD_DATA)
-def test_checked_mode_reports_bad_data(fields, name, at, value, message):
-    call = keywords(Problem(Program("prefill", **fields), [(3, 17), (2, 40)]))
-    with attnc.kernels.configure(checked=True):
-        attnc.attention(**call)
-        call[name][at] = value
-        with pytest.raises(attnc.ArgumentError, match=f"'{name}'.*{re.escape(message)}"):
-            attnc.attention(**call)
-
-
-def test_checked_mode_holds_a_call_to_its_promise_and_its_masks():
-    call = small_call(op="prefill", sequences=[(3, 17), (2, 40)])
-    with attnc.kernels.configure(checked=True):
-        with pytest.raises(attnc.ArgumentError, match="'max_queries': expected at least 3"):
-            attnc.attention(**call | {"max_queries": 2})
-        with pytest.raises(attnc.ArgumentError, match=r"'mask'.* \[3, 40\], but got \[3, 39\]"):
-            attnc.attention(**call, mask=torch.ones(3, 39, dtype=torch.bool))
-
-
-def test_checked_mode_ignores_pages_left_of_the_window():
-    problem = Problem(Program(window=True), [(1, 70)], window=(19, 0))
-    problem.arguments["table"][0, :3] = -5
-    with attnc.kernels.configure(checked=True):
-        assert attnc.attention(**keywords(problem)).isfinite().all()

@@ -87,7 +87,7 @@ def test_nothing_is_read_beyond_the_table(backend, program):
     assert_means(backend, backend.problem(program, [(1, page + 1)], poison=False), [page / 2])
     problem = backend.problem(program, [(1, page)] * 2, poison=False)
     lengths = problem.arguments["lengths"].new_tensor([page + 1, 2**31 - 1])
-    assert_means(backend, problem, [(page - 1) / 2] * 2, lengths=lengths)
+    assert backend.run(problem, lengths=lengths).isnan().all()
 
 
 @each_prefill

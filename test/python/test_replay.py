@@ -8,7 +8,7 @@ import attnc
 from attnc._replay import replayed
 from attnc.testing import Program, check_output
 
-pytestmark = pytest.mark.devices("cpu", "cuda")
+pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.usefixtures("unchecked")]
 
 
 @pytest.fixture

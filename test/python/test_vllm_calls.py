@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from tokens import E4M3, Tokens, causal, latent_tokens, window
+from tokens import E4M3, Tokens, causal, deal, latent_tokens, merge, window
 
 from attnc import vllm_ops
+from attnc._shards import Shard
 from attnc.vllm._layer import Batch, Layer, attend_latent
 
 SEQUENCES, TOKENS, KEYS = 4, 24, 1100
@@ -111,3 +112,26 @@ def test_one_graph_serves_every_step_of_mla(backend):
         cache[: tokens.pages] = tokens.paged(tokens.k[:, 0].masked_fill(is_new[:, None], torch.nan))
         replay()
         tokens.check(results[0][:count], results[1][:count], visible=causal)
+
+
+def test_shards_stay_causal_under_an_understated_query_length(device):
+    tokens, results = Tokens(device, [(3, 37), (1, 1), (4, 4)]), []
+    for rank in range(2):
+        k, v, lengths = deal(tokens, rank, 2)
+        shard = Shard(rank, 2, 1, tokens.lengths)
+        batch = Batch(tokens.q_starts, lengths, tokens.table, None, max_query_len=1, shard=shard)
+        lse = tokens.nans(*tokens.q.shape[:2], dtype=torch.float32)
+        cache = torch.cat([k, v], -1).transpose(1, 2)
+        results.append((Layer(64, tokens.scale).attend(None, tokens.q, cache, batch, lse=lse), lse))
+    tokens.check(*merge(results), visible=causal)
+
+
+@pytest.mark.devices("cpu", "cuda", "sm_90a")
+def test_mla_without_rotary_columns(device):
+    tokens = Tokens(device, [(1, 70), (2, 9)], heads=(16, 1), size=512, dtype=torch.bfloat16)
+    tokens.v, cache = tokens.k, tokens.nans(tokens.pages, 16, 512)
+    vllm_ops.concat_and_cache_mla(*tokens.k[:, 0].tensor_split([512], -1), cache, tokens.slots)
+    batch = Batch(tokens.q_starts, tokens.lengths, tokens.table, None, max_query_len=2)
+    options = {"latent_size": 512, "scale": tokens.scale, "k_scale": None, "with_lse": True}
+    query = tokens.q.tensor_split([512], -1)
+    tokens.check(*attend_latent(query, cache, batch, **options), visible=causal)

@@ -157,13 +157,15 @@ def test_only_adjacent_views_are_joined_without_a_copy(backend):
             assert torch.equal(join_columns(a, b), torch.cat((a, b), -1))
 
 
-def test_shards_of_context_parallelism_merge_to_the_whole(backend):
+@pytest.mark.parametrize("hint", [1, 4])
+def test_shards_of_context_parallelism_merge_to_the_whole(backend, hint):
     tokens = Tokens(backend.memory, [(3, 37), (1, 1), (4, 4)], dtype=torch.float32)
     results = []
     for rank in range(2):
         k, v, lengths = deal(tokens, rank, 2)
         shard = {"cp_world_size": 2, "cp_rank": rank, "cp_tot_seqused_k": tokens.lengths}
         options = {"causal": True, "return_softmax_lse": True, "fa_version": 3}
+        tokens.max_q = hint
         out, lse = varlen(tokens, k=k, v=v, seqused_k=lengths, **shard, **options)
         results.append((out, lse.T))
     tokens.check(*merge(results), visible=causal)

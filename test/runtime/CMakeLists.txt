@@ -32,7 +32,8 @@ function(attn_add_runtime_test name)
 endfunction()
 
 attn_add_runtime_test(runtime
-  BundleFileTest.cpp CallTest.cpp CpuTest.cpp CudaTest.cpp)
+  BundleFileTest.cpp CallTest.cpp CpuTest.cpp CudaTest.cpp OverlapTest.cpp
+  ${PROJECT_SOURCE_DIR}/runtime/core/Overlap.cpp)
 attn_add_runtime_test(threads ThreadsTest.cpp)
 # It replaces malloc, as the sanitizers do.
 if(NOT ATTN_SANITIZE)

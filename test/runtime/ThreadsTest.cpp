@@ -40,7 +40,7 @@ TEST(Threads, OpenLoadRunAndCloseOnEveryDevice) {
       ASSERT_NE(attn_device_at(4), nullptr);
 
       ASSERT_EQ(Call(thread + 1, {ATTN_MEMORY_CUDA, gpu}).run(onGpu), ATTN_OK);
-      ASSERT_EQ(getMockCuda().launches.back().device, gpu);
+      ASSERT_EQ(getMockCuda().launches.back().context, gpu);
       ASSERT_EQ(getMockCuda().launches.back().blocks, thread + 1U);
       Call call(50);
       ASSERT_EQ(call.run(onCpu), ATTN_OK);

@@ -234,9 +234,11 @@ private:
     int64_t position =
         find(op.getPositions(), index[0], read(source)->getSize(0)).position;
     auto getFactors = [&](Value table) {
-      return read(table)->contains(position)
-                 ? read(table)->getRow(position)
-                 : std::vector<double>(op.getPairs());
+      if (read(table)->contains(position))
+        return read(table)->getRow(position);
+      bool isPadding =
+          position < 0 && op.getPositions().getDefiningOp<NextPositionsOp>();
+      return std::vector<double>(op.getPairs(), isPadding ? 0 : NAN);
     };
     auto combine = [](Estimate x, double a, Estimate y, double b) -> Estimate {
       return {x.value * a + y.value * b,

@@ -64,7 +64,7 @@ struct Attention {
   double scale;
   /// Negative where there is no bound.
   int64_t left, right;
-  std::optional<ScalarFunction> score, mask;
+  std::optional<ScalarFunction> score, mask, valid;
   /// What each step is rounded to.
   Type type;
   int64_t valueDim;
@@ -76,6 +76,11 @@ struct Attention {
     return !mask || (*mask)({i32(query.sequence), i32(query.head),
                              i32(query.position), i32(key)})
                         .integer.isOne();
+  }
+
+  bool isValid(int64_t sequence, int64_t queries, int64_t keys) {
+    return !valid || keys == 0 ||
+           (*valid)({i32(sequence), i32(queries), i32(keys)}).integer.isOne();
   }
 
   double getScore(double product, const Place &query, int64_t key) {
@@ -269,6 +274,7 @@ private:
                         -1,
                         {},
                         {},
+                        {},
                         Float64Type::get(op.getContext()),
                         op.getValues().getType().getDim()};
     if (arithmetic == Arithmetic::Plain)
@@ -280,7 +286,8 @@ private:
     if (op.getCausal())
       attention.right = 0;
     for (auto [region, function] : {std::tie(op.getScore(), attention.score),
-                                    std::tie(op.getMask(), attention.mask)})
+                                    std::tie(op.getMask(), attention.mask),
+                                    std::tie(op.getValid(), attention.valid)})
       if (!region.empty())
         RETURN_IF_ERROR(
             ScalarFunction::get(region, environment).moveInto(function));
@@ -334,6 +341,12 @@ private:
                                 Written::kUnowned);
     for (int64_t sequence = 0; sequence < sequences; ++sequence) {
       Span rows = getQueryRows(op, sequence);
+      int64_t keys = open(op.getKeys()).getLength(sequence);
+      if (rows.size() > 0 && !attention->isValid(sequence, rows.size(), keys))
+        return llvm::createStringError(
+            llvm::formatv("a sequence of {0} queries and {1} keys is not "
+                          "valid; give other --lengths, or --set its limits",
+                          rows.size(), keys));
       std::fill_n(owners.begin() + rows.begin, rows.size(), sequence);
     }
 

@@ -40,7 +40,8 @@ private:
 /// The partitions and columns that a GPU's warp merges in one step.
 constexpr TileShape kNarrowMerge{32, 16}, kWideMerge{8, 128};
 
-/// What the host knows of the most queries that a sequence has.
+/// What the host expects of the most queries that a sequence has. With
+/// `longest`, a sequence may still have more.
 Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
 
 /// The same for the keys that a sequence's queries see, given the window.

@@ -41,6 +41,12 @@ public:
   SmallVector<Scalar, 4> choose(Value condition,
                                 function_ref<SmallVector<Value>()> yes,
                                 function_ref<SmallVector<Value>()> no);
+  /// Builds `while (holds(state)) state = next(state)`, and gives the last.
+  SmallVector<Scalar, 4>
+  iterate(ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,
+          function_ref<SmallVector<Value>(ArrayRef<Scalar>)> next);
+  /// Runs `body` for the rounds 0, 1 and so on, until it gives false.
+  void repeat(function_ref<Value(Scalar round)> body);
   /// An extent of a memref, as an index.
   Scalar dim(Value memref, int64_t dimension);
 };

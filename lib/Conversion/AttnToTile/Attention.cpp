@@ -1,5 +1,6 @@
 //===- Attention.cpp - The tile program of every attention op -------------===//
 
+#include "BadIndices.h"
 #include "Scales.h"
 #include "SoftmaxState.h"
 #include "Visibility.h"
@@ -65,8 +66,8 @@ public:
 
   void build() {
     int64_t slices = op.getScheduleAttr().getKvWarps();
-    storeResults(
-        addSinks(slices == 1 ? attend(getRun()) : attendInSlices(slices)));
+    storeResults(addSinks(slices == 1 ? attend(getRun(), getWorker(b.i32(0), 1))
+                                      : attendInSlices(slices)));
     kernel.launch(item.count);
   }
 
@@ -87,6 +88,13 @@ private:
     return partial && !partial.getPartitionSize();
   }
 
+  /// Among all that divide the visible tiles.
+  Worker getWorker(Scalar slice, int64_t slices) {
+    if (!dividesTiles())
+      return {slice, b.i32(slices)};
+    return {item.partitions * slice + item.partition, item.partitions * slices};
+  }
+
   /// Adjacent tiles, among which the edge tiles can get loops of their own.
   Tiles getRun() {
     Tiles tiles = getVisibleTiles();
@@ -99,12 +107,9 @@ private:
 
   /// Warps and partitions take the tiles in turn, so that no tile's number has
   /// to wait for the sequence's length. Few tiles go to many processors.
-  Tiles getTurns(Value slice, int64_t slices) {
+  Tiles getTurns(Worker worker) {
     Tiles tiles = getVisibleTiles();
-    if (!dividesTiles())
-      return {tiles.first + slice, tiles.end, b.i32(slices)};
-    return {tiles.first + item.partitions * slice + item.partition, tiles.end,
-            item.partitions * slices};
+    return {tiles.first + worker.number, tiles.end, worker.count};
   }
 
   SoftmaxState attendInSlices(int64_t slices) {
@@ -117,8 +122,8 @@ private:
     OpBuilder::InsertionGuard guard(b);
 
     b.createBlock(&fork.getBody(), {}, b.getI32Type(), b.getLoc());
-    attn_tile::YieldOp::create(
-        b, attend(getTurns(fork.getSlice(), slices)).getValues());
+    Worker worker = getWorker(b.wrap(fork.getSlice()), slices);
+    attn_tile::YieldOp::create(b, attend(getTurns(worker), worker).getValues());
 
     Block *combine = b.createBlock(&fork.getCombine());
     for (Type type : llvm::concat<Type>(types, types))
@@ -130,7 +135,7 @@ private:
     return SoftmaxState::fromValues(fork.getResults());
   }
 
-  SoftmaxState attend(const Tiles &tiles) {
+  SoftmaxState attend(const Tiles &tiles, Worker worker) {
     Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
                          {tile.rows, getPaddedDim(op.getKeys())});
     SoftmaxState state = SoftmaxState::empty(
@@ -138,6 +143,8 @@ private:
     SmallVector<Value> carried = state.getValues();
     if (scales.hasGain())
       carried.push_back(scales.getFirstGain());
+    Scalar bad =
+        countBadIndices(kernel, op, item, visibility.seenByAny, worker);
     auto loop =
         scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride, carried);
     b.setInsertionPointToStart(loop.getBody());
@@ -149,6 +156,10 @@ private:
     state.acc = scales.finish(state.acc, getGain(loop.getResults()));
     state.total =
         b.reduce(attn_tile::Reduction::Add, state.total, {tile.rows, 1});
+    // Every result, and every merge, follows from the total.
+    state.total = b.map(state.total, [&](const Elements &x) {
+      return (bad > 0).select(double{NAN}, x[0]);
+    });
     return state;
   }
 

@@ -50,6 +50,18 @@ KernelBuilder::KernelBuilder(Operation *op, ScheduleAttr schedule)
   device.setInsertionPointToStart(work.getBody());
 }
 
+Scalar KernelBuilder::addRounds() {
+  return device.wrap(
+      work.getBody()->addArgument(device.getI32Type(), device.getLoc()));
+}
+
+void KernelBuilder::repeatIf(function_ref<Value()> again) {
+  OpBuilder::InsertionGuard guard(device);
+  Operation *yield = work.getBody()->getTerminator();
+  device.setInsertionPoint(yield);
+  yield->setOperands(again());
+}
+
 void KernelBuilder::require(Value condition, const Twine &message,
                             ValueRange details) {
   attn_tile::RequireOp::create(host, condition, host.getStringAttr(message),
@@ -88,7 +100,7 @@ static bool isComputedOnDevice(Value value) {
                        llvm::IsaPred<IndexType, MemRefType>);
 }
 
-void KernelBuilder::launch(Scalar items) {
+attn_tile::LaunchOp KernelBuilder::launch(Scalar items) {
   work.getCountMutable().assign(items.toI32());
   attn_tile::eraseDeadOps(kernel);
 
@@ -123,8 +135,8 @@ void KernelBuilder::launch(Scalar items) {
                                 capture.getLoc());
     replaceAllUsesInRegionWith(capture, kernel.getArgument(number), body);
   }
-  attn_tile::LaunchOp::create(host, SymbolRefAttr::get(kernel), items, ins,
-                              outs);
+  return attn_tile::LaunchOp::create(host, SymbolRefAttr::get(kernel), items,
+                                     ins, outs);
 }
 
 Span attn::fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows,
@@ -132,28 +144,22 @@ Span attn::fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows,
   TileBuilder &b = kernel.device;
   Scalar limit = kernel.pass(rows);
   Scalar first = b.fetch(starts, number), end = b.fetch(starts, number + 1);
-  first = first.clamp(0, limit);
-  return {first, end.clamp(first, limit) - first};
+  Scalar safeFirst = first.clamp(0, limit);
+  Scalar safeEnd = end.clamp(safeFirst, limit);
+  Scalar isValid = safeFirst.equals(first);
+  return {safeFirst, safeEnd - safeFirst, isValid & safeEnd.equals(end)};
 }
 
 Scalar attn::findLast(ScalarBuilder &b, Scalar count,
                       function_ref<Scalar(Scalar)> holds) {
-  SmallVector<Value> range = {b.i32(0), count};
-  auto search = scf::WhileOp::create(b, ValueRange(range).getTypes(), range,
-                                     nullptr, nullptr);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(search.getBeforeBody());
-  ValueRange tested = search.getBeforeArguments();
-  scf::ConditionOp::create(b, b.wrap(tested[1]) - tested[0] > 1, tested);
-
-  b.setInsertionPointToStart(search.getAfterBody());
-  Scalar low = b.wrap(search.getAfterArguments()[0]);
-  Scalar high = b.wrap(search.getAfterArguments()[1]);
-  Scalar middle = (low + high) / 2;
-  Scalar reached = holds(middle);
-  scf::YieldOp::create(
-      b, ValueRange{reached.select(middle, low), reached.select(high, middle)});
-  return b.wrap(search.getResult(0));
+  auto isWide = [](ArrayRef<Scalar> range) { return range[1] - range[0] > 1; };
+  auto halve = [&](ArrayRef<Scalar> range) {
+    Scalar low = range[0], high = range[1], middle = (low + high) / 2;
+    Scalar reached = holds(middle);
+    return SmallVector<Value>{reached.select(middle, low),
+                              reached.select(high, middle)};
+  };
+  return b.iterate({b.i32(0), count}, isWide, halve).front();
 }
 
 /// Each part of a kernel has had the host compute what it needs. Passing equal

@@ -23,6 +23,10 @@ public:
   TileBuilder device;
 
   Scalar getItem() { return device.wrap(work.getItem()); }
+  /// Gives the items rounds, and returns the number of the current one.
+  Scalar addRounds();
+  /// Builds, at the end of a round, whether the item needs another.
+  void repeatIf(function_ref<Value()> again);
   /// Moves `device` to before the items.
   void enterPrologue() { device.setInsertionPoint(work); }
   /// An index of the host's, as the kernel sees it.
@@ -34,7 +38,7 @@ public:
                      const Twine &reason);
   void require(Value condition, const Twine &message, ValueRange details = {});
 
-  void launch(Scalar items);
+  attn_tile::LaunchOp launch(Scalar items);
 
 private:
   attn_tile::KernelOp kernel;
@@ -44,6 +48,8 @@ private:
 /// Adjacent rows of a buffer.
 struct Span {
   Scalar first, count;
+  /// Of a fetched span: whether it needed no clamping.
+  Scalar isValid = {};
 };
 
 /// `starts[number] : starts[number + 1]`, clamped to the host's `rows`.

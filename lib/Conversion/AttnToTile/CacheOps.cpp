@@ -88,8 +88,8 @@ Value TokenKernel::generate(attn_tile::ElementFn body) {
   return device.generate({rows, 1}, body);
 }
 
-void TokenKernel::launch() {
-  KernelBuilder::launch(countTokens() * itemsPerToken);
+attn_tile::LaunchOp TokenKernel::launch() {
+  return KernelBuilder::launch(countTokens() * itemsPerToken);
 }
 
 //===----------------------------------------------------------------------===//

@@ -43,7 +43,7 @@ public:
   /// A column with an element for each head.
   Value generate(attn_tile::ElementFn body);
 
-  void launch();
+  attn_tile::LaunchOp launch();
 
 private:
   TokenKernel(Operation *op, Value model, TileShape tile, const Chip &chip);

@@ -21,18 +21,36 @@ static Scalar fetchReal(TileBuilder &b, Value buffer, ValueRange indices) {
              : b.wrap(arith::ExtFOp::create(b, b.getF32Type(), element));
 }
 
+namespace {
+/// A rotary embedding at the position of a kernel's token.
+struct Rotation {
+  Rotation(TokenKernel &kernel, Value rotation)
+      : rotary(rotation.getDefiningOp<RotaryOp>()),
+        token(kernel, rotary.getPositions()),
+        position(token.position.clamp(-1, INT32_MAX).toI32()) {
+    Scalar rows = kernel.host.dim(rotary.getCos(), 0);
+    kernel.requireExtent(rotary.getSin(), 0, rows,
+                         "as in '" + describeBuffer(rotary.getCos()) + "'");
+    isValid = position.below(kernel.pass(rows));
+  }
+
+  RotaryOp rotary;
+  TokenPosition token;
+  Scalar position;
+  /// If not, the rotated elements are NaN.
+  Scalar isValid;
+};
+} // namespace
+
 /// Rotates `tile`, which was loaded from `source`. An element's partner is
 /// fetched again, from a line that the load has just brought near, so any
 /// pairing works in any layout.
 static Value rotate(TokenKernel &kernel, Value tile, Value source,
-                    Value rotation) {
+                    const Rotation &rotation) {
   TileBuilder &b = kernel.device;
-  auto rotary = rotation.getDefiningOp<RotaryOp>();
-  kernel.requireExtent(rotary.getSin(), 0, kernel.host.dim(rotary.getCos(), 0),
-                       "as in '" + describeBuffer(rotary.getCos()) + "'");
-  Scalar position = TokenPosition(kernel, rotary.getPositions())
-                        .position.clamp(-1, INT32_MAX)
-                        .toI32();
+  RotaryOp rotary = rotation.rotary;
+  Scalar position = rotation.position;
+  Scalar poison = rotation.isValid.select(b.f32(1), double{NAN});
   int64_t pairs = rotary.getPairs();
   return b.map(b.convert(tile, b.getF32Type()), [&](const Elements &x) {
     Scalar isFirst, pair, partner;
@@ -45,7 +63,7 @@ static Value rotate(TokenKernel &kernel, Value tile, Value source,
       pair = isFirst.select(x.column, x.column - pairs);
       partner = isFirst.select(x.column + pairs, pair);
     }
-    Scalar cos = fetchReal(b, rotary.getCos(), {position, pair});
+    Scalar cos = fetchReal(b, rotary.getCos(), {position, pair}) * poison;
     Scalar sin = fetchReal(b, rotary.getSin(), {position, pair});
     Scalar other =
         fetchReal(b, source, {kernel.token, kernel.firstHead + x.row, partner});
@@ -58,8 +76,11 @@ void attn::tileRotate(RotateOp op, const Chip &chip) {
   TokenKernel kernel(op, op.getInput(), op.getInput().getType().getDimSize(2),
                      chip);
   Value tile = kernel.load(op.getInput());
-  kernel.store(rotate(kernel, tile, op.getInput(), op.getRotation()),
-               op.getOut());
+  Rotation rotation(kernel, op.getRotation());
+  // Padding has no position, and gets the zeros of a fetch out of bounds.
+  if (rotation.token.sequence)
+    rotation.isValid = rotation.isValid | (rotation.position < 0);
+  kernel.store(rotate(kernel, tile, op.getInput(), rotation), op.getOut());
   kernel.launch();
 }
 
@@ -110,13 +131,17 @@ public:
 
   void finish(TokenPosition &position) {
     place = position.locateIn(op.getCache());
-    if (Value rotation = op.getRotation())
+    Scalar isValid = b.i1(true);
+    if (op.getRotation()) {
+      Rotation rotation(kernel, op.getRotation());
       parts.back() =
           rotate(kernel, parts.back(), op.getSources().back(), rotation);
+      isValid = rotation.isValid;
+    }
     if (op.getScales())
       divideBy(readScales(position));
     else if (op.getTokenScales())
-      divideBy(writeTokenScales());
+      divideBy(writeTokenScales(isValid));
     storeParts();
   }
 
@@ -149,7 +174,8 @@ private:
                     {getTileShape(part).rows, 1});
   }
 
-  Value writeTokenScales() {
+  /// An i8 cannot hold the NaN of a token that is not valid, but its scale can.
+  Value writeTokenScales(Scalar isValid) {
     Value buffer = op.getTokenScales();
     for (int64_t dimension : {0, 1})
       kernel.requireExtent(buffer, dimension,
@@ -162,8 +188,10 @@ private:
     Value scales = b.map(maxima, [&](const Elements &x) {
       Scalar largest = x.inputs.front().max(x.inputs.back());
       // A row of zeros needs a scale that it can be divided by.
-      return divideByReciprocal(largest, b.f32(getLargestValue(element)))
-          .max(double{std::numeric_limits<float>::min()});
+      Scalar scale =
+          divideByReciprocal(largest, b.f32(getLargestValue(element)))
+              .max(double{std::numeric_limits<float>::min()});
+      return isValid.select(scale, double{NAN});
     });
     b.store(scales, accessPlace(buffer));
     return scales;

@@ -6,6 +6,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "CacheOps.h"
+#include "PairOrder.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <numeric>
 
@@ -94,20 +97,35 @@ void attn::tileCopyBlocks(CopyBlocksOp op, const Chip &chip) {
   KernelBuilder kernel(op,
                        getStreamingSchedule(op.getContext(), most.tile, chip));
   TileBuilder &b = kernel.device;
-  Scalar pair = kernel.getItem() / most.getCount();
+  PairOrder order(kernel, op, kernel.getItem() / most.getCount());
   Scalar number = kernel.getItem() % most.getCount();
-  Scalar from = b.fetch(op.getPairs(), {pair, b.i32(0)}).toI64();
-  Scalar to = b.fetch(op.getPairs(), {pair, b.i32(1)}).toI64();
   auto isIn = [&](Scalar block, Value buffer) {
     return block.below(kernel.pass(kernel.host.dim(buffer, 0)).zeroExtend());
   };
+  // All ones are NaN in every type that the words may stand for.
+  Value lost = arith::BitcastOp::create(b, b.getF32Type(), b.i32(-1));
   for (auto [pieces, source, destination] :
        llvm::zip(cuts, op.getSources(), op.getDestinations())) {
-    Scalar isValid = isIn(from, source);
-    isValid = isValid & isIn(to, destination);
-    Value tile = b.load(pieces.access(b, source, from.toI32(), number, isValid),
-                        pieces.tile);
-    b.store(tile, pieces.access(b, destination, to.toI32(), number, isValid));
+    auto access = [&](Value buffer, Scalar block, Scalar isWanted) {
+      return pieces.access(b, buffer, block.toI32(), number,
+                           isWanted & isIn(block, buffer));
+    };
+    auto read = [&](Pair pair, Scalar isWanted) {
+      return b.load(access(source, pair.from, isWanted), pieces.tile);
+    };
+    auto write = [&](Value tile, Pair pair, Scalar isWanted) {
+      Scalar hasSource = isIn(pair.from, source);
+      b.store(tile, access(destination, pair.to, isWanted & hasSource));
+      OpBuilder::InsertionGuard guard(b);
+      b.setInsertionPoint(
+          scf::IfOp::create(b, hasSource ^ b.i1(true)).thenYield());
+      b.store(b.splat(pieces.tile, lost),
+              access(destination, pair.to, isWanted));
+    };
+    Value tile = read(order.own, order.leads);
+    order.forEachFollower(
+        [&](Pair pair) { write(read(pair, order.leads), pair, order.leads); });
+    write(tile, order.own, order.leads);
   }
   kernel.launch(kernel.host.dim(op.getPairs(), 0) * most.getCount());
 }

@@ -88,40 +88,49 @@ KeySequence KeyView::locate(Scalar sequence) {
 KeySequence KeyView::locate(PagedKVOp paged, Scalar sequence) {
   if (!paged.getOffsets()) {
     Scalar capacity = getCapacity();
-    return {sequence,
-            b.fetch(paged.getLengths(), sequence).clamp(0, capacity),
-            {},
-            {}};
+    Scalar given = b.fetch(paged.getLengths(), sequence);
+    Scalar length = given.clamp(0, capacity);
+    return {sequence, length, {}, {}, length.equals(given)};
   }
   int64_t page = paged.getType().getPage();
   Span pages = fetchSpan(kernel, paged.getOffsets(),
                          kernel.host.dim(paged.getTable(), 0), sequence);
-  Scalar room = pages.count.min(kMaxLength / page + 1) * page;
-  Scalar length =
-      paged.getLengths()
-          ? b.fetch(paged.getLengths(), sequence)
-          : room - page + b.fetch(paged.getLastPage(), sequence).clamp(0, page);
-  return {sequence, length.clamp(0, room.min(kMaxLength)), pages.first, {}};
+  Scalar room = pages.count.min(kMaxLength / page + 1) * page, given;
+  if (paged.getLengths()) {
+    given = b.fetch(paged.getLengths(), sequence);
+  } else {
+    Scalar last = b.fetch(paged.getLastPage(), sequence);
+    Scalar fits = last.below(page + 1);
+    given = (room > 0).select(fits.select(room - page + last, -1), 0);
+  }
+  Scalar length = given.clamp(0, room.min(kMaxLength));
+  return {
+      sequence, length, pages.first, {}, pages.isValid & length.equals(given)};
 }
 
 KeySequence KeyView::locate(RaggedKVOp ragged, Scalar sequence) {
   Span tokens = fetchSpan(kernel, ragged.getStarts(),
                           kernel.host.dim(ragged.getTokens(), 0), sequence);
-  return {sequence, tokens.count.min(kMaxLength), tokens.first, {}};
+  Scalar isValid = tokens.isValid & (tokens.count <= kMaxLength);
+  return {sequence, tokens.count.min(kMaxLength), tokens.first, {}, isValid};
 }
 
 KeySequence KeyView::locate(BatchedKVOp batched, Scalar sequence) {
   Scalar capacity = getCapacity(), row = sequence;
-  Scalar end = b.fetch(batched.getLengths(), sequence).clamp(0, capacity);
+  Scalar given = b.fetch(batched.getLengths(), sequence);
+  Scalar end = given.clamp(0, capacity);
   if (batched.getRows()) {
     row = b.fetch(batched.getRows(), sequence);
     Scalar rows = kernel.pass(kernel.host.dim(batched.getMemory(), 0));
     end = row.below(rows).select(end, 0);
   }
-  Scalar start = batched.getLeft()
-                     ? b.fetch(batched.getLeft(), sequence).clamp(0, end)
-                     : b.i32(0);
-  return {sequence, end - start, start, row};
+  Scalar start = b.i32(0), isValid = end.equals(given);
+  if (batched.getLeft()) {
+    Scalar left = b.fetch(batched.getLeft(), sequence);
+    start = left.clamp(0, end);
+    isValid = isValid & start.equals(left);
+  }
+  return {sequence, end - start, start, row, isValid};
 }
 
 //===----------------------------------------------------------------------===//

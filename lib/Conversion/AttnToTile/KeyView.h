@@ -16,6 +16,8 @@ struct KeySequence {
   Scalar start;
   /// Its row in a batched view.
   Scalar row;
+  /// Whether nothing had to be clamped.
+  Scalar isValid;
 };
 
 /// Addresses a view from a kernel. Nothing else in a kernel knows the kind of
@@ -38,13 +40,14 @@ public:
   Access access(const KeySequence &sequence, Scalar head, Scalar first,
                 int64_t count, Scalar begin);
 
+  /// The id of a sequence's `page`th page, in a paged view.
+  Scalar fetchPage(const KeySequence &sequence, Scalar page);
+
 private:
   KeySequence locate(PagedKVOp paged, Scalar sequence);
   KeySequence locate(RaggedKVOp ragged, Scalar sequence);
   KeySequence locate(BatchedKVOp batched, Scalar sequence);
   Scalar getCapacity() { return kernel.pass(view.getCapacity(kernel.host)); }
-  /// The id of a sequence's `page`th page.
-  Scalar fetchPage(const KeySequence &sequence, Scalar page);
 
   KernelBuilder &kernel;
   TileBuilder &b;

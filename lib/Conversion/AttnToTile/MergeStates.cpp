@@ -26,5 +26,5 @@ void attn::tileMergeStates(MergeStatesOp op, const Chip &chip) {
   kernel.store(state.getOutput(b), op.getOut());
   if (op.getLse())
     kernel.store(state.getLse(b), op.getLse());
-  kernel.launch();
+  kernel.launch().setInPlace(true);
 }

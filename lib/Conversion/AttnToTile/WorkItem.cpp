@@ -10,6 +10,8 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
     : kernel(kernel), b(kernel.device), op(op),
       partial(dyn_cast<PartialOp>(*op)), work(op) {
   requireShapes();
+  if (op.getLongest() && (op.isRagged() || !op.getInvariant()))
+    round = kernel.addRounds();
   // Neighbouring items differ in the head, so they read neighbouring memory.
   headTile = kernel.getItem() % work.headTiles;
   Scalar rest = kernel.getItem() / work.headTiles;
@@ -26,10 +28,13 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
   firstHead = group * op.getGroup() + headInGroup;
   rowCount =
       tokenCount * (b.i32(op.getGroup()) - headInGroup).min(work.headsPerTile);
-  kvHead = op.getKvHeads()
-               ? b.fetch(op.getKvHeads(), group)
-                     .clamp(0, op.getKeys().getType().getHeads() - 1)
-               : group;
+  kvHead = group;
+  isValid = queries.isValid & keys.isValid;
+  if (op.getKvHeads()) {
+    Scalar mapped = b.fetch(op.getKvHeads(), group);
+    kvHead = mapped.clamp(0, op.getKeys().getType().getHeads() - 1);
+    isValid = isValid & kvHead.equals(mapped);
+  }
 }
 
 void WorkItem::enterIf(Scalar exists) {
@@ -63,11 +68,35 @@ void WorkItem::locateAmongDecodes(Scalar number) {
     enterIf(b.i1(true));
   }
   count = count * work.tilesPerSequence;
+  if (round)
+    takeLongSequenceInRounds();
   // No branch lies between these reads and the first of the page table, so all
   // are in flight together.
   locateSequence();
   if (op.getQueryStarts())
     keys.length = (queries.count > 0).select(keys.length, 0);
+}
+
+/// If the hint rules out long sequences, no other kernel runs for them. The
+/// first round passes one over, so that its reads need not wait to know. Then
+/// the sequence's items take turns at its queries, each with all the keys.
+void WorkItem::takeLongSequenceInRounds() {
+  auto tokens = static_cast<int64_t>(op.getTokens());
+  auto getSkipped = [&](Scalar lap) {
+    return (lap * partitions + partition) *
+               (work.tilesPerSequence * work.tokensPerTile) +
+           skipped;
+  };
+  kernel.repeatIf([&] {
+    Scalar isAlone = kernel.pass(getMostQueries(kernel.host, op)) <= tokens;
+    Scalar all = fetchQueries().count;
+    Scalar isOwn = isAlone & (partitions > 0);
+    return isOwn & (all > getSkipped(round).max(tokens));
+  });
+  Scalar isFirst = round.equals(0);
+  skipped = isFirst.select(skipped, getSkipped(round - 1));
+  partition = isFirst.select(partition, 0);
+  partitions = isFirst.select(partitions, 1);
 }
 
 void WorkItem::locateAmongPrompts(Scalar number) {
@@ -101,25 +130,35 @@ void WorkItem::locateAmongPrompts(Scalar number) {
                                                        work.tokensPerTile -
                                                    firstTile + 1),
                         isMixed);
-  enterIf(tile.below(queries.count.ceilDiv(work.tokensPerTile)));
+  Scalar tiles = queries.count.ceilDiv(work.tokensPerTile);
+  if (round) {
+    tile = tile + round * each;
+    kernel.repeatIf([&] { return isRegular & (tile + each < tiles); });
+  }
+  enterIf(tile.below(tiles));
   skipped = tile * work.tokensPerTile;
+}
+
+Span WorkItem::fetchQueries() {
+  if (Value starts = op.getQueryStarts())
+    return fetchSpan(kernel, starts, kernel.host.dim(op.getQuery(), 0),
+                     sequence);
+  return {sequence * op.getTokens(),
+          b.i32(static_cast<int64_t>(op.getTokens())), b.i1(true)};
 }
 
 void WorkItem::locateSequence() {
   keys = KeyView(kernel, op.getKeys()).locate(sequence);
-  if (!op.getQueryStarts()) {
-    queries = {sequence * op.getTokens(),
-               b.i32(static_cast<int64_t>(op.getTokens()))};
-    return;
-  }
-  queries = fetchSpan(kernel, op.getQueryStarts(),
-                      kernel.host.dim(op.getQuery(), 0), sequence);
+  queries = fetchQueries();
   if (!op.getShare())
     return;
   Scalar isShortOne = isShort(kernel, queries.count, op.getTokens(),
                               keys.length, op.getFewKeys());
-  queries.count = op.isRagged() ? isShortOne.select(b.i32(0), queries.count)
-                                : isShortOne.select(queries.count, 0);
+  if (op.isRagged())
+    queries.count = isShortOne.select(b.i32(0), queries.count);
+  else
+    queries.count = (round ? isShortOne | (round > 0) : isShortOne)
+                        .select(queries.count, 0);
 }
 
 Scalar WorkItem::isMappingIrregular() {

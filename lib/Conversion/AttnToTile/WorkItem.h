@@ -29,6 +29,8 @@ public:
   /// How many of the tile's tokens exist.
   Scalar tokenCount;
   Scalar firstPosition;
+  /// Whether nothing had to be clamped to find all of the above.
+  Scalar isValid;
 
   Scalar getHead(Scalar row) const {
     return row % work.headsPerTile + firstHead;
@@ -57,7 +59,9 @@ private:
   void locateAmongPrompts(Scalar number);
   /// Gives all `units` the same partitions, and returns the item's unit.
   Scalar takeEvenPartition(Scalar number, Scalar units);
+  Span fetchQueries();
   void locateSequence();
+  void takeLongSequenceInRounds();
   /// Renumbers the `tiles` of a sequence, and their heads.
   Scalar orderBySections(Scalar tile, Scalar tiles, Scalar isMixed);
   Scalar isMappingIrregular();
@@ -72,6 +76,9 @@ private:
   Scalar skipped;
   /// The partition's index in the partial results.
   Scalar slot;
+  /// Null unless the host's count of items rests on the hint `longest`. Rounds
+  /// after the first take what a sequence has beyond that.
+  Scalar round;
 };
 
 } // namespace mlir::attn

@@ -20,13 +20,14 @@ static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
       operands, [&](ValueRange index) { return b.wrap(index.front()); });
   if (!op.getBuffer().getType().getInterleaved())
     return llvm::to_vector(llvm::reverse(indices));
-  Scalar offset = b.i32(0), zero = offset;
+  BufferType type = op.getBuffer().getType();
+  Scalar bytes = b.i64(0), zero = b.i32(0);
   for (unsigned dimension = 2; dimension < indices.size(); ++dimension)
-    offset = offset + indices[dimension] *
-                          (b.frame.getStride(b, op.getMemref(), dimension) /
-                           op.getBuffer().getType().getElementBytes())
-                              .toI32();
-  return {offset, zero, zero, zero, indices.front()};
+    bytes = bytes + indices[dimension].zeroExtend() *
+                        b.frame.getStride(b, op.getMemref(), dimension);
+  Scalar offset = bytes / type.getElementBytes();
+  return {(offset % type.getPanelColumns()).toI32(), zero,
+          (offset / type.getPanelColumns()).toI32(), zero, indices.front()};
 }
 
 /// Starts the copies of one box, whose outermost coordinate is `index`.

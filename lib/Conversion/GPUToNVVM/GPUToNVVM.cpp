@@ -86,19 +86,33 @@ static LogicalResult checkSupport(Operation *op) {
 /// Blocks and warps are the parallelism that for_work and fork stand for.
 static void dissolveParallelOps(KernelOp kernel, const KernelFrame &frame) {
   IRRewriter rewriter(kernel);
-  auto inlineBody = [&](Operation *op, Operation *before, Value argument) {
+  // Gives what the body yields, if anything.
+  auto inlineBody = [&](Operation *op, ScalarBuilder &b, ValueRange arguments) {
     Block *body = &op->getRegion(0).front();
-    rewriter.eraseOp(body->getTerminator());
-    rewriter.inlineBlockBefore(body, before, argument);
-    rewriter.eraseOp(op);
+    Operation *yield = body->getTerminator();
+    rewriter.inlineBlockBefore(body, b.getInsertionBlock(),
+                               b.getInsertionPoint(), arguments);
+    Value yielded = yield->getNumOperands() ? yield->getOperand(0) : Value();
+    rewriter.eraseOp(yield);
+    return yielded;
   };
-  kernel.walk([&](ForkOp fork) { inlineBody(fork, fork, frame.getWarp()); });
+  kernel.walk([&](ForkOp fork) {
+    ScalarBuilder b(fork);
+    inlineBody(fork, b, frame.getWarp());
+    fork.erase();
+  });
 
   kernel.walk([&](ForWorkOp work) {
     ScalarBuilder b(work);
     Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
-    inlineBody(work, scf::IfOp::create(b, block < work.getCount()).thenYield(),
-               block);
+    b.setInsertionPoint(
+        scf::IfOp::create(b, block < work.getCount()).thenYield());
+    if (work.getRound())
+      b.repeat(
+          [&](Value round) { return inlineBody(work, b, {block, round}); });
+    else
+      inlineBody(work, b, block);
+    work.erase();
   });
 }
 

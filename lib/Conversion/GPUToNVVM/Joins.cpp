@@ -36,6 +36,9 @@ static bool waitLate(Operation *op) {
   for (; !op->hasTrait<OpTrait::IsTerminator>(); op = op->getNextNode()) {
     if (staysInRegisters(op))
       continue;
+    if (auto loop = dyn_cast<scf::WhileOp>(op);
+        loop && waitLate(&loop.getBeforeBody()->front()))
+      return true;
     auto branch = dyn_cast<scf::IfOp>(op);
     if (!branch) {
       buildWait(op);

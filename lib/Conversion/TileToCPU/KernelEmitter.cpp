@@ -253,8 +253,15 @@ private:
 
   void emit(ForWorkOp op) {
     b.scalars.map(op.getItem(), item);
-    b.branch(b.wrap(item) < b.scalars.lookup(op.getCount()),
-             [&] { emitBlock(*op.getBody()); });
+    b.branch(b.wrap(item) < b.scalars.lookup(op.getCount()), [&] {
+      if (!op.getRound())
+        return (void)emitBlock(*op.getBody());
+      b.repeat([&](Value round) {
+        b.scalars.map(op.getRound(), round);
+        emitBlock(*op.getBody());
+        return b.scalars.lookup(op.getAgain());
+      });
+    });
   }
 
   void emit(scf::ForOp op) {

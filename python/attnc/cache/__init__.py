@@ -4,7 +4,9 @@ A cache is [pages, page, heads, size] with any strides, so permute other layouts
 may also be [pages, page, heads, size / x, x], and an unpaged cache is one whose pages are its rows.
 If it holds FP8 or int8, values are divided by a scale, rounded and saturated.
 
-Every function runs on a CUDA device or the CPU, on torch's current stream, and reads nothing back.
+Every function runs on a CUDA device or the CPU, on torch's current stream. On the CPU it raises for
+a place outside the cache or the rotary tables. On a GPU it reads nothing back, and attention over
+such a token gives NaN.
 """
 
 from collections.abc import Sequence
@@ -60,7 +62,7 @@ def write(
 
     Args:
         key, value: [tokens, heads, size]. Tokens after the last of `slots` are left out.
-        slots: int32 or int64. A token whose slot is negative or past the cache is skipped.
+        slots: int32 or int64. A token whose slot is negative is skipped.
         k_scale, v_scale: a number, or a tensor that broadcasts to [heads].
         k_token_scales, v_token_scales: float32 [pages, page, heads]. Instead of taking a scale,
             the kernel finds one for each token and head that clips nothing, and stores it here.
@@ -117,7 +119,7 @@ def append(
     Args:
         key, value: [sequences, tokens, heads, size], or [tokens, heads, size] with `starts`.
         lengths: [sequences], before appending; it is not changed. A sequence whose length is
-            negative is skipped, and so is a token that the cache has no room for.
+            negative is skipped.
         starts: [sequences + 1]; sequence s has tokens starts[s] to starts[s + 1] - 1.
         page_table: [sequences, most pages]. Without it, sequence s is in cache[rows[s]], or
             without `rows` in cache[s].
@@ -158,8 +160,8 @@ def copy_blocks(caches: Sequence[Tensor], pairs: Tensor) -> None:
 
     Args:
         caches: any tensors whose first dimension is the block: keys, values and their scales.
-        pairs: int32 or int64 [n, 2]. A pair with a number outside a tensor is skipped for it. No
-            block may be written twice, or both read and written.
+        pairs: int32 or int64 [n, 2]. All copy as if at once, and of those with one `to` the last
+            counts. A pair with a negative number is skipped.
     """
     _blocks.copy_blocks(_listed("caches", caches), pairs)
 
@@ -167,7 +169,7 @@ def copy_blocks(caches: Sequence[Tensor], pairs: Tensor) -> None:
 def swap_blocks(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tensor) -> None:
     """Like `copy_blocks`, sets destination[to] = source[from].
 
-    Between two devices, `pairs` must be on the CPU, and a number past a tensor's end is an error.
+    Between two devices, `pairs` must be on the CPU.
     A copy to or from pinned memory is complete only once the current stream reaches it.
     """
     _blocks.swap_blocks(_listed("sources", sources), _listed("destinations", destinations), pairs)
@@ -199,10 +201,7 @@ def merge_states(
 def merge_many(
     outs: Tensor, lses: Tensor, *, out: Tensor | None = None, out_lse: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Like `merge_states`, for `outs` [n, tokens, heads, size] and `lses` [n, tokens, heads].
-
-    The results must not overlap these.
-    """
+    """Like `merge_states`, for `outs` [n, tokens, heads, size] and `lses` [n, tokens, heads]."""
     out = _like("outs", outs, drop=1) if out is None else out
     out_lse = _like("lses", lses, drop=1) if out_lse is None else out_lse
     _states.merge_many(outs, lses, out, out_lse)

@@ -125,8 +125,16 @@ def _bind(operands: Operands) -> list[Program]:
 
 
 def _check(call: dict[str, Any]) -> None:
-    for source, destination in _find_couples(call):
-        check_pairs(call["pairs"], call[source], call[destination])
+    sources, destinations = (
+        [call[couple[side]] for couple in _find_couples(call)] for side in (0, 1)
+    )
+    check_pairs(call["pairs"], sources, destinations)
+
+
+def _check_host_pairs(pairs: Tensor) -> None:
+    Operands({"pairs": pairs}, model="pairs").check("pairs", INTEGERS, [None, 2])
+    if not pairs.is_cpu:
+        refuse("pairs", "a tensor on the CPU, to copy between devices", f"one on {pairs.device}")
 
 
 @functools.cache
@@ -135,12 +143,26 @@ def _number(name: str, count: int) -> tuple[str, ...]:
 
 
 def _launch(names: Sequence[str], tensors: Sequence[Tensor], pairs: Tensor) -> None:
-    if isinstance(pairs, Tensor) and pairs.is_cpu and isinstance(tensors[0], Tensor):
-        pairs = pairs.to(tensors[0].device)
+    first = tensors[0]
+    if isinstance(pairs, Tensor) and pairs.is_cpu and isinstance(first, Tensor) and first.is_cuda:
+        # While they are here, they can be checked without waiting for the device.
+        _check_host_pairs(pairs)
+        if all(isinstance(tensor, Tensor) and tensor.ndim for tensor in tensors):
+            _check({**dict(zip(names, tensors, strict=True)), "pairs": pairs})
+        pairs = pairs.to(first.device)
     launch(_bind, (*names, "pairs"), (*tensors, pairs), _check)
 
 
+def _identify(tensor: Tensor) -> object:
+    """Equal for views of the same elements."""
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        return id(tensor)
+    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
 def _copy(caches: Sequence[Tensor], pairs: Tensor) -> None:
+    # Layers may share a cache, and exchanging its blocks twice would undo that.
+    caches = list({_identify(cache): cache for cache in caches}.values())
     if caches:
         _launch(_number("caches", len(caches)), caches, pairs)
 
@@ -158,12 +180,8 @@ def _coalesce(pairs: Tensor) -> list[list[int]]:
 
 def _transfer(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tensor) -> None:
     """Nothing is copied until every block number has been checked."""
-    Operands({"pairs": pairs}, model="pairs").check("pairs", INTEGERS, [None, 2])
-    if not pairs.is_cpu:
-        refuse("pairs", "a tensor on the CPU, to copy between devices", f"one on {pairs.device}")
-    for source, destination in zip(sources, destinations, strict=True):
-        pairs = check_pairs(pairs, source, destination)
-    for origin, target, count in _coalesce(pairs):
+    _check_host_pairs(pairs)
+    for origin, target, count in _coalesce(check_pairs(pairs, sources, destinations)):
         for source, destination in zip(sources, destinations, strict=True):
             blocks = source[origin : origin + count]
             destination[target : target + count].copy_(blocks, non_blocking=True)
@@ -178,7 +196,9 @@ def _swap(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tens
         _check_alike((origin, target), source, destination)
     if len({tensor.device for tensor in (*sources, *destinations)}) > 1:
         _transfer(sources, destinations, pairs)
-    elif count:
+    elif list(map(_identify, sources)) == list(map(_identify, destinations)):
+        _copy(destinations, pairs)
+    else:
         _launch(names[0] + names[1], (*sources, *destinations), pairs)
 
 

@@ -1,9 +1,9 @@
-"""Checked mode: reports the indices for which a kernel would silently skip its work.
+"""Reports the indices for which a kernel would skip a token, or give NaN.
 
 These functions get a call's arguments by name, once their types and shapes have passed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -43,13 +43,13 @@ def _require_in_tables(call: Arguments, name: str, positions: Tensor) -> None:
 def _locate_tokens(call: Arguments, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """The sequence of each token that has one, and its number there."""
     if call["starts"] is None:
-        starts = torch.arange(len(tokens) + 1) * tokens.shape[1]
+        starts = torch.arange(len(tokens) + 1, device="cpu") * tokens.shape[1]
     else:
         starts = call["starts"].cpu().long()
         _require_below("starts", starts, len(tokens) + 1, "numbers")
         _require("starts", starts[1:], starts.diff() >= 0, "no number less than the one before")
     sequences = torch.repeat_interleave(starts.diff())
-    return sequences, torch.arange(len(sequences)) + starts[0] - starts[sequences]
+    return sequences, torch.arange(len(sequences), device="cpu") + starts[0] - starts[sequences]
 
 
 def check_write(call: Arguments) -> None:
@@ -92,18 +92,15 @@ def check_rotate(call: Arguments) -> None:
         return
     sequences, numbers = _locate_tokens(call, call["x"])
     offsets = call["offsets"].cpu().long()[sequences]
-    _require_in_tables(call, "offsets", offsets if call["fixed"] else offsets + numbers)
+    positions = offsets if call["fixed"] else offsets + numbers
+    _require_in_tables(call, "offsets", positions[offsets >= 0])
 
 
-def check_pairs(pairs: Tensor, source: Tensor, destination: Tensor) -> Tensor:
+def check_pairs(pairs: Tensor, sources: Sequence[Tensor], destinations: Sequence[Tensor]) -> Tensor:
     """Returns the pairs that are not padding, on the CPU."""
     pairs = pairs.cpu().long()
     pairs = pairs[(pairs >= 0).all(1)]
     origins, targets = pairs.unbind(1)
-    _require_below("pairs", origins, len(source), "source blocks")
-    _require_below("pairs", targets, len(destination), "destination blocks")
-    _require_distinct("pairs", targets, "destination blocks")
-    if source.device == destination.device and source.data_ptr() == destination.data_ptr():
-        moved = targets[origins != targets]
-        _require("pairs", moved, ~torch.isin(moved, origins), "no block both read and written")
+    _require_below("pairs", origins, min(map(len, sources)), "source blocks")
+    _require_below("pairs", targets, min(map(len, destinations)), "destination blocks")
     return pairs

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from attnc import _native, _replay, kernels
-from attnc._checked import run_check
+from attnc._checked import is_checked, run_check
 from attnc._mlir import ELEMENTS, INT_LIST, buffer_type, function_text
 from attnc._operands import Operands, is_aligned, refuse, refuse_gradients
+from attnc._overlap import retry_apart
 
 _MOST_PLANS = 4096
 _WIDEST_HEAD = 1024
@@ -98,7 +99,7 @@ class _Plan:
             arguments = pick(values)
             # None of these programs has a workspace.
             if status := self.launch(code, 0, 0, *arguments):
-                function.check(status, arguments)
+                retry_apart(function, status, (code, 0, 0), arguments)
             if (recorded := _replay.recording.launches) is not None:
                 recorded.append(_replay.Launch(function, code, 0, arguments, None))
         for place in self.staged:
@@ -114,7 +115,7 @@ def launch(
     values: Sequence[Any],
     check: Callable[[dict[str, Any]], None] | None = None,
 ) -> None:
-    """The first operand decides the device. In checked mode, `check` reads the operands."""
+    """The first operand decides the device. `check` reads the indices, if that is due."""
     fingerprint = _native.fingerprint(values)
     # A copy and a swap have one binder, and may have like operands under other names.
     key = (bind, names[0], fingerprint)
@@ -124,7 +125,7 @@ def launch(
             _plans.clear()
         if fingerprint:
             _plans[key] = plan
-    if check and kernels.settings().checked:
+    if check and is_checked(plan.device):
         run_check(check, dict(zip(names, values, strict=True)), plan.device)
     plan.run(values)
 

@@ -21,6 +21,8 @@ class _Tokens(Program):
         tensor = operands.check(model, _CACHED, [None] * rank)
         self.model, self.lead = model, list(tensor.shape[:-1])
         self.sequences: int | None = None
+        self.tokens_each = self.lead[1] if rank == 4 and self.lead[0] else 0
+        """Of every sequence, or 0 if the shapes do not say."""
         super().__init__(operands, word, f"h{self.lead[-1]}")
 
     def keep_leading(self, count: int, *names: str) -> None:
@@ -66,6 +68,10 @@ class _Tokens(Program):
         self.words.append(f"{style.strip() or 'rotary'}{cos.shape[1]}{ELEMENTS[cos.dtype]}")
         self.lines.append(f"%rotation = attn.rotary {style}%cos, %sin at {positions} : {tables}")
         return " rotary(%rotation)"
+
+    def require_rotary_rows(self, positions: int) -> None:
+        if self.operands.has("cos") and len(cos := self.operands.values["cos"]) < positions:
+            refuse("cos", f"a row for each of {positions} positions", len(cos))
 
     def listed_rotary(self, source: str) -> str:
         if not self.operands.has("cos"):
@@ -156,7 +162,10 @@ def _bind_write_mla(operands: Operands) -> list[Program]:
             operands.convert(name, functools.partial(torch.unsqueeze, dim=dim))
     program = _Tokens(operands, "write_mla", "latent", 3)
     at = program.slots("rope")
-    program.write(["latent", "rope"], program.listed_rotary("rope"), "cache", at, "")
+    rotary = program.listed_rotary("rope")
+    # Some models have no rotary columns.
+    has_rope = operands.check("rope", _CACHED, [*program.lead, None]).shape[-1] > 0
+    program.write(["latent", "rope"] if has_rope else ["latent"], rotary, "cache", at, "")
     return [program]
 
 
@@ -185,6 +194,13 @@ def _bind_append(operands: Operands) -> list[Program]:
     program.write_keys_and_values(rotary, at)
 
     sequences = len(operands.values["lengths"])
+    room = operands.values["key_cache"].shape[1]
+    room *= operands.values["page_table"].shape[1] if operands.has("page_table") else 1
+    if program.tokens_each > room:
+        refuse(
+            "key", f"at most the {room} tokens that a sequence has room for", program.tokens_each
+        )
+    program.require_rotary_rows(program.tokens_each)
     for name in filter(operands.has, () if clause else ("key_cache", "value_cache")):
         if len(operands.values[name]) < sequences:
             expected = f"a row for each of the {sequences} sequences, or 'page_table' or 'rows'"
@@ -205,6 +221,7 @@ def _bind_rotate(operands: Operands) -> list[Program]:
     else:
         raise TypeError("rotate needs 'positions' or 'offsets'")
     rotary = program.rotary("x", at)
+    program.require_rotary_rows(0 if operands.values["fixed"] else program.tokens_each)
     operands.check("out", REALS, operands.values["x"].shape)
     kinds = program.heads("x"), program.heads("out", written=True)
     program.lines.append(f"attn.rotate %x{rotary} into %out : {kinds[0]} -> {kinds[1]}")

@@ -49,7 +49,7 @@ class Batch:
             arguments["causal"] = self.causal
         elif isinstance(self.causal, Tensor):
             _adapt.unsupported("the cache is sharded", causal=self.causal)
-        elif self.causal and self.max_query_len > 1:
+        elif self.causal:
             arguments["mask_mod"] = self.shard.causal_mask(self.seq_lens)
         return arguments
 

@@ -38,15 +38,17 @@ static void printNamedRegion(OpAsmPrinter &printer, StringRef keyword,
 }
 
 static ParseResult parseRegions(OpAsmParser &parser, Region &score,
-                                Region &mask) {
+                                Region &mask, Region &valid) {
   return failure(parseNamedRegion(parser, "score", score) ||
-                 parseNamedRegion(parser, "mask", mask));
+                 parseNamedRegion(parser, "mask", mask) ||
+                 parseNamedRegion(parser, "valid", valid));
 }
 
 static void printRegions(OpAsmPrinter &printer, Operation *, Region &score,
-                         Region &mask) {
+                         Region &mask, Region &valid) {
   printNamedRegion(printer, "score", score);
   printNamedRegion(printer, "mask", mask);
+  printNamedRegion(printer, "valid", valid);
 }
 
 #define GET_OP_CLASSES
@@ -183,6 +185,8 @@ static LogicalResult verifyAttentionRegions(AttentionOpInterface op) {
       failed(verifyScalarRegion(op, "score", op.getScore(),
                                 {f32, i32, i32, i32, i32}, f32)) ||
       failed(verifyScalarRegion(op, "mask", op.getMask(), {i32, i32, i32, i32},
+                                builder.getI1Type())) ||
+      failed(verifyScalarRegion(op, "valid", op.getValid(), {i32, i32, i32},
                                 builder.getI1Type())));
 }
 

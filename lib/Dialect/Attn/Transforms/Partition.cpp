@@ -213,6 +213,7 @@ private:
         sum, op.getOut(), op.getLse(), schedule);
     partial.getScore().takeBody(op.getScore());
     partial.getMask().takeBody(op.getMask());
+    partial.getValid().takeBody(op.getValid());
     return partial;
   }
 
@@ -221,8 +222,8 @@ private:
     Value split = partial.getSplit();
     MergeOp::create(inside, op.getLoc(), partial.getOut(),
                     split ? Value() : op.getQueryStarts(), /*partLse=*/Value(),
-                    partial.getMax(), partial.getSum(), split, wide, op.getOut(),
-                    op.getLse());
+                    partial.getMax(), partial.getSum(), split, wide,
+                    op.getOut(), op.getLse());
   }
 
   AttentionOpInterface op;

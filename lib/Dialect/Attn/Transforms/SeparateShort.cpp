@@ -61,7 +61,10 @@ static void separate(PrefillOp prefill, const SeparateShortOptions &options) {
   int64_t tokens = std::max<int64_t>(kShortRows / op.getGroup(), 1);
   int64_t draftTokens =
       std::max(options.drafts ? getDraftTokens(op) : 0, tokens);
-  Scalar most = getMostQueries(b, op), hasLong = most > draftTokens;
+  // No hint may change the route, and so the bits, of an invariant op.
+  Scalar most =
+      op.getInvariant() ? b.dim(op.getQuery(), 0) : getMostQueries(b, op);
+  Scalar hasLong = most > draftTokens;
   Scalar few = getFewKeys(b, op, hasLong, options.overlap);
   Scalar hasShort = getView(op.getKeys()).getCapacity(b) > few;
 

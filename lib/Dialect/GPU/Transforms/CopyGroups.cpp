@@ -243,6 +243,17 @@ static void lowerRing(RingOp ring, const SyncPlanner &plan,
   ring.erase();
 }
 
+/// Leaves nothing outstanding for an item's next round, which the plan does not
+/// follow.
+static void endRound(attn_tile::ForWorkOp work) {
+  if (!work.getRound())
+    return;
+  ScalarBuilder b(work.getBody()->getTerminator());
+  b.setInsertionPoint(scf::IfOp::create(b, work.getAgain()).thenYield());
+  NVVM::CpAsyncWaitGroupOp::create(b, 0);
+  buildBarrier(b, work, Scope::Block);
+}
+
 LogicalResult attn_gpu::lowerToCopyGroups(attn_tile::KernelOp kernel,
                                           ArrayRef<RingOp> rings) {
   SyncPlanner plan;
@@ -254,5 +265,6 @@ LogicalResult attn_gpu::lowerToCopyGroups(attn_tile::KernelOp kernel,
   }
   for (RingOp ring : rings)
     lowerRing(ring, plan, kernel.getSchedule());
+  kernel.walk(endRound);
   return success();
 }

@@ -8,8 +8,9 @@
 //
 //   column in the panel, row in the group, panel, group, page
 //
-// Any other index of the memref, such as the head, goes into the first
-// coordinate as an offset.
+// Any other index of the memref, such as the head, is an offset. That may
+// exceed a coordinate's 32 bits, so it is given in whole panels and a rest of
+// columns.
 //
 //===----------------------------------------------------------------------===//
 
@@ -70,19 +71,19 @@ private:
 
   void addInterleavedDimensions() {
     int64_t width = buffer.getPanelColumns();
-    Scalar span =
-        b.index(width) + (b.dim(memref, std::ssize(box) - 1) - box.back());
+    Scalar offset = b.dim(memref, std::ssize(box) - 1) - box.back();
     for (int64_t dimension : llvm::seq<int64_t>(2, std::ssize(box) - 1))
-      span = span + (b.dim(memref, dimension) - 1) * getStride(dimension);
-    RequireOp::create(
-        b, span <= INT32_MAX,
-        b.getStringAttr("the heads of '" + attn::describeBuffer(memref) +
-                        "' must lie within 2^31 elements, but span {0}"),
-        ValueRange(span));
+      offset = offset + (b.dim(memref, dimension) - 1) * getStride(dimension);
     int64_t panels = box.back() / width, groups = box[1] / 8;
-    add(span, b.index(1), width);
+    Scalar allPanels = offset / width + panels;
+    RequireOp::create(
+        b, allPanels <= INT32_MAX,
+        b.getStringAttr("the heads of '" + attn::describeBuffer(memref) +
+                        "' must lie within 256 GiB, but span {0} elements"),
+        ValueRange(offset));
+    add(b.index(2 * width), b.index(1), width);
     add(b.index(8), getStride(1), 8);
-    add(b.index(panels), b.index(width), panels);
+    add(allPanels, b.index(width), panels);
     add(b.index(groups), getStride(1) * 8, groups);
     add(b.dim(memref, 0), getStride(0), 1);
   }

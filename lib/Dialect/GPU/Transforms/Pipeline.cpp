@@ -123,6 +123,16 @@ private:
         if (std::cmp_less(ahead, move.ahead))
           cloneFill(move.fill, iteration);
 
+    // A loop on scalars that is not needed yet can wait for its reads while
+    // these fills are under way.
+    for (auto other : llvm::to_vector(loop->getBlock()->getOps<scf::ForOp>()))
+      if (other->isBeforeInBlock(loop) && isMemoryEffectFree(other) &&
+          llvm::all_of(other->getUsers(), [&](Operation *user) {
+            return loop->isBeforeInBlock(
+                loop->getBlock()->findAncestorOpInBlock(*user));
+          }))
+        other->moveBefore(loop);
+
     // Waiting for a tile that only the loop uses would hold these fills back.
     for (auto acquire : llvm::to_vector(loop->getBlock()->getOps<AcquireOp>()))
       if (acquire->isBeforeInBlock(loop) &&

@@ -58,6 +58,8 @@ public:
     IRMapping mapping;
     mapping.map(kernel.getArguments(), kernel.getArguments());
     mapping.map(work.getItem(), Value(block));
+    if (work.getRound())
+      mapping.map(work.getRound(), Value(b.i32(0)));
     auto early =
         scf::IfOp::create(b, block < b.wrap(work.getCount()).min(kFirstBlocks));
     JoinOp::create(b);

@@ -77,7 +77,7 @@ class Specializer {
 public:
   explicit Specializer(ForWorkOp work)
       : work(work), b(work), part(work.getBody()) {
-    fields.insert(work.getItem());
+    fields.insert_range(work.getBody()->getArguments());
     // If all else is under one condition, the scheduler skips the other items.
     auto rest = llvm::filter_to_vector(
         llvm::make_pointer_range(part->without_terminator()),
@@ -167,7 +167,7 @@ private:
   /// Whether `value` is known as soon as the item is.
   bool isKnownEarly(Value value) {
     Operation *op = value.getDefiningOp();
-    if (value == work.getItem() ||
+    if (llvm::is_contained(work.getBody()->getArguments(), value) ||
         !work.getRegion().isAncestor(value.getParentRegion()))
       return true;
     auto [known, isNew] = early.try_emplace(value, false);
@@ -290,15 +290,25 @@ private:
     return branch.getResult(0);
   }
 
+  /// The loop carries the item before and, if there are rounds, that item's
+  /// next one, or else 0.
   void buildScheduler(Region &role) {
-    scf::WhileOp loop =
-        beginLoop(role, [&] { return SmallVector<Value>{b.i32(-1)}; });
+    scf::WhileOp loop = beginLoop(role, [&] {
+      SmallVector<Value> initial = {b.i32(-1)};
+      if (work.getRound())
+        initial.push_back(b.i32(0));
+      return initial;
+    });
     // Waiting first keeps the block from claiming more than one item ahead.
     Value message = ReserveOp::create(b, messages);
-    Scalar item =
-        b.wrap(buildNextItem(b.wrap(loop.getBeforeArguments().front())));
+    Scalar previous = b.wrap(loop.getBeforeArguments().front());
+    Scalar round = b.wrap(loop.getBeforeArguments().back());
+    auto stay = [&] { return SmallVector<Value>{previous}; };
+    auto advance = [&] { return SmallVector<Value>{buildNextItem(previous)}; };
+    Scalar item = work.getRound() ? b.choose(round > 0, stay, advance).front()
+                                  : b.wrap(advance().front());
     IRMapping mapping;
-    mapping.map(work.getItem(), Value(item));
+    mapping.map(work.getBody()->getArguments(), ValueRange{item, round});
     auto get = [&](Value value) {
       return recompute(b, value, work.getRegion(), mapping);
     };
@@ -306,7 +316,10 @@ private:
     Scalar isWorthSending =
         guard ? (item >= work.getCount()) | get(guard) : b.i1(true);
     auto branch = scf::IfOp::create(b, isWorthSending);
-    scf::ConditionOp::create(b, item < work.getCount(), ValueRange(item));
+    SmallVector<Value> next = {item};
+    if (work.getRound())
+      next.push_back(b.wrap(get(work.getAgain())).select(round + 1, 0));
+    scf::ConditionOp::create(b, item < work.getCount(), next);
 
     b.setInsertionPoint(branch.thenYield());
     for (auto [row, number] : llvm::enumerate(numbers))

@@ -73,11 +73,16 @@ static int64_t getWidestPanel(AccessOpInterface load) {
   return std::max(std::gcd(run, BufferType::kLineBytes), kVectorBytes);
 }
 
-/// The block at whose start the rings of `op`'s team are made.
+/// The block at whose start the rings of `op`'s team are made. A team that
+/// fills its own starts each round of an item with new ones.
 static Block *getTeamEntry(Operation *op) {
   if (getTeamCount(op) > 1)
     return &op->getParentOfType<ForkOp>().getBody().front();
-  return op->getParentOfType<KernelOp>().getBody();
+  auto kernel = op->getParentOfType<KernelOp>();
+  auto work = op->getParentOfType<ForWorkOp>();
+  bool hasRoles = kernel.getSchedule().getLoad() == attn::LoadKind::Tma;
+  return work && work.getRound() && !hasRoles ? work.getBody()
+                                              : kernel.getBody();
 }
 
 /// Loads that are alike but for their place, as in the parts of a rotated loop,

@@ -81,14 +81,16 @@ void ForWorkOp::build(OpBuilder &builder, OperationState &state, Value count) {
 }
 
 ParseResult ForWorkOp::parse(OpAsmParser &parser, OperationState &state) {
-  OpAsmParser::Argument item;
-  item.type = parser.getBuilder().getI32Type();
+  Type i32 = parser.getBuilder().getI32Type();
+  SmallVector<OpAsmParser::Argument> arguments;
   OpAsmParser::UnresolvedOperand count;
   Region *region = state.addRegion();
-  if (parser.parseArgument(item) || parser.parseKeyword("in") ||
+  if (parser.parseArgumentList(arguments) || parser.parseKeyword("in") ||
       parser.parseOperand(count) ||
-      parser.resolveOperand(count, item.type, state.operands))
+      parser.resolveOperand(count, i32, state.operands))
     return failure();
+  for (OpAsmParser::Argument &argument : arguments)
+    argument.type = i32;
   if (succeeded(parser.parseOptionalKeyword("counter"))) {
     OpAsmParser::UnresolvedOperand counter;
     Type type;
@@ -97,19 +99,28 @@ ParseResult ForWorkOp::parse(OpAsmParser &parser, OperationState &state) {
         parser.resolveOperand(counter, type, state.operands))
       return failure();
   }
-  if (parser.parseRegion(*region, item))
+  if (parser.parseRegion(*region, arguments))
     return failure();
   ensureTerminator(*region, parser.getBuilder(), state.location);
   return parser.parseOptionalAttrDict(state.attributes);
 }
 
 void ForWorkOp::print(OpAsmPrinter &printer) {
-  printer << ' ' << getItem() << " in " << getCount() << ' ';
+  printer << ' ' << ValueRange(getBody()->getArguments()) << " in "
+          << getCount() << ' ';
   if (Value counter = getCounter())
     printer << "counter(" << counter << " : " << counter.getType() << ") ";
   printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false,
-                      /*printBlockTerminators=*/false);
+                      /*printBlockTerminators=*/bool(getRound()));
   printer.printOptionalAttrDict((*this)->getAttrs());
+}
+
+Value ForWorkOp::getRound() {
+  return getBody()->getNumArguments() > 1 ? getBody()->getArgument(1) : Value();
+}
+
+Value ForWorkOp::getAgain() {
+  return getRound() ? getBody()->getTerminator()->getOperand(0) : Value();
 }
 
 /// Checks what `region` takes and yields. Layouts may differ across a fork, so
@@ -129,7 +140,11 @@ static LogicalResult verifySignature(Operation *op, Region &region,
 }
 
 LogicalResult ForWorkOp::verifyRegions() {
-  return verifySignature(*this, getRegion(), getCount().getType(), {});
+  Type i32 = getCount().getType();
+  if (!getRound())
+    return verifySignature(*this, getRegion(), i32, {});
+  return verifySignature(*this, getRegion(), {i32, i32},
+                         IntegerType::get(getContext(), 1));
 }
 
 LogicalResult ScanOp::verifyRegions() {

@@ -80,7 +80,8 @@ def Attn_RotaryOp : Attn_Op<"rotary", [Pure, AllTypesMatch<["cos", "sin"]>]> {
         (x * cos[p, j] - y * sin[p, j],  y * cos[p, j] + x * sin[p, j])
 
     where `(x, y)` are elements `j` and `n + j`, or with `interleaved`, `2 * j`
-    and `2 * j + 1`. A token with no position in the tables gets zeros there.
+    and `2 * j + 1`. A position outside the tables gives NaN there, and a token
+    without a position gets zeros.
 
     ```mlir
     %rotation = attn.rotary %cos, %sin at %positions : memref<?x64xf32>
@@ -152,8 +153,6 @@ def Attn_CacheWriteOp : Attn_Op<"cache_write", [AttrSizedOperandSegments]> {
 def Attn_RotateOp : Attn_Op<"rotate"> {
   let summary = "Applies a rotary embedding, as to queries";
   let description = [{
-    The input and the output must not overlap.
-
     ```mlir
     attn.rotate %q rotary(%rotation) into %out : !tokens -> !tokens
     ```
@@ -179,8 +178,11 @@ def Attn_CopyBlocksOp : Attn_Op<"copy_blocks", [AttrSizedOperandSegments]> {
 
         destination[to] = source[from]
 
-    A pair with a number outside its buffer is skipped. A source may be its own
-    destination, but no block may be written twice, or both read and written.
+    All pairs copy as if at once, so a source may be its own destination, and a
+    block may be both read and written. Of several pairs with one `to`, the last
+    counts. A pair with a negative number or a `to` outside its buffer is
+    skipped, and a `from` outside its buffer gives NaN.
+
     Extents after the first are static. Unless the elements are `f32`, the last
     dimension is contiguous and a multiple of 8.
 

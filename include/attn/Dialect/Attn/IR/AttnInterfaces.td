@@ -43,6 +43,7 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"", "MutableOperandRange", "getKvHeadsMutable">,
     InterfaceMethod<"", "Region &", "getScore">,
     InterfaceMethod<"", "Region &", "getMask">,
+    InterfaceMethod<"", "Region &", "getValid">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getOut">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getLse">,
     InterfaceMethod<"", "ScheduleAttr", "getScheduleAttr">,

@@ -41,7 +41,8 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
          UnitAttr:$ifIrregular),
     outArguments,
     (ins OptionalAttr<Attn_ScheduleAttr>:$schedule));
-  let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask);
+  let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask,
+                        MaxSizedRegion<1>:$valid);
   let assemblyFormat = "(`invariant` $invariant^)? (`causal` $causal^)? $query "
       # rowFormat # [{
     `,` $keys `,` $values `scale` `(` $scale `)` (`window` `(` $window^ `)`)?
@@ -49,7 +50,8 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
     (`if_irregular` $ifIrregular^)?
   }] # outFormat # [{
     attr-dict `:` type($query) `,` qualified(type($keys)) `,`
-    qualified(type($values)) `->` type($out) `` custom<Regions>($score, $mask)
+    qualified(type($values)) `->` type($out) ``
+    custom<Regions>($score, $mask, $valid)
   }];
   let hasVerifier = 1;
   let hasRegionVerifier = 1;
@@ -90,11 +92,16 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     | Clause | Meaning |
     |---|---|
     | `sinks(%s)` | Head `h` has one more term `exp(s[h])` in the sum, which has no value |
-    | `kv_heads(%m)` | Head `h` reads KV head `m[h]`, clamped; any head count will do |
+    | `kv_heads(%m)` | Head `h` reads KV head `m[h]`; any head count will do |
     | `invariant` | A sequence gives the same bits alone and in any batch, on one kind of device |
+    | `valid(%seq, %queries, %keys)` | A last region, which says whether the buffers of the others suit a sequence of so many queries and keys |
     | `if_irregular` | Internal: the op does nothing if `kv_heads` is the usual mapping |
 
-    The `score` and `mask` regions hold scalar `arith` and `math` ops, and
+    Bad indices make the affected rows of the results NaN: a page, row, length,
+    offset or KV head that lies outside its buffer, or a sequence that has keys
+    and is not `valid`. Nothing outside the buffers is read.
+
+    The regions hold scalar `arith` and `math` ops, and
     `memref.load`s of buffers that the op does not write. A load out of
     bounds gives 0. Integer arithmetic on positions must not wrap.
 
@@ -126,13 +133,14 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
     `starts[s]` to `starts[s + 1] - 1`. Rows that no sequence owns are not
     written. Prompts and decodes may come in any order.
 
-    `longest(%n)` promises that no sequence has more than `n` queries, and saves
-    a batch of decodes the launch for prompts. If the promise is broken, rows
-    of longer sequences may stay unwritten.
+    `longest(%n)` hints that no sequence has more than `n` queries, and saves a
+    batch of decodes the launch for prompts. A longer sequence is still right,
+    but slow.
 
     Internal: a sequence is *short* if it has at most `tokens` queries and more
     than `%few` keys, and `only short(%few)` or `only long(%few)` leaves the
-    others alone.
+    others alone. If the hint says that there are no long ones, `only short`
+    takes them too.
 
     ```mlir
     attn.prefill causal %q starts(%starts), %k, %v scale(%scale) into %out
@@ -282,9 +290,9 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
 
 def Attn_YieldOp : Attn_Op<"yield", [Pure, Terminator, ReturnLike,
     ParentOneOf<["DecodeOp", "PrefillOp", "PartialOp"]>]> {
-  let summary = "Ends a `score` or `mask` region";
+  let summary = "Ends a region of an attention op";
   let description = [{
-    Gives the new score, an `f32`, or whether the key is visible, an `i1`.
+    Gives the new score, an `f32`, or a condition, an `i1`.
   }];
   let arguments = (ins AnyTypeOf<[F32, I1]>:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";

@@ -50,8 +50,8 @@ def Attn_PagedKVOp : Attn_ViewOp<"paged_kv", Attn_Pool,
     `table[offsets[s] : offsets[s + 1]]`. `last_page[s]`, the number of tokens
     in the last of them, may then stand for `lengths[s]`.
 
-    A length is clamped to what the sequence's pages can hold, and a page id
-    outside the pool reads as zeros. Layouts are strides:
+    Entries of the table that no query needs, past the length or before a
+    window, may hold anything. Layouts are strides:
 
     | Pool | Static stride of 1 | Serves |
     |---|---|---|
@@ -83,8 +83,8 @@ def Attn_RaggedKVOp : Attn_ViewOp<"ragged_kv",
     "`starts` `(` $starts `)`"> {
   let summary = "Views sequences laid end to end as keys or values";
   let description = [{
-    Sequence `s` is `tokens[starts[s] : starts[s + 1], :, :]`, clamped to the
-    buffer, so `starts` has one entry more than there are sequences.
+    Sequence `s` is `tokens[starts[s] : starts[s + 1], :, :]`, so `starts` has
+    one entry more than there are sequences.
 
     ```mlir
     %k = attn.ragged_kv %tokens starts(%starts)
@@ -105,9 +105,8 @@ def Attn_BatchedKVOp : Attn_ViewOp<"batched_kv",
     }]> {
   let summary = "Views a cache with a row for each sequence as keys or values";
   let description = [{
-    Sequence `s` is `cache[rows[s], left[s] : lengths[s], :, :]`, clamped to the
-    row, and its first key has position 0. By default `rows[s]` is `s` and
-    `left[s]` is 0. A sequence whose row is outside the cache is empty.
+    Sequence `s` is `cache[rows[s], left[s] : lengths[s], :, :]`, and its first
+    key has position 0. By default `rows[s]` is `s` and `left[s]` is 0.
 
     ```mlir
     %k = attn.batched_kv %cache lengths(%lengths) rows(%rows) left(%left)

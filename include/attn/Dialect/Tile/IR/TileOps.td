@@ -21,16 +21,19 @@ def Tile_LaunchOp : Tile_Op<"launch", [AttrSizedOperandSegments,
     DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel";
   let description = [{
-    The kernel's arguments are `ins`, then `outs`, the buffers that it writes.
+    The kernel's arguments are `ins`, then `outs`, the buffers that it writes. The
+    runtime refuses a call in which one of those overlaps another argument. With
+    `in_place` it may be that very argument.
 
     ```mlir
     attn_tile.launch @copy blocks(%n) ins(%a : !matrix) outs(%b : !matrix)
     ```
   }];
   let arguments = (ins SymbolRefAttr:$kernel, Index:$blocks,
-                       Variadic<AnyType>:$ins, Variadic<AnyMemRef>:$outs);
+                       Variadic<AnyType>:$ins, Variadic<AnyMemRef>:$outs,
+                       UnitAttr:$inPlace);
   let assemblyFormat = [{
-    $kernel `blocks` `(` $blocks `)` (`ins` `(` $ins^ `:` type($ins) `)`)?
+    (`in_place` $inPlace^)? $kernel `blocks` `(` $blocks `)` (`ins` `(` $ins^ `:` type($ins) `)`)?
     (`outs` `(` $outs^ `:` type($outs) `)`)? attr-dict
   }];
   let extraClassDeclaration = [{
@@ -89,8 +92,15 @@ def Tile_ForWorkOp : Tile_Op<"for_work", [RecursiveMemoryEffects,
     Block `i` of the launch takes item `i`, if that is below `count`. With a
     `counter`, which must hold 0, the blocks then claim the other items in order.
 
+    A body that takes a round, from 0, yields whether its item needs another.
+    That serves work whose amount only the device knows.
+
     ```mlir
     attn_tile.for_work %item in %count { ... }
+    attn_tile.for_work %item, %round in %count {
+      ...
+      attn_tile.yield %again : i1
+    }
     ```
   }];
   let arguments = (ins I32:$count,
@@ -102,6 +112,9 @@ def Tile_ForWorkOp : Tile_Op<"for_work", [RecursiveMemoryEffects,
   let builders = [OpBuilder<(ins "Value":$count)>];
   let extraClassDeclaration = [{
     Value getItem() { return getBody()->getArgument(0); }
+    /// These two are null unless the body has rounds.
+    Value getRound();
+    Value getAgain();
   }];
 }
 
