@@ -16,8 +16,9 @@ static std::optional<int64_t> divide(Opcode opcode, int64_t a, int64_t b) {
   return a / b + roundsUp;
 }
 
-std::optional<int64_t> Evaluation::compute(const ValueT &value,
-                                           const Inputs &inputs) const {
+// Each call of a function runs this hundreds of times.
+[[gnu::always_inline]] inline std::optional<int64_t>
+Evaluation::compute(const ValueT &value, const Inputs &inputs) const {
   auto a = [&] { return values[value.a]; };
   auto b = [&] { return values[value.b]; };
   int64_t result = 0;
@@ -71,12 +72,13 @@ std::optional<int64_t> Evaluation::compute(const ValueT &value,
 }
 
 void Evaluation::run(const VariantT &variant, const Inputs &inputs) {
-  values.clear();
+  values.resize(variant.values.size());
+  int64_t *next = values.data();
   for (const auto &value : variant.values) {
     std::optional<int64_t> result = compute(*value, inputs);
     if (!result)
-      return;
-    values.push_back(*result);
+      return values.resize(next - values.data());
+    *next++ = *result;
   }
 }
 
