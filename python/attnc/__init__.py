@@ -15,6 +15,8 @@ from attnc._errors import (
 from attnc._function import Argument, Function
 from attnc._trace import Traced, trace_mask_mod, trace_score_mod
 
+__version__ = "0.1.0"
+
 __all__ = [
     "Argument",
     "ArgumentError",

@@ -1,6 +1,7 @@
 """The Python interface: loading, calling, and what it refuses."""
 
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,6 +19,11 @@ def problem(backend):
 @pytest.fixture
 def function(backend):
     return backend.load(DECODE)["attention"]
+
+
+def test_version_is_the_projects():
+    project = (Path(__file__).parents[2] / "CMakeLists.txt").read_text()
+    assert f"project(attnc VERSION {attnc.__version__} " in project
 
 
 def test_bundle_describes_itself(backend):
