@@ -34,7 +34,7 @@ def mark_empty_rows(lse: Tensor) -> Tensor:
 def new_lse(q: Tensor) -> Tensor:
     """[B, H, Sq] or [H, T]; `attention` takes its `mT`."""
     *batch, tokens, heads, _ = q.shape
-    return torch.empty((*batch, heads, tokens), dtype=torch.float32, device=q.device)
+    return q.new_empty((*batch, heads, tokens), dtype=torch.float32)
 
 
 def pad_columns(tensor: Tensor) -> Tensor:
@@ -56,7 +56,8 @@ def _same_tensor(a: Tensor | float | None, b: Tensor | float | None) -> bool:
         return type(a) is type(b) and bool(a == b)
     if a is b:
         return True
-    return (a.data_ptr(), a.shape, a.stride()) == (b.data_ptr(), b.shape, b.stride())
+    first, second = ((t.data_ptr(), t.shape, t.stride(), t.dtype, t.is_neg()) for t in (a, b))
+    return first == second
 
 
 def flash(

@@ -1,11 +1,10 @@
 """The one call that every attention interface comes down to."""
 
-import torch
 from torch import Tensor
 
-from attnc import _ops, _plan
+from attnc import _ops
 from attnc._mods import NO_MODS, record_mods
-from attnc._operands import as_factor, refuse_gradients
+from attnc._operands import as_factor
 from attnc._replay import replayed
 from attnc._trace import MaskMod, ScoreMod, Traced
 
@@ -20,7 +19,7 @@ def attention(
     out: Tensor | None = None,
     lse: Tensor | None = None,
     q_starts: Tensor | None = None,
-    max_queries: int | None = None,
+    max_queries: int | Tensor | None = None,
     lengths: Tensor | None = None,
     page_table: Tensor | None = None,
     page_starts: Tensor | None = None,
@@ -70,7 +69,7 @@ def attention(
         q_starts: [B + 1]; sequence b has rows q_starts[b] to q_starts[b + 1] - 1. Rows of no
             sequence are not written.
         max_queries: with `q_starts`, a hint that no sequence has more queries. It makes
-            decoding, speculative or not, faster, and changes no result.
+            decoding, speculative or not, faster, and changes no result. A tensor is ignored.
 
     Keys and values, of the result's type, FP8 or int8, are laid out in one of four ways:
         Paged: k and v are [pages, page, Hk, D], `page_table` [B, most pages] and `lengths` [B].
@@ -123,16 +122,15 @@ def attention(
     causal_each = None
     if causal is not True and causal is not False and isinstance(causal, Tensor):
         causal, causal_each = False, causal
+    if max_queries is not None and isinstance(max_queries, Tensor):
+        # To read this hint would synchronise.
+        max_queries = None
     if q_scale is not None or k_scale is not None or v_scale is not None:
         q_scale = as_factor(q_scale, q)
         k_scale, v_scale = as_factor(k_scale, q), as_factor(v_scale, q)
     mods = NO_MODS
     if score_mod is not None or mask_mod is not None:
         mods = record_mods(score_mod, mask_mod, q)
-    refuse_gradients(
-        q, k, v, q_scale, k_scale, v_scale, k_token_scales, v_token_scales,
-        alibi_slopes, bias, tree_bias, sinks, *mods.score_captured,
-    )  # fmt: skip
 
     # The fields of `Call`, which would itself take a microsecond to make.
     call = (
@@ -143,10 +141,7 @@ def attention(
         block_mask, block_rows, block_columns, softcap, alibi_slopes, bias, tree_bias, sinks,
         invariant, partial_out, partial_max, partial_sum, partition_size,
     )  # fmt: skip
-    # The dispatcher alone would cost more than all the rest, so plain calls go round it.
-    if torch.compiler.is_compiling() or (type(q) is not Tensor and isinstance(q, Tensor)):
-        return _ops.run(call, mods)
-    return _plan.run(call, mods)
+    return _ops.run(call, mods)
 
 
 def _pair(name: str, value: tuple[int, int]) -> tuple[int, int]:

@@ -1,6 +1,6 @@
 """The arguments of `attention` but its mods, flat: each is a tensor, a number or None."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from torch import Tensor
 
@@ -52,4 +52,5 @@ class Call(NamedTuple):
     partition_size: int
 
 
+TENSORS = [name for name, kind in Call.__annotations__.items() if Tensor in (kind, *get_args(kind))]
 WRITTEN = ("out", "lse", "partial_out", "partial_max", "partial_sum")

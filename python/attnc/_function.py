@@ -1,14 +1,17 @@
 """Calling a bundle's functions."""
 
 import numbers
+import uuid
+import weakref
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
 
 from attnc import _devices, _native
-from attnc._errors import ArgumentError
-from attnc._negation import require_unnegated
+from attnc._dispatch import Op, go_direct, tensors_in
+from attnc._errors import ArgumentError, NoKernelError
 
 Value = torch.Tensor | int | float
 
@@ -51,6 +54,15 @@ def _describe(info: _native.ArgumentInfo) -> Argument:
     )
 
 
+_READ, _WRITTEN, _INTEGERS, _REALS = range(4)
+
+
+def _find_group(argument: Argument) -> int:
+    if argument.is_tensor:
+        return _WRITTEN if argument.is_written else _READ
+    return _REALS if argument.dtype.is_floating_point else _INTEGERS
+
+
 class _Loaded(_native.Handle):
     """A function's code on one device."""
 
@@ -82,11 +94,12 @@ class Function:
             for position in range(info.argument_count)
         )
         self._names = tuple(argument.name for argument in self.arguments)
-        self._real_tensors = [
-            place
-            for place, argument in enumerate(self.arguments)
-            if argument.is_tensor and argument.dtype.is_floating_point
-        ]
+        self._groups: tuple[list[int], ...] = ([], [], [], [])
+        """The places of the arguments that each list of the op holds."""
+        for place, argument in enumerate(self.arguments):
+            self._groups[_find_group(argument)].append(place)
+        self._key = f"{self.name} {uuid.uuid4()}"
+        _functions[self._key] = self
         self._bundle, self._device, self._target = bundle, device, target
         self._binding = _native.binding()
         self._loaded: dict[str | torch.device, _Loaded] = {}
@@ -102,9 +115,15 @@ class Function:
         """
         workspace = None if "workspace" in self._names else kwargs.pop("workspace", None)
         values = self._order(args, kwargs)
-        for place in self._real_tensors:
-            if isinstance(value := values[place], torch.Tensor) and value.is_neg():
-                require_unnegated(self._names[place], value)
+        if go_direct(tensors_in((*values, workspace))):
+            self._run(values, workspace)
+            written = [values[place] for place in self._groups[_WRITTEN]]
+            torch.autograd.graph.increment_version(tensors_in((*written, workspace)))
+        else:
+            lists = ([values[place] for place in group] for group in self._groups)
+            _op.dispatch(self._key, *lists, workspace)
+
+    def _run(self, values: tuple[Value, ...], workspace: object) -> None:
         loaded = self._load_for(values)
         if workspace is None:
             size = self.check(self._binding.workspace_bytes(loaded.address, *values), values)
@@ -172,6 +191,26 @@ class Function:
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise ArgumentError(f"{place}: {value} does not fit in 64 bits")
         raise _native.last_error(-result)
+
+
+_functions: weakref.WeakValueDictionary[str, Function] = weakref.WeakValueDictionary()
+"""By the keys that stand for them in a graph."""
+
+
+def _run_by_key(key: str, *arguments: Any) -> None:
+    if (function := _functions.get(key)) is None:
+        raise NoKernelError(f"a graph calls '{key.split()[0]}', whose bundle is no longer open")
+    *lists, workspace = arguments
+    values = dict(zip(chain(*function._groups), chain(*lists), strict=True))
+    function._run(tuple(values[place] for place in sorted(values)), workspace)
+
+
+_op = Op(
+    "call",
+    "str function, Tensor[] read, Tensor(a!)[] written, SymInt[] integers, float[] reals, "
+    "Tensor(b!)? workspace",
+    _run_by_key,
+)
 
 
 def _first_device(values: tuple[Value, ...]) -> torch.device:

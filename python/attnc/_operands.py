@@ -1,14 +1,12 @@
 """Checks single arguments, and notes how each must be converted to suit a kernel."""
 
-import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from attnc._errors import ArgumentError
-from attnc._negation import may_be_negated, require_unnegated
 
 Conversion = Callable[[Any], Tensor]
 Shape = Sequence[int | None]
@@ -23,12 +21,6 @@ _ALIGNMENT = 16
 
 def refuse(name: str, expected: object, got: object) -> NoReturn:
     raise ArgumentError(f"argument '{name}': expected {expected}, but got {got}")
-
-
-def refuse_gradients(*values: object) -> None:
-    """Raises if autograd would expect a gradient for any of `values`."""
-    if torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in values):
-        raise ArgumentError("attnc computes no gradients: call it under torch.no_grad()")
 
 
 def as_factor(scale: Tensor | float | None, beside: Tensor) -> Tensor | None:
@@ -180,9 +172,3 @@ class Operands:
                 self.staged.append(name)
         if batched:
             self.convert(name, lambda t: t.flatten(0, 1))
-
-    def refuse_negated(self, names: Iterable[str]) -> None:
-        """Comes last, since a conversion that copies applies the sign."""
-        for name in names:
-            if isinstance(tensor := self.values.get(name), Tensor) and may_be_negated(tensor):
-                self.convert(name, functools.partial(require_unnegated, name))

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from attnc import _native, _replay, kernels
 from attnc._binder import Binder
-from attnc._call import Call
+from attnc._call import TENSORS, Call
 from attnc._checked import check_contents, is_checked, run_check
 from attnc._mods import Mods
 from attnc._operands import Operands
@@ -22,6 +22,7 @@ from attnc._overlap import retry_apart
 from attnc._program import write_program
 
 _OUT = Call._fields.index("out")
+_NUMBERS = [place for place, name in enumerate(Call._fields) if name not in TENSORS]
 _MOST_PLANS = 4096
 
 
@@ -36,7 +37,6 @@ class Plan:
         self.function = kernels.provide(variant.name, lambda: write_program(variant), self.device)
         self.code = self.function.load(self.device).address
         wanted = [argument.name for argument in self.function.arguments]
-        operands.refuse_negated(wanted)
         self.checked = is_checked(self.device)
         self.check = functools.partial(check_contents, binder.limits)
 
@@ -94,6 +94,7 @@ def run(call: tuple[Any, ...], mods: Mods) -> Tensor:
         plan = Plan([*Call._fields, *(added.names() if added else ())], given)
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
-        if key:
+        # A fingerprint misses the value of an array that stands for a number.
+        if key and not any(hasattr(call[place], "__dlpack__") for place in _NUMBERS):
             _plans[key] = plan
     return plan.run(given)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from attnc._attention import attention
+from attnc._dispatch import Op, go_direct
 
 _NUMBERS = {
     "scale": "float?",
@@ -24,7 +25,7 @@ def join_columns(first: Tensor, second: Tensor) -> Tensor:
     """Their concatenation: a view if they are adjacent in one tensor, else a copy."""
     width = first.shape[-1]
     if (
-        not torch.compiler.is_compiling()
+        go_direct((first, second))
         and first.dtype == second.dtype
         and first.shape[:-1] == second.shape[:-1]
         and first.stride() == second.stride()
@@ -36,11 +37,14 @@ def join_columns(first: Tensor, second: Tensor) -> Tensor:
     return torch.cat((first, second), -1)
 
 
+def _join_and_attend(q: Tensor, k: Tensor, v: Tensor, qv: Tensor, **options: Any) -> Tensor:
+    return attention(join_columns(qv, q), join_columns(v, k), v_head_size=v.shape[-1], **options)
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, qv: Tensor, **options: Any) -> Tensor:
     """Takes the options of `attention`."""
-    if not torch.compiler.is_compiling() or "mask_mod" in options:
-        q, k = join_columns(qv, q), join_columns(v, k)
-        return attention(q, k, v_head_size=v.shape[-1], **options)
+    if "mask_mod" in options or go_direct((q, k, v, qv)):
+        return _join_and_attend(q, k, v, qv, **options)
 
     # A trace has no addresses. An op puts off the joining, which would else copy the cache.
     out: Tensor | None = options.pop("out", None)
@@ -49,22 +53,19 @@ def attend(q: Tensor, k: Tensor, v: Tensor, qv: Tensor, **options: Any) -> Tenso
     lse = options.pop("lse", None)
     tensors = {name: value for name, value in options.items() if isinstance(value, Tensor)}
     numbers = [None if name in tensors else options.get(name) for name in _NUMBERS]
-    torch.ops.attnc.attention_qv(
-        q, k, v, qv, out, lse, " ".join(tensors), list(tensors.values()), *numbers
-    )
+    _op(q, k, v, qv, out, lse, " ".join(tensors), list(tensors.values()), *numbers)
     return out
 
 
 def _implement(*arguments: Any) -> None:
     q, k, v, qv, out, lse, names, tensors, *numbers = arguments
     options = dict(zip([*_NUMBERS, *names.split()], [*numbers, *tensors], strict=True))
-    attend(q, k, v, qv, out=out, lse=lse, **options)
+    _join_and_attend(q, k, v, qv, out=out, lse=lse, **options)
 
 
-torch.library.define(
-    "attnc::attention_qv",
-    "(Tensor q, Tensor k, Tensor v, Tensor qv, Tensor(a!) out, Tensor(b!)? lse, str names, "
-    f"Tensor[] tensors, {', '.join(f'{kind} {name}' for name, kind in _NUMBERS.items())}) -> ()",
+_op = Op(
+    "attention_qv",
+    "Tensor q, Tensor k, Tensor v, Tensor qv, Tensor(a!) out, Tensor(b!)? lse, str names, "
+    f"Tensor[] tensors, {', '.join(f'{kind} {name}' for name, kind in _NUMBERS.items())}",
+    _implement,
 )
-torch.library.impl("attnc::attention_qv", "CompositeExplicitAutograd", _implement)
-torch.library.register_fake("attnc::attention_qv", lambda *arguments: None)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from attnc import _adapt, cache
-from attnc._operands import refuse, refuse_gradients
+from attnc._dispatch import refuse_gradients, tensors_in
+from attnc._operands import refuse
 from attnc._replay import replayed
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
@@ -58,8 +59,8 @@ def flash_attn_varlen_func(
     v: Tensor,
     cu_seqlens_q: Tensor,
     cu_seqlens_k: Tensor,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
+    max_seqlen_q: int | Tensor,
+    max_seqlen_k: int | Tensor,
     dropout_p: float = 0.0,
     softmax_scale: float | None = None,
     causal: bool = False,
@@ -109,7 +110,8 @@ def flash_attn_varlen_func(
         cu_seqlens_q, max_seqlen_q = torch.cat((cu_seqlens_q[:1], ends.flatten())), len(q)
 
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, num_splits)
-    options |= {"q_starts": cu_seqlens_q, "max_queries": int(max_seqlen_q), **each}
+    longest = max_seqlen_q if isinstance(max_seqlen_q, Tensor) else int(max_seqlen_q)
+    options |= {"q_starts": cu_seqlens_q, "max_queries": longest, **each}
     out, lse = _attend(return_attn_probs, q, k, v, qv, **options)
     return out if lse is None else (out, lse, q.new_empty(0))
 
@@ -140,7 +142,7 @@ def flash_attn_with_kvcache(
     page_table: Tensor | None = None,
     cu_seqlens_q: Tensor | None = None,
     cu_seqlens_k_new: Tensor | None = None,
-    max_seqlen_q: int | None = None,
+    max_seqlen_q: int | Tensor | None = None,
     rotary_seqlens: Tensor | None = None,
     q_descale: Tensor | None = None,
     k_descale: Tensor | None = None,
@@ -156,7 +158,7 @@ def flash_attn_with_kvcache(
     """
     _require_rank(q, 4 if cu_seqlens_q is None else 3)
     # Before the append, so that a refused call leaves the cache as it was.
-    refuse_gradients(q, k, v, qv, alibi_slopes, q_descale, k_descale, v_descale)
+    refuse_gradients(tensors_in((q, k, v, qv, alibi_slopes, q_descale, k_descale, v_descale)))
     if page_table is None:
         page_table = block_table
     else:

@@ -149,7 +149,8 @@ def _smem_budget(device: torch.device) -> int | None:
     budget = _settings.smem_budget
     if device.type != "cuda" or torch.cuda.get_device_capability(device) in _OWN_TARGETS:
         return budget
-    limit: int = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    properties: Any = torch.cuda.get_device_properties(device)
+    limit: int = properties.shared_memory_per_block_optin
     return limit if budget is None else min(budget, limit)
 
 

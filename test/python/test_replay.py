@@ -1,10 +1,13 @@
 """Calls that repeat a recorded launch."""
 
+import numpy as np
 import pytest
+import torch
 from calls import keywords, small_call
 from cases import same_bits
 
 import attnc
+from attnc import flash_attn, vllm_flash_attn
 from attnc._replay import replayed
 from attnc.testing import Program, check_output
 
@@ -80,6 +83,60 @@ def test_arguments_that_were_one_tensor_may_differ_later(backend):
         want = attnc.attention(**call)
     attnc.attention(**call | {"v": call["k"]})
     assert same_bits(attnc.attention(**call), want)
+
+
+def test_replays_go_on_in_every_plain_state_of_torch(backend, counted):
+    attend, call = counted(attnc.attention), small_call(backend.memory)
+    want = attend(**call)
+    for state in (torch.no_grad(), torch.inference_mode(), torch.device(backend.memory)):
+        with state:
+            assert same_bits(attend(**call), want)
+    assert counted.runs == 1
+
+
+def test_an_array_for_a_number_is_read_at_each_call(backend):
+    call = small_call(backend.memory)
+    for left in (3, 3, 20):
+        want = attnc.attention(**call, window=(left, 0))
+        assert same_bits(attnc.attention(**call, window=(np.array(left), 0)), want)
+
+
+def test_a_tensor_for_a_flag_is_read_at_each_call(backend):
+    q = torch.randn(1, 9, 2, 64, device=backend.memory).half()
+    cos, sin = torch.randn(2, 16, 32, device=backend.memory).half()
+    offsets = torch.tensor([2], dtype=torch.int32, device=backend.memory)
+    k, v, lengths = q.flip(1), q.flip(2), offsets + 7
+
+    def attend(flag):
+        return flash_attn.flash_attn_with_kvcache(q, k, v, cache_seqlens=lengths, causal=flag)
+
+    def slide(flag):
+        window = torch.stack([4 * flag] * 2) if torch.is_tensor(flag) else [4 * flag] * 2
+        return flash_attn.flash_attn_with_kvcache(
+            q, k, v, cache_seqlens=lengths, window_size=window
+        )
+
+    def rotate(flag):
+        return attnc.cache.rotate(q, attnc.cache.Rotary(cos, sin), offsets=offsets, fixed=flag)
+
+    for function in (attend, slide, rotate):
+        assert not same_bits(function(True), function(False))
+        for flag in (True, True, False):
+            assert same_bits(function(torch.tensor(flag)), function(flag))
+
+
+@pytest.mark.parametrize("module", [flash_attn, vllm_flash_attn])
+def test_a_tensor_for_the_longest_query_is_not_read(backend, module):
+    q, k, v = torch.randn(3, 300, 2, 64, device=backend.memory).half()
+    for bounds in ([0, 100, 200, 300], [0, 1, 2, 300]):
+        starts = torch.tensor(bounds, dtype=torch.int32, device=backend.memory)
+        longest = starts.diff().max()
+        got = module.flash_attn_varlen_func(
+            q, k, v,
+            cu_seqlens_q=starts, cu_seqlens_k=starts.clone(),
+            max_seqlen_q=longest, max_seqlen_k=longest,
+        )  # fmt: skip
+        assert same_bits(got, attnc.attention(q, k, v, q_starts=starts, k_starts=starts))
 
 
 def test_replay_still_refuses_gradients(backend):

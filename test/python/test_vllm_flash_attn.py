@@ -160,6 +160,8 @@ def test_only_adjacent_views_are_joined_without_a_copy(backend):
 @pytest.mark.parametrize("hint", [1, 4])
 def test_shards_of_context_parallelism_merge_to_the_whole(backend, hint):
     tokens = Tokens(backend.memory, [(3, 37), (1, 1), (4, 4)], dtype=torch.float32)
+    # A hint that is too small must not turn the mask off.
+    tokens.max_q = torch.tensor(1)
     results = []
     for rank in range(2):
         k, v, lengths = deal(tokens, rank, 2)

@@ -151,7 +151,7 @@ def rotate(
             offsets[s].
     """
     out = _like("x", x)
-    _tokens.rotate(x, out, *_unpack(rotary), positions, offsets, starts, fixed)
+    _tokens.rotate(x, out, *_unpack(rotary), positions, offsets, starts, bool(fixed))
     return out
 
 

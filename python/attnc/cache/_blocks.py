@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnc._dispatch import Op
 from attnc._mlir import ELEMENTS
 from attnc._operands import INTEGERS, Operands, is_aligned, refuse
 from attnc.cache._checks import check_pairs
-from attnc.cache._launch import Program, custom_op, launch
+from attnc.cache._launch import Program, launch
 
 _WORD_BYTES = 4
 _ROW_BYTES = 512
@@ -202,7 +203,5 @@ def _swap(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tens
         _launch(names[0] + names[1], (*sources, *destinations), pairs)
 
 
-copy_blocks = custom_op("copy_blocks", "Tensor(a!)[] caches, Tensor pairs", _copy)
-swap_blocks = custom_op(
-    "swap_blocks", "Tensor[] sources, Tensor(a!)[] destinations, Tensor pairs", _swap
-)
+copy_blocks = Op("copy_blocks", "Tensor(a!)[] caches, Tensor pairs", _copy)
+swap_blocks = Op("swap_blocks", "Tensor[] sources, Tensor(a!)[] destinations, Tensor pairs", _swap)

@@ -4,12 +4,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from attnc import _native, _replay, kernels
 from attnc._checked import is_checked, run_check
+from attnc._dispatch import Op
 from attnc._mlir import ELEMENTS, INT_LIST, buffer_type, function_text
-from attnc._operands import Operands, is_aligned, refuse, refuse_gradients
+from attnc._operands import Operands, is_aligned, refuse
 from attnc._overlap import retry_apart
 
 _MOST_PLANS = 4096
@@ -83,7 +82,6 @@ class _Plan:
         self.device = operands.device
         self.launches = []
         for program in bind(operands):
-            operands.refuse_negated(program.arguments)
             function = kernels.provide(program.name, program.text, operands.device)
             pick = operator.itemgetter(*(places[name] for name in program.arguments))
             self.launches.append((function, function.load(operands.device).address, pick))
@@ -130,27 +128,9 @@ def launch(
     plan.run(values)
 
 
-def custom_op(name: str, schema: str, run: Callable[..., None]) -> Callable[..., None]:
-    """Registers `run`, which only writes its arguments, as torch.ops.attnc.`name`.
-
-    The result goes through the dispatcher only while torch compiles, as that takes longer than
-    most of these kernels.
-    """
-    torch.library.define(f"attnc::{name}", f"({schema}) -> ()")
-    torch.library.impl(f"attnc::{name}", "CompositeExplicitAutograd", run)
-    torch.library.register_fake(f"attnc::{name}", lambda *_: None)
-    op = getattr(torch.ops.attnc, name).default
-
-    def call(*values: Any) -> None:
-        refuse_gradients(*values)
-        (op if torch.compiler.is_compiling() else run)(*values)
-
-    return call
-
-
 def define(
     name: str, schema: str, bind: Binder, check: Callable[[dict[str, Any]], None] | None = None
 ) -> Callable[..., None]:
     """A custom op whose operands are its arguments, by the names in `schema`."""
     names = [argument.split()[-1] for argument in schema.split(",")]
-    return custom_op(name, schema, lambda *values: launch(bind, names, values, check))
+    return Op(name, schema, lambda *values: launch(bind, names, values, check))
