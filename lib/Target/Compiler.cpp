@@ -25,14 +25,19 @@ static void keepArgumentNames(func::FuncOp function,
   if (function.isExternal())
     return;
   StringRef key = AttnDialect::NameAttrHelper::getNameStr();
+  // Each `setArgAttr` would copy the attributes of all arguments.
+  SmallVector<DictionaryAttr> all;
   for (auto [number, argument] :
        llvm::enumerate(state.getBlockDef(&function.front())->arguments)) {
     const char *start = argument.loc.Start.getPointer();
     StringRef text(start, argument.loc.End.getPointer() - start);
-    if (!function.getArgAttr(number, key))
-      function.setArgAttr(
-          number, key, StringAttr::get(function.getContext(), text.ltrim('%')));
+    NamedAttrList attributes(function.getArgAttrDict(number));
+    if (!attributes.get(key))
+      attributes.set(key,
+                     StringAttr::get(function.getContext(), text.ltrim('%')));
+    all.push_back(attributes.getDictionary(function.getContext()));
   }
+  function.setAllArgAttrs(all);
 }
 
 OwningOpRef<ModuleOp> mlir::attn::parseProgram(const llvm::SourceMgr &source,
