@@ -7,10 +7,11 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-checks=(wheel git cmake transformers vllm)
+checks=(wheel git cmake transformers models vllm)
 torch_releases=(2.11 2.14)
 # generate_batch has updated its cache in three ways. CI tests the latest.
 transformers_releases=(5.17 5.23)
+swept_release=5.27
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -95,6 +96,14 @@ check_transformers() {
     ATTN_CACHE_DIR=$scratch/kernels "$scratch/transformers-$release/bin/python" -m pytest \
       --quiet --config-file /dev/null --rootdir . --device=cpu test/python/test_transformers.py
   done
+}
+
+check_models() {
+  build_wheel
+  step "Every model type of transformers"
+  new_environment models "torch==${torch_releases[0]}.*" "transformers==$swept_release.*" \
+    pillow psutil scipy "$scratch"/wheel/*.whl
+  ATTN_CACHE_DIR=$scratch/kernels "$scratch/models/bin/python" test/transformers/sweep.py
 }
 
 check_vllm() {

@@ -1,0 +1,205 @@
+"""The function that a model's layers call."""
+
+import inspect
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.generation.continuous_batching import PagedAttentionCache
+
+from attnc import _adapt
+from attnc._errors import ArgumentError
+from attnc._operands import refuse
+from attnc.transformers import _models
+from attnc.transformers._masks import Band, LazyMask, band_of
+
+
+def attend(
+    module: torch.nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    sinks: Tensor | None = None,
+    position_bias: Tensor | None = None,
+    indices: Tensor | None = None,
+    **rest: Any,
+) -> tuple[Tensor, None]:
+    """Takes [B, H, S, D] and gives [B, S, H, D]. `rest` is all that the model was called with.
+
+    `s_aux` has a sink for each head, and `sinks`, [B, H, S, 1], one for each query.
+    """
+    _adapt.unsupported("attnc is for inference; call model.eval()", dropout=dropout)
+    _adapt.unsupported(
+        "use attn_implementation='eager'",
+        **{name: rest.get(name) for name in ("output_attentions", "block_indices")},
+    )
+    # From transformers 5.24 on, models do this themselves and keep the cache.
+    if isinstance(rest.get("cache"), PagedAttentionCache):
+        key, value = _update_paged_cache(module, key, value, rest)
+        # The mask is for the new tokens alone; `check_batching` saw the model leave it as it is.
+        attention_mask = None
+    q, k, v = (tensor.transpose(1, 2) for tensor in (query, key, value))
+    if len(k) != len(q):
+        k, v = k.expand(len(q), -1, -1, -1), v.expand(len(q), -1, -1, -1)
+    if torch.is_autocast_enabled(q.device.type):
+        q, k, v = (tensor.to(torch.get_autocast_dtype(q.device.type)) for tensor in (q, k, v))
+    options: dict[str, Any] = {"scale": scaling, "softcap": softcap, "sinks": s_aux}
+    if sinks is not None:
+        options["lse"] = q.new_empty(q.shape[:-1], dtype=torch.float32)
+
+    band = band_of(attention_mask)
+    # Sparse indices narrow the mask's elements.
+    if band and (indices is not None or not _fits(attention_mask, q, k)):
+        band = None
+    is_packed = rest.get("cu_seq_lens_q") is not None
+
+    if "read_index" in rest:
+        _adapt.unsupported(
+            f"{type(module).__name__} passes it, but the sequences are packed",
+            # The offsets say all that a band does.
+            attention_mask=None if band_of(attention_mask) else attention_mask,
+            position_bias=position_bias,
+            indices=indices,
+        )
+        out = _packed(q, k, v, rest, causal=True, window=_paged_window(module), **options)
+    elif is_packed and (attention_mask is None or (band and band.is_real is None)):
+        _adapt.unsupported("the sequences are packed", position_bias=position_bias, indices=indices)
+        band = band or _stated_band(module, rest, k.shape[1])
+        k, v = k[:, : band.keys], v[:, : band.keys]
+        out = _packed(q, k, v, rest, causal=band.causal, window=band.window, **options)
+    elif band:
+        out = _banded(q, k, v, band, position_bias, **options)
+    else:
+        if attention_mask is None and q.shape[1] > 1 and _leaves_mask_out(module, rest):
+            # SDPA aligns the first query with the first key, and FlashAttention the last ones.
+            if q.shape[1] != k.shape[1]:
+                refuse("attention_mask", "a mask, as the causal queries are not the keys", None)
+            options["causal"] = True
+        out = _adapt.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
+
+    if sinks is not None:
+        share_of_keys = (options["lse"][..., None] - sinks.transpose(1, 2)).sigmoid()
+        out = (out * share_of_keys).to(out.dtype)
+    return out, None
+
+
+def _stated_band(module: Any, rest: dict[str, Any], keys: int) -> Band:
+    """What a layer tells FlashAttention in place of a mask."""
+    causal, window = rest.get("is_causal"), rest.get("sliding_window")
+    causal = getattr(module, "is_causal", False) if causal is None else causal
+    return Band(keys, causal, (window - 1, window - 1) if isinstance(window, int) else window)
+
+
+def _leaves_mask_out(module: Any, rest: dict[str, Any]) -> bool:
+    """Whether a causal layer counts on SDPA to make its mask.
+
+    Those of transformers never do, and some of its encoders claim to be causal.
+    """
+    is_builtin = type(module).__module__.startswith("transformers.")
+    is_eager = _models.supports_sdpa(getattr(module, "config", None)) is False
+    return not is_builtin and not is_eager and _stated_band(module, rest, 0).causal
+
+
+def _fits(mask: Any, q: Tensor, k: Tensor) -> bool:
+    return bool(mask.shape == (len(q), 1, q.shape[1], k.shape[1]))
+
+
+def _banded(
+    q: Tensor, k: Tensor, v: Tensor, band: Band, bias: Tensor | None, **options: Any
+) -> Tensor:
+    """Skips what the band hides."""
+    bias = None if bias is None else bias[..., : band.keys]
+    options |= {"causal": band.causal, "window": band.window, "bias": bias}
+    if band.left_padding is not None and bias is None:
+        options["left_padding"] = band.left_padding
+    elif band.is_real is not None:
+        options["mask"] = band.is_real[:, None, None]
+    out = _adapt.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
+    if band.is_blind is None or options["sinks"] is not None:
+        return out
+    # Eager attention spreads such a query over all keys. It is padding, but the recurrent and
+    # convolutional layers of some models carry its result into real tokens.
+    mean = v.mean(1, keepdim=True).repeat_interleave(q.shape[2] // v.shape[2], 2)
+    return torch.where(band.is_blind[:, :, None, None], mean, out)
+
+
+def _read(
+    mask: Tensor | None, bias: Tensor | None, indices: Tensor | None, k: Tensor
+) -> dict[str, Tensor | None]:
+    """The `mask` and `bias` for a mask that kernels read in full."""
+    if isinstance(mask, LazyMask):
+        mask = mask.elements()
+    if indices is not None:
+        mask = _keep_only(indices, mask, k)
+    if mask is None or mask.dtype == torch.bool:
+        return {"mask": mask, "bias": bias}
+    return {"bias": mask if bias is None else mask + bias}
+
+
+def _keep_only(indices: Tensor, mask: Tensor | None, k: Tensor) -> Tensor:
+    """Hides the keys that a sparse layer did not choose. Indices of no key fill unused places."""
+    keys = k.shape[1]
+    places = indices.masked_fill((indices < 0) | (indices >= keys), keys).long()
+    places = places[:, None] if places.dim() == 3 else places
+    chosen = places.new_zeros((*places.shape[:-1], keys + 1), dtype=torch.bool)
+    chosen = chosen.scatter_(-1, places, True)[..., :keys]
+    if mask is None:
+        return chosen
+    return torch.where(chosen, mask, mask.is_floating_point() and torch.finfo(mask.dtype).min)
+
+
+def check_batching(model: Any) -> None:
+    """Raises now what one token would raise in the thread that serves `generate_batch`."""
+    zero = torch.zeros((1, 1), dtype=torch.long, device=model.device)
+    starts = torch.arange(2, dtype=torch.int32, device=model.device)
+    batch = {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts, "read_index": []}
+    try:
+        with torch.no_grad():
+            model(input_ids=zero, position_ids=zero, use_cache=False, **batch)
+    except ArgumentError as error:
+        raise ArgumentError(f"{type(model).__name__} cannot use generate_batch: {error}") from None
+
+
+def _packed(q: Tensor, k: Tensor, v: Tensor, rest: dict[str, Any], **options: Any) -> Tensor:
+    """Sequences that lie end to end, divided by FlashAttention's offsets."""
+    if "lse" in options:
+        options["lse"] = options["lse"].flatten(0, 1)
+    out = _adapt.flash(
+        q.flatten(0, 1),
+        k.flatten(0, 1),
+        v.flatten(0, 1),
+        q_starts=rest["cu_seq_lens_q"],
+        k_starts=rest["cu_seq_lens_k"],
+        max_queries=rest.get("max_length_q"),
+        **options,
+    )
+    return torch.unflatten(out, 0, q.shape[:2])
+
+
+def _paged_window(module: Any) -> tuple[int, int] | None:
+    """Follows the rule by which the paged cache drops keys: not all layers pass their window."""
+    size = getattr(module.config, "sliding_window", None)
+    kinds = getattr(module.config, "layer_types", None)
+    is_sliding = kinds is None or kinds[module.layer_idx] == "sliding_attention"
+    return (size - 1, 0) if size and is_sliding else None
+
+
+def _update_paged_cache(
+    module: Any, key: Tensor, value: Tensor, rest: dict[str, Any]
+) -> tuple[Tensor, Tensor]:
+    """Gives all the keys and values of the batch, and leaves their offsets in `rest`."""
+    update = rest["cache"].update
+    if "kwargs" in inspect.signature(update).parameters:
+        key, value = update(key, value, module.layer_idx, rest)
+        return key, value
+    # Before transformers 5.19.
+    key, value = update(key, value, module.layer_idx, rest["read_index"], rest["write_index"])
+    if isinstance(starts := rest["cu_seq_lens_k"], dict):
+        kind = "sliding_attention" if _paged_window(module) else "full_attention"
+        rest["cu_seq_lens_k"] = starts[kind]
+    return key.transpose(0, 1)[None], value.transpose(0, 1)[None]
