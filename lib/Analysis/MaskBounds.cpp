@@ -1,6 +1,7 @@
 //===- MaskBounds.cpp - Which keys a mask can let through -----------------===//
 
 #include "attn/Analysis/MaskBounds.h"
+#include "attn/Analysis/RegionRanges.h"
 #include "attn/Dialect/Attn/IR/Attn.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
@@ -24,20 +25,27 @@ int64_t LinearForm::take(Value value) {
   return coefficient;
 }
 
+static std::optional<int64_t> getSmallConstant(Value value) {
+  std::optional<int64_t> constant = getConstantIntValue(value);
+  return constant && llvm::isInt<32>(*constant) ? constant : std::nullopt;
+}
+
 namespace {
-/// Finds the linear form of each i32 value of a mask that has one.
+/// Finds the linear form of each integer of a mask that has one.
 class Linearizer {
 public:
-  explicit Linearizer(Block &body) {
+  explicit Linearizer(Block &body) : ranges(*body.getParent()) {
     for (Value argument : body.getArguments().drop_front(kHead))
       varying.insert(argument);
     for (Value position : body.getArguments().drop_front(kQueryPosition))
       forms[position].terms[position] = 1;
     for (Operation &op : body) {
-      if (llvm::none_of(op.getOperands(),
-                        [&](Value v) { return varying.contains(v); }))
+      if (llvm::any_of(op.getOperands(), [&](Value v) { return varies(v); }))
+        varying.insert_range(op.getResults());
+      // Any other value is a term, unless it may be the sum of narrower ones.
+      else if (op.getNumResults() != 1 ||
+               !op.getResult(0).getType().isInteger(64))
         continue;
-      varying.insert_range(op.getResults());
       if (isChunkStart(op, body.getArgument(kQueryPosition)))
         forms[op.getResult(0)].terms[op.getResult(0)] = 1;
       else if (std::optional<LinearForm> form = combine(op);
@@ -47,6 +55,7 @@ public:
   }
 
   bool varies(Value value) const { return varying.contains(value); }
+  bool isWide(Value value) { return !ranges.fitsI32(value); }
 
   /// `a + factor * b`.
   std::optional<LinearForm> getSum(Value a, Value b, int64_t factor) {
@@ -67,7 +76,8 @@ private:
       return isa_and_present<arith::DivUIOp, arith::DivSIOp,
                              arith::FloorDivSIOp>(quotient) &&
              quotient->getOperand(0) == position &&
-             quotient->getOperand(1) == size && !varies(size);
+             isEqualConstantIntOrValue(quotient->getOperand(1), size) &&
+             !varies(size);
     });
   }
 
@@ -79,14 +89,14 @@ private:
   }
 
   std::optional<LinearForm> get(Value value) {
-    if (!value.getType().isInteger(32))
+    if (!value.getType().isInteger(32) && !value.getType().isInteger(64))
       return std::nullopt;
     if (auto known = forms.find(value); known != forms.end())
       return known->second;
     if (varying.contains(value))
       return std::nullopt;
     LinearForm form;
-    if (std::optional<int64_t> constant = getConstantIntValue(value))
+    if (std::optional<int64_t> constant = getSmallConstant(value))
       form.constant = *constant;
     else
       form.terms[value] = 1;
@@ -94,13 +104,17 @@ private:
   }
 
   std::optional<LinearForm> combine(Operation &op) {
+    if (isa<arith::ExtSIOp>(op) ||
+        (isa<arith::TruncIOp>(op) && !isWide(op.getOperand(0)) &&
+         op.getResult(0).getType().isInteger(32)))
+      return get(op.getOperand(0));
     if (isa<arith::AddIOp, arith::SubIOp>(op))
       return getSum(op.getOperand(0), op.getOperand(1),
                     isa<arith::AddIOp>(op) ? 1 : -1);
     if (!isa<arith::MulIOp>(op))
       return std::nullopt;
     for (unsigned side : {0, 1}) {
-      std::optional<int64_t> factor = getConstantIntValue(op.getOperand(side));
+      std::optional<int64_t> factor = getSmallConstant(op.getOperand(side));
       std::optional<LinearForm> other = get(op.getOperand(1 - side));
       if (factor && other) {
         LinearForm product;
@@ -111,27 +125,116 @@ private:
     return std::nullopt;
   }
 
+  RegionRanges ranges;
   /// The values that differ within a tile.
   DenseSet<Value> varying;
   DenseMap<Value, LinearForm> forms;
 };
 } // namespace
 
-/// A form that is not negative exactly if `conjunct` holds.
-static std::optional<LinearForm> getSlack(Value conjunct, Linearizer &linear) {
-  auto compare = conjunct.getDefiningOp<arith::CmpIOp>();
-  if (!compare)
-    return std::nullopt;
-  using enum arith::CmpIPredicate;
-  arith::CmpIPredicate predicate = compare.getPredicate();
-  std::optional<LinearForm> slack;
-  if (predicate == sge || predicate == sgt)
-    slack = linear.getSum(compare.getLhs(), compare.getRhs(), -1);
-  else if (predicate == sle || predicate == slt)
-    slack = linear.getSum(compare.getRhs(), compare.getLhs(), -1);
-  if (slack && (predicate == sgt || predicate == slt))
-    --slack->constant;
-  return slack;
+namespace {
+/// Forms of which none is negative exactly if some conditions are met.
+class Slacks {
+public:
+  explicit Slacks(Linearizer &linear) : linear(linear) {}
+
+  /// Adds that `condition` has the value `holds`, if forms can say so.
+  bool require(Value condition, bool holds) {
+    Operation *op = condition.getDefiningOp();
+    if (!op || --budget < 0)
+      return false;
+    if (isa<arith::XOrIOp>(op) && matchPattern(op->getOperand(1), m_One()))
+      return require(op->getOperand(0), !holds);
+    if (holds ? isa<arith::AndIOp>(op) : isa<arith::OrIOp>(op))
+      return require(op->getOperand(0), holds) &&
+             require(op->getOperand(1), holds);
+    auto compare = dyn_cast<arith::CmpIOp>(op);
+    if (!compare)
+      return false;
+    Value left = compare.getLhs(), right = compare.getRhs();
+    using enum arith::CmpIPredicate;
+    arith::CmpIPredicate predicate =
+        holds ? compare.getPredicate()
+              : arith::invertPredicate(compare.getPredicate());
+    if (predicate == sge || predicate == sgt)
+      return requireOrder(right, left, predicate == sgt ? 1 : 0);
+    if (predicate == sle || predicate == slt)
+      return requireOrder(left, right, predicate == slt ? 1 : 0);
+    return predicate == eq && requireOrder(left, right, 0) &&
+           requireOrder(right, left, 0);
+  }
+
+  SmallVector<LinearForm, 2> forms;
+
+private:
+  /// Adds `low + gap <= high`.
+  bool requireOrder(Value low, Value high, int64_t gap) {
+    if (--budget < 0)
+      return false;
+    if (std::optional<LinearForm> slack = linear.getSum(high, low, -1)) {
+      slack->constant -= gap;
+      forms.push_back(*slack);
+      return true;
+    }
+    if (auto greatest = stripExtension(low).getDefiningOp<arith::MaxSIOp>())
+      return requireOrder(greatest.getLhs(), high, gap) &&
+             requireOrder(greatest.getRhs(), high, gap);
+    auto least = stripExtension(high).getDefiningOp<arith::MinSIOp>();
+    return least && requireOrder(low, least.getLhs(), gap) &&
+           requireOrder(low, least.getRhs(), gap);
+  }
+
+  static Value stripExtension(Value value) {
+    auto extension = value.getDefiningOp<arith::ExtSIOp>();
+    return extension ? extension.getIn() : value;
+  }
+
+  Linearizer &linear;
+  /// Values may be shared, and so be reached by exponentially many paths.
+  int budget = 64;
+};
+} // namespace
+
+/// Adds the bounds that say the same as `conjunct`, if there are such.
+static bool addBounds(MaskBounds &bounds, Value conjunct, Region &mask,
+                      Linearizer &linear) {
+  Slacks slacks(linear);
+  if (!slacks.require(conjunct, /*holds=*/true))
+    return false;
+  SmallVector<KeyBound, 1> begins, ends;
+  SmallVector<Value> wideTerms;
+  for (LinearForm &slack : slacks.forms) {
+    int64_t factor = slack.take(mask.getArgument(kKeyPosition));
+    if (factor == 0)
+      return false;
+    // With d > 0, d * kpos + rest >= 0 begins at (-rest + d - 1) / d, and
+    // -d * kpos + rest >= 0 ends at (rest + d) / d.
+    KeyBound bound = {};
+    bound.divisor = std::abs(factor);
+    bound.offset.constant = bound.divisor - (factor < 0 ? 0 : 1);
+    bound.offset.add(slack, factor < 0 ? 1 : -1);
+    bound.slope = bound.offset.take(mask.getArgument(kQueryPosition));
+    bound.rises = bound.slope > 0;
+    bool falls = bound.slope < 0;
+    for (auto [term, coefficient] : bound.offset.terms) {
+      if (linear.varies(term)) {
+        bound.hasChunks = true;
+        (coefficient > 0 ? bound.rises : falls) = true;
+      } else if (linear.isWide(term)) {
+        bound.hasWideTerms = true;
+        wideTerms.push_back(term);
+      }
+    }
+    if (bound.rises && falls)
+      return false;
+    (factor < 0 ? ends : begins).push_back(bound);
+  }
+  bounds.begins.append(begins);
+  bounds.ends.append(ends);
+  bounds.wideTerms.insert_range(wideTerms);
+  if (!wideTerms.empty())
+    bounds.mayWrap.push_back(conjunct);
+  return true;
 }
 
 MaskBounds::MaskBounds(Region &mask) {
@@ -142,32 +245,10 @@ MaskBounds::MaskBounds(Region &mask) {
   conjuncts.insert(mask.front().getTerminator()->getOperand(0));
   for (size_t next = 0; next < conjuncts.size(); ++next) {
     Value conjunct = conjuncts[next];
-    if (auto both = conjunct.getDefiningOp<arith::AndIOp>()) {
+    if (auto both = conjunct.getDefiningOp<arith::AndIOp>())
       conjuncts.insert_range(both.getOperands());
-      continue;
-    }
-    if (matchPattern(conjunct, m_One()))
-      continue;
-    std::optional<LinearForm> slack = getSlack(conjunct, linear);
-    int64_t sign = slack ? slack->take(mask.getArgument(kKeyPosition)) : 0;
-    if (!slack || std::abs(sign) != 1) {
+    else if (!matchPattern(conjunct, m_One()) &&
+             !addBounds(*this, conjunct, mask, linear))
       unreadable.push_back(conjunct);
-      continue;
-    }
-    // kpos + rest >= 0 begins at -rest; -kpos + rest >= 0 ends at rest + 1.
-    LinearForm limit;
-    limit.constant = sign < 0 ? 1 : 0;
-    limit.add(*slack, -sign);
-    int64_t slope = limit.take(mask.getArgument(kQueryPosition));
-    bool hasChunks = false, rises = slope > 0, falls = slope < 0;
-    for (auto [term, coefficient] : limit.terms)
-      if (linear.varies(term)) {
-        hasChunks = true;
-        (coefficient > 0 ? rises : falls) = true;
-      }
-    if (rises && falls)
-      unreadable.push_back(conjunct);
-    else
-      (sign < 0 ? ends : begins).push_back({slope, limit, hasChunks, rises});
   }
 }

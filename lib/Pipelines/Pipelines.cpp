@@ -70,6 +70,8 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   using namespace attn_tile;
   using namespace attn_gpu;
   SmallVector<Stage> stages = {
+      makeStage("attn-expand-math", createExpandMath),
+      makeStage("attn-narrow-integers", createNarrowIntegers, kOptional),
       makeStage("attn-widen-queries", createWidenQueries),
       makeStage("attn-pack-heads", createPackHeads, kOptional),
       makeStage(

@@ -38,7 +38,7 @@ class Body:
             kind = "i32" if -(2**31) <= value < 2**31 else "i64"
             return self.emit(f"arith.constant {value} : {kind}", kind)
         if isinstance(value, float):
-            return self.emit(f"arith.constant {_literal(value)} : f32", "f32")
+            return self.emit(f"arith.constant {literal(value)} : f32", "f32")
         raise TypeError(f"cannot compute with a {type(value).__name__} in a score or a mask")
 
     def unify(self, values: Sequence[object], least: str = "i1") -> list[Scalar]:
@@ -86,14 +86,14 @@ class Body:
         return value != 0 if dtype == torch.bool else value
 
 
-def _literal(value: float) -> str:
+def literal(value: float) -> str:
     if abs(value) <= torch.finfo(torch.float32).max:
         return f"{value:.9e}"
     return "0x" + struct.pack(">f", value * float("inf")).hex().upper()
 
 
 class Scalar:
-    """One value of a region. Its operators mean what torch's do."""
+    """One value of a region. Operands of its operators are converted to the widest type."""
 
     def __init__(self, body: Body, name: str, kind: str) -> None:
         self.body, self.name, self.type = body, name, kind
@@ -110,10 +110,7 @@ class Scalar:
         return self.body.emit(f"arith.{op} {self.name} : {self.type} to {kind}", kind)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(
-            "a traced value has no truth value: use &, |, ~ and torch.where "
-            "instead of and, or, not and if"
-        )
+        raise TypeError("a scalar has no truth value until its kernel runs")
 
     def __add__(self, other: object) -> Scalar:
         return self.body.apply("arith.addi", "arith.addf", self, other)
@@ -126,26 +123,6 @@ class Scalar:
 
     def __truediv__(self, other: object) -> Scalar:
         return self.body.apply(None, "arith.divf", self, other)
-
-    def __floordiv__(self, other: object) -> Scalar:
-        a, b = self.body.unify([self, other], "i32")
-        if a.type == "f32":
-            return self.body.apply(None, "math.floor", a / b)
-        return self.body.apply("arith.floordivsi", None, a, b)
-
-    def __mod__(self, other: object) -> Scalar:
-        return self - self // other * other
-
-    def __pow__(self, other: object) -> Scalar:
-        if isinstance(other, int | float) and abs(other) <= 64 and other == int(other):
-            power = self.body.lift(1.0 if isinstance(other, float) else 1)
-            for _ in range(abs(int(other))):
-                power = power * self
-            return power if other >= 0 else 1 / power
-        exponent = self.body.apply(None, "math.log2", self) * other
-        return self.body.where(
-            self.body.lift(other) == 0, 1.0, self.body.apply(None, "math.exp2", exponent)
-        )
 
     def __and__(self, other: object) -> Scalar:
         return self.body.apply("arith.andi", None, self, other, least="i1")
@@ -197,20 +174,5 @@ class Scalar:
 
     def __rtruediv__(self, other: object) -> Scalar:
         return self.body.lift(other) / self
-
-    def __rfloordiv__(self, other: object) -> Scalar:
-        return self.body.lift(other) // self
-
-    def __rmod__(self, other: object) -> Scalar:
-        return self.body.lift(other) % self
-
-    def __rpow__(self, other: object) -> Scalar:
-        return self.body.lift(other) ** self
-
-    def __rlshift__(self, other: object) -> Scalar:
-        return self.body.lift(other) << self
-
-    def __rrshift__(self, other: object) -> Scalar:
-        return self.body.lift(other) >> self
 
     __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__

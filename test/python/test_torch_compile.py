@@ -56,3 +56,37 @@ def test_fake_tensors_need_no_kernel(backend):
     with FakeTensorMode(), attnc.kernels.configure(strict=True):
         q, k = torch.empty(2, 5, 8, 192), torch.empty(2, 9, 1, 192)
         assert attnc.attention(q, k, v_head_size=128).shape == (2, 5, 8, 128)
+
+
+def test_one_graph_serves_every_integer_of_a_mod(backend):
+    call = small_call(backend.memory)
+    table, pairs = (torch.rand(*shape, device=backend.memory) for shape in ((4, 50), (50, 2)))
+
+    def layer(call, width):
+        def score_mod(s, b, h, i, j):
+            x, y = pairs[j]
+            s = s + table[h, j] - table[h][i - j] * table[:, j][h] + table[0][j] + table[h, width]
+            return s + x * y + ((1 << h) & j).to(s.dtype) / width
+
+        def mask_mod(b, h, i, j):
+            return ((i - j).abs() < width) | ~(2 * width <= j)
+
+        return attnc.attention(**call, score_mod=score_mod, mask_mod=mask_mod)
+
+    function = compiled(layer)
+    for width in (3, 4, 5, 9):
+        with torch._dynamo.config.patch(error_on_recompile=width > 4):
+            assert same_bits(function(call, width), layer(call, width))
+
+
+def test_traced_mod_computes_with_its_tensors_in_the_graph(backend):
+    call, heat = small_call(backend.memory), torch.ones(2, 1, device=backend.memory)
+
+    def mod(s, *_):
+        return s * (1 / heat.T[0, 1])
+
+    traced = attnc.trace_score_mod(mod)
+    function = compiled(lambda call: attnc.attention(**call, score_mod=traced))
+    for _ in range(2):
+        heat *= 3
+        assert same_bits(function(call), attnc.attention(**call, score_mod=mod))

@@ -34,18 +34,33 @@ static FloatFn lookupFloatOp(StringRef name) {
       .OP("arith.maximumf", std::isunordered(a, b) ? NAN : std::fmax(a, b))
       .OP("arith.minimumf", std::isunordered(a, b) ? NAN : std::fmin(a, b))
       .OP("math.absf", std::fabs(a))
+      .OP("math.acos", std::acos(a))
+      .OP("math.asin", std::asin(a))
+      .OP("math.atan", std::atan(a))
       .OP("math.ceil", std::ceil(a))
       .OP("math.copysign", std::copysign(a, b))
+      .OP("math.erf", std::erf(a))
+      .OP("math.erfc", std::erfc(a))
       .OP("math.exp", std::exp(a))
       .OP("math.exp2", std::exp2(a))
+      .OP("math.expm1", std::expm1(a))
       .OP("math.floor", std::floor(a))
       .OP("math.log", std::log(a))
+      .OP("math.log1p", std::log1p(a))
       .OP("math.log2", std::log2(a))
       .OP("math.rsqrt", 1 / std::sqrt(a))
       .OP("math.sqrt", std::sqrt(a))
       .OP("math.tanh", std::tanh(a))
       .Default(nullptr);
 #undef OP
+}
+
+/// Rounded towards zero.
+static APInt getPower(const APInt &base, const APInt &exponent) {
+  if (!exponent.isNegative())
+    return llvm::APIntOps::pow(base, exponent.getSExtValue());
+  return base.abs().isOne() ? llvm::APIntOps::pow(base, exponent[0] ? 1 : 0)
+                            : APInt::getZero(base.getBitWidth());
 }
 
 /// A division by zero has no defined result, and must only not trap.
@@ -76,6 +91,7 @@ static IntegerFn lookupIntegerOp(StringRef name) {
       .OP("arith.minsi", smin(a, b))
       .OP("arith.minui", umin(a, b))
       .OP("math.absi", a.abs())
+      .OP("math.ipowi", getPower(a, b))
       .Default(nullptr);
 #undef OP
 }

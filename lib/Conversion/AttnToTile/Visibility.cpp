@@ -50,10 +50,17 @@ Visibility::Visibility(TileBuilder &b, AttentionOpInterface op,
       owned(getOwnedKeys(b, op, item)) {
   if (!mask.empty())
     terms = evaluateTerms(b.i32(0));
+  for (Value term : bounds.wideTerms) {
+    Scalar value = b.wrap(terms.lookupOrDefault(term));
+    Scalar fits = value.toI32().toI64().equals(value);
+    wideTermsFit = wideTermsFit ? wideTermsFit & fits : fits;
+  }
   Scalar lastPosition = item.firstPosition + (item.tokenCount - 1);
   seenByAny = getRange(item.firstPosition, lastPosition);
   // NOLINTNEXTLINE(readability-suspicious-call-argument)
   seenByAll = getRange(lastPosition, item.firstPosition);
+  if (wideTermsFit)
+    seenByAll.end = wideTermsFit.select(seenByAll.end, 0);
   firstLiveKey =
       getRange(item.keys.length - item.queries.count, item.keys.length - 1)
           .begin;
@@ -71,20 +78,27 @@ IRMapping Visibility::evaluateTerms(Value position) {
   return inlineScalarRegion(b, mask, {item.sequence, unused, position, unused});
 }
 
-Scalar Visibility::evaluate(const KeyBound &bound, Scalar position) {
+Scalar Visibility::evaluate(const KeyBound &bound, Scalar position,
+                            int64_t otherwise) {
   IRMapping values = bound.hasChunks ? evaluateTerms(position) : terms;
   Scalar sum = b.i64(bound.offset.constant);
   for (auto [term, coefficient] : bound.offset.terms)
     sum = b.wrap(values.lookupOrDefault(term)).toI64() * coefficient + sum;
-  return (position.toI64() * bound.slope + sum).clamp(0, kMaxLength).toI32();
+  sum = position.toI64() * bound.slope + sum;
+  if (bound.divisor != 1)
+    sum = sum.max(0) / bound.divisor;
+  Scalar key = sum.clamp(0, kMaxLength).toI32();
+  return bound.hasWideTerms ? wideTermsFit.select(key, otherwise) : key;
 }
 
 Visibility::Range Visibility::getRange(Scalar first, Scalar last) {
   Range range = owned;
   for (const KeyBound &bound : bounds.begins)
-    range.begin = range.begin.max(evaluate(bound, bound.rises ? first : last));
+    range.begin =
+        range.begin.max(evaluate(bound, bound.rises ? first : last, 0));
   for (const KeyBound &bound : bounds.ends)
-    range.end = range.end.min(evaluate(bound, bound.rises ? last : first));
+    range.end =
+        range.end.min(evaluate(bound, bound.rises ? last : first, kMaxLength));
   return range;
 }
 
@@ -95,11 +109,11 @@ Scalar Visibility::isVisible(Scalar row, Scalar firstKey, Scalar column) {
   Scalar visible = column < range.end - firstKey;
   if (!matchPattern(range.begin, m_Zero()))
     visible = visible & (column >= range.begin - firstKey);
-  if (bounds.unreadable.empty())
+  if (bounds.unreadable.empty() && bounds.mayWrap.empty())
     return visible;
   IRMapping values = inlineScalarRegion(
       b, mask, {item.sequence, item.getHead(row), position, firstKey + column});
-  for (Value conjunct : bounds.unreadable)
+  for (Value conjunct : llvm::concat<Value>(bounds.unreadable, bounds.mayWrap))
     visible = visible & values.lookupOrDefault(conjunct);
   return visible;
 }

@@ -40,7 +40,8 @@ private:
   /// positions. With the two exchanged, that is where they are strongest.
   Range getRange(Scalar first, Scalar last);
   IRMapping evaluateTerms(Value position);
-  Scalar evaluate(const KeyBound &bound, Scalar position);
+  /// Gives `otherwise` if the bound does not hold.
+  Scalar evaluate(const KeyBound &bound, Scalar position, int64_t otherwise);
 
   TileBuilder &b;
   Region &mask;
@@ -48,6 +49,8 @@ private:
   MaskBounds bounds;
   /// The values of the bounds' terms.
   IRMapping terms;
+  /// Whether the bounds that have wide terms hold.
+  Scalar wideTermsFit;
   /// The keys of the item's partition.
   Range owned;
 };

@@ -161,7 +161,8 @@ static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
     return op->emitOpError()
            << "the " << name << " region must yield " << result;
   for (Operation &inner : region.front()) {
-    if (!isScalarOp(&inner) && !isa<YieldOp, memref::LoadOp>(inner))
+    if (!isScalarOp(&inner) && !isExpandedOp(inner.getName().getStringRef()) &&
+        !isa<YieldOp, memref::LoadOp>(inner))
       return inner.emitOpError()
              << "is not supported in a " << name << " region";
     if (!llvm::all_of(inner.getResultTypes(), isScalarType))

@@ -21,3 +21,10 @@ bool attn::isScalarOp(Operation *op) {
              math::ExpOp, math::Exp2Op, math::FloorOp, math::FmaOp, math::LogOp,
              math::Log2Op, math::RsqrtOp, math::SqrtOp, math::TanhOp>(op);
 }
+
+bool attn::isExpandedOp(StringRef name) {
+  return llvm::is_contained<StringRef>(
+      {"math.acos", "math.asin", "math.atan", "math.erf", "math.erfc",
+       "math.expm1", "math.ipowi", "math.log", "math.log1p", "math.log2"},
+      name);
+}

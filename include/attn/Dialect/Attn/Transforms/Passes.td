@@ -5,6 +5,25 @@
 
 include "mlir/Pass/PassBase.td"
 
+def ExpandMath : Pass<"attn-expand-math", "ModuleOp"> {
+  let summary = "Build the rarer functions of regions from plain arithmetic";
+  let description = [{
+    `acos`, `asin`, `atan`, `erf`, `erfc`, `expm1`, `log1p` and `ipowi` become
+    ops that every target has. So do `log` and `log2`, for which a GPU's
+    instruction loses all relative accuracy near 1.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "math::MathDialect"];
+}
+
+def NarrowIntegers : Pass<"attn-narrow-integers", "ModuleOp"> {
+  let summary = "Compute a region's 64-bit integers in 32 bits where they fit";
+  let description = [{
+    The ranges start from the number of heads and the greatest length. A
+    comparison that they decide becomes a constant.
+  }];
+  let dependentDialects = ["arith::ArithDialect"];
+}
+
 def PackHeads : Pass<"attn-pack-heads", "ModuleOp"> {
   let summary = "Run an op with `kv_heads` as if the mapping were the usual one";
   let description = [{
