@@ -214,7 +214,9 @@ def test_whole_results_are_exact(device):
             (j * 4000 + i) // 0.1 % 7,
             (i * 1.0).nextafter(j * 2.0) - i,
             torch.frexp(j - 2.5 * i).exponent + torch.frexp(j - 2.5 * i)[0],
-            torch.ldexp(j + 0.5, h) + (j / 8).round(decimals=2),
+            torch.exp2(127.75 + 0 * j).isfinite()
+            + torch.ldexp(j + 0.5, h)
+            + (j / 8).round(decimals=2),
         ]
 
     want = expressions(samples.b, samples.h, samples.i, samples.j)

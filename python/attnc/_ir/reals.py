@@ -20,7 +20,7 @@ def _function(name: str) -> Callable[..., Scalar]:
     return apply
 
 
-acos, asin, atan, ceil, copysign, erf, erfc, exp, exp2, expm1 = map(
+acos, asin, atan, ceil, copysign, erf, erfc, exp, _exp2, expm1 = map(
     _function,
     ("acos", "asin", "atan", "ceil", "copysign", "erf", "erfc", "exp", "exp2", "expm1"),
 )
@@ -31,6 +31,11 @@ floor, fma, log, log1p, log2, rsqrt, sqrt, tanh = map(
 
 def where(condition: Scalar, chosen: Real, otherwise: Real) -> Scalar:
     return condition.body.where(condition, chosen, otherwise)
+
+
+def exp2(x: Scalar) -> Scalar:
+    """The CPU's own overflows from 127.5 on."""
+    return _exp2(where(x > 127, x - 1, x)) * where(x > 127, 2.0, 1.0)
 
 
 def polynomial(x: Scalar, coefficients: Sequence[float]) -> Scalar:
