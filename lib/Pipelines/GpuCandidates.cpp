@@ -128,9 +128,14 @@ public:
     for (int64_t items : {4, 2})
       for (int64_t keys : {32, 16})
         for (int64_t depth : {1, 2})
-          if (kvHeads % items == 0)
-            addStreaming(items, 8 / items, keys, depth,
-                         getMisfit(8 * depth * keys, kEightWarpBytes));
+          if (kvHeads % items == 0) {
+            double cost = getMisfit(8 * depth * keys, kEightWarpBytes);
+            // Left alone, ptxas may take too many registers for two blocks.
+            if (!isQuantized && !isF32 && rows <= 8)
+              addStreaming(items, 8 / items, keys, depth, cost,
+                           /*occupancy=*/2);
+            addStreaming(items, 8 / items, keys, depth, cost);
+          }
   }
 
   /// On Hopper the tensor cores bound many rows, and wide steps feed them best.
@@ -244,7 +249,7 @@ private:
   }
 
   void addStreaming(int64_t items, int64_t warps, int64_t keys, int64_t depth,
-                    double cost) {
+                    double cost, int64_t occupancy = 0) {
     if (rows <= 32 && valueDim <= kWidestAccumulator)
       add({.tile = {llvm::divideCeilSigned(rows, 8) * 8, keys},
            .kvWarps = warps,
@@ -253,6 +258,7 @@ private:
            .depth = depth,
            .load = LoadKind::Streaming,
            .rescale = Rescale::Lazy,
+           .occupancy = occupancy,
            .items = items},
           cost);
   }

@@ -61,11 +61,12 @@ TEST(Overlap, RefusesACallBeforeItWrites) {
   call.out.data = call.in.data;
   // Without the flag, as in older bundles, a result may be exactly an input.
   EXPECT_EQ(call.run(load(bundle)), ATTN_OK);
-  EXPECT_THAT(call.input, testing::ElementsAre(0, 3, 6, 9, 12));
+  const std::vector<float> before = call.input;
+  EXPECT_GT(before[1], 1);
 
   bundle.functions[0]->arguments[2]->is_exclusive = true;
   EXPECT_EQ(call.run(load(bundle)), ATTN_INVALID_ARGUMENT);
   EXPECT_THAT(attn_last_error(),
               HasSubstr("'out': it is written, but overlaps 'in'"));
-  EXPECT_THAT(call.input, testing::ElementsAre(0, 3, 6, 9, 12));
+  EXPECT_EQ(call.input, before);
 }

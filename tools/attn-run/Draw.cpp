@@ -68,6 +68,13 @@ int64_t Draw::makeStarts(Value buffer, ArrayRef<int64_t> lengths) {
   return list.getInteger(list.getSize(0) - 1);
 }
 
+void Draw::limit(Value list, int64_t most) {
+  if (Tensor *entries = list ? find(list) : nullptr)
+    entries->forEachIndex(0, [&](Index at) {
+      entries->setInteger(at, std::min(entries->getInteger(at), most));
+    });
+}
+
 SmallVector<int64_t> Draw::shuffle(int64_t count) {
   auto order = llvm::to_vector(llvm::seq(std::max<int64_t>(count, 1)));
   llvm::shuffle(order.begin(), order.end(), random);
@@ -75,7 +82,9 @@ SmallVector<int64_t> Draw::shuffle(int64_t count) {
 }
 
 SmallVector<int64_t> Draw::place(RaggedKVOp view, ArrayRef<int64_t> lengths) {
-  return {makeStarts(view.getStarts(), lengths) + kSpareRows};
+  int64_t tokens = makeStarts(view.getStarts(), lengths) + kSpareRows;
+  limit(view.getStarts(), getExtent(view.getMemory(), 0, tokens));
+  return {tokens};
 }
 
 SmallVector<int64_t> Draw::place(BatchedKVOp view, ArrayRef<int64_t> lengths) {
@@ -93,6 +102,8 @@ SmallVector<int64_t> Draw::place(BatchedKVOp view, ArrayRef<int64_t> lengths) {
   makeList(view.getRows(), rows);
   makeList(view.getLeft(), left);
   makeList(view.getLengths(), ends);
+  for (Value list : {view.getLeft(), view.getLengths()})
+    limit(list, getExtent(view.getMemory(), 1, longest));
   return {count, longest + kSpareRows};
 }
 
@@ -127,7 +138,10 @@ SmallVector<int64_t> Draw::place(PagedKVOp view, ArrayRef<int64_t> lengths) {
   makeList(view.getLastPage(), lastPages);
   if (view.getOffsets())
     makeStarts(view.getOffsets(), counts);
-  return {makeTable(view.getTable(), counts, view.getMemory()), page};
+  int64_t pages = makeTable(view.getTable(), counts, view.getMemory());
+  if (const Tensor *table = find(view.getTable()); table && !view.getOffsets())
+    limit(view.getLengths(), table->getSize(1) * page);
+  return {pages, page};
 }
 
 void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {

@@ -32,6 +32,8 @@ public:
   void makeList(Value buffer, ArrayRef<int64_t> entries);
   /// Returns the last start.
   int64_t makeStarts(Value buffer, ArrayRef<int64_t> lengths);
+  /// Keeps the entries of `list`, if there is one, within a static extent.
+  void limit(Value list, int64_t most);
   /// Makes a page table, or a list, that gives each sequence its count of
   /// pages. Returns the pages that `pool` needs.
   int64_t makeTable(Value buffer, ArrayRef<int64_t> counts, Value pool);

@@ -170,6 +170,7 @@ private:
     int64_t used = op.getQueryStarts()
                        ? makeStarts(op.getQueryStarts(), inputs.queryLengths)
                        : batch * static_cast<int64_t>(op.getTokens());
+    limit(op.getQueryStarts(), getExtent(op.getQuery(), 0, used));
     int64_t spare = isa<PrefillOp>(op) ? kSpareRows : 0;
     if (Tensor *query = create(op.getQuery(), {used + spare}))
       query->forEachIndex(1, [&](Index index) {

@@ -62,12 +62,13 @@ public:
   explicit AttentionTiler(AttentionOpInterface op)
       : op(op), tile(op.getScheduleAttr().getTile()),
         kernel(op, getKernelSchedule(op)), b(kernel.device), item(kernel, op),
-        visibility(b, op, item), scales(b, op, item) {}
+        visibility(b, op, item), scales(b, op, item),
+        badIndices(kernel, op, item, visibility.seenByAny) {}
 
   void build() {
     int64_t slices = op.getScheduleAttr().getKvWarps();
-    storeResults(addSinks(slices == 1 ? attend(getRun(), getWorker(b.i32(0), 1))
-                                      : attendInSlices(slices)));
+    storeResults(
+        addSinks(slices == 1 ? attend(getRun()) : attendInSlices(slices)));
     kernel.launch(item.count);
   }
 
@@ -88,13 +89,6 @@ private:
     return partial && !partial.getPartitionSize();
   }
 
-  /// Among all that divide the visible tiles.
-  Worker getWorker(Scalar slice, int64_t slices) {
-    if (!dividesTiles())
-      return {slice, b.i32(slices)};
-    return {item.partitions * slice + item.partition, item.partitions * slices};
-  }
-
   /// Adjacent tiles, among which the edge tiles can get loops of their own.
   Tiles getRun() {
     Tiles tiles = getVisibleTiles();
@@ -107,9 +101,12 @@ private:
 
   /// Warps and partitions take the tiles in turn, so that no tile's number has
   /// to wait for the sequence's length. Few tiles go to many processors.
-  Tiles getTurns(Worker worker) {
+  Tiles getTurns(Value slice, int64_t slices) {
     Tiles tiles = getVisibleTiles();
-    return {tiles.first + worker.number, tiles.end, worker.count};
+    if (!dividesTiles())
+      return {tiles.first + slice, tiles.end, b.i32(slices)};
+    return {tiles.first + item.partitions * slice + item.partition, tiles.end,
+            item.partitions * slices};
   }
 
   SoftmaxState attendInSlices(int64_t slices) {
@@ -122,8 +119,8 @@ private:
     OpBuilder::InsertionGuard guard(b);
 
     b.createBlock(&fork.getBody(), {}, b.getI32Type(), b.getLoc());
-    Worker worker = getWorker(b.wrap(fork.getSlice()), slices);
-    attn_tile::YieldOp::create(b, attend(getTurns(worker), worker).getValues());
+    attn_tile::YieldOp::create(
+        b, attend(getTurns(fork.getSlice(), slices)).getValues());
 
     Block *combine = b.createBlock(&fork.getCombine());
     for (Type type : llvm::concat<Type>(types, types))
@@ -135,42 +132,55 @@ private:
     return SoftmaxState::fromValues(fork.getResults());
   }
 
-  SoftmaxState attend(const Tiles &tiles, Worker worker) {
+  /// What the loop over the keys carries. The last two may be null.
+  struct Carried {
+    SoftmaxState state;
+    Value gain, flag;
+
+    SmallVector<Value> getValues() const {
+      SmallVector<Value> values = state.getValues();
+      llvm::append_values(values, gain, flag);
+      llvm::erase(values, Value());
+      return values;
+    }
+
+    Carried withValues(ValueRange values) const {
+      return {SoftmaxState::fromValues(values), gain ? values[3] : Value(),
+              flag ? values.back() : Value()};
+    }
+  };
+
+  SoftmaxState attend(const Tiles &tiles) {
     Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
                          {tile.rows, getPaddedDim(op.getKeys())});
-    SoftmaxState state = SoftmaxState::empty(
-        b, {tile.rows, getPaddedDim(op.getValues())}, getTotalColumns(op));
-    SmallVector<Value> carried = state.getValues();
-    if (scales.hasGain())
-      carried.push_back(scales.getFirstGain());
-    Scalar bad =
-        countBadIndices(kernel, op, item, visibility.seenByAny, worker);
-    auto loop =
-        scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride, carried);
+    Carried first{SoftmaxState::empty(b,
+                                      {tile.rows, getPaddedDim(op.getValues())},
+                                      getTotalColumns(op)),
+                  scales.hasGain() ? scales.getFirstGain() : Value(),
+                  badIndices.getFirstFlag()};
+    auto loop = scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride,
+                                   first.getValues());
     b.setInsertionPointToStart(loop.getBody());
-    scf::YieldOp::create(b, attendToTile(query, b.wrap(loop.getInductionVar()),
-                                         loop.getRegionIterArgs()));
+    Carried next = attendToTile(query, b.wrap(loop.getInductionVar()),
+                                first.withValues(loop.getRegionIterArgs()));
+    scf::YieldOp::create(b, next.getValues());
 
     b.setInsertionPointAfter(loop);
-    state = SoftmaxState::fromValues(loop.getResults());
-    state.acc = scales.finish(state.acc, getGain(loop.getResults()));
+    auto [state, gain, flag] = first.withValues(loop.getResults());
+    state.acc = scales.finish(state.acc, gain);
     state.total =
         b.reduce(attn_tile::Reduction::Add, state.total, {tile.rows, 1});
     // Every result, and every merge, follows from the total.
+    Scalar isBad = badIndices.findAny(flag, tiles.first, tiles.end);
     state.total = b.map(state.total, [&](const Elements &x) {
-      return (bad > 0).select(double{NAN}, x[0]);
+      return isBad.select(double{NAN}, x[0]);
     });
     return state;
   }
 
-  /// The loop carries a SoftmaxState, and perhaps a gain.
-  Value getGain(ValueRange carried) {
-    return scales.hasGain() ? carried.back() : Value();
-  }
-
-  SmallVector<Value> attendToTile(Value query, Scalar number,
-                                  ValueRange carried) {
+  Carried attendToTile(Value query, Scalar number, const Carried &carried) {
     Scalar firstKey = number * tile.columns;
+    Value flag = badIndices.updateFlag(carried.flag, firstKey);
 
     auto access = [&](Value view) {
       return item.accessKeys(view, firstKey, tile.columns,
@@ -194,19 +204,15 @@ private:
     scores = scale(multiply(b, scores, loadScales(op.getKeys())),
                    scales.getScoreFactor());
     scores = applyMask(applyScoreRegion(scores, firstKey), number, firstKey);
-    auto state = SoftmaxState::fromValues(carried);
+    const SoftmaxState &state = carried.state;
     auto step = attn_tile::SoftmaxStepOp::create(b, scores, b.f32(1), state.acc,
                                                  state.base, state.total);
-    auto [weights, acc, gain] = scales.scaleWeights(
-        {step.getWeights(), step.getNewAcc(), getGain(carried)},
-        loadScales(op.getValues()));
+    auto [weights, acc, gain] =
+        scales.scaleWeights({step.getWeights(), step.getNewAcc(), carried.gain},
+                            loadScales(op.getValues()));
     acc = attn_tile::DotOp::create(
         b, b.convert(weights, getElementTypeOrSelf(values)), values, acc);
-    SmallVector<Value> next =
-        SoftmaxState{acc, step.getNewBase(), step.getNewSums()}.getValues();
-    if (gain)
-      next.push_back(gain);
-    return next;
+    return {{acc, step.getNewBase(), step.getNewSums()}, gain, flag};
   }
 
   Value scale(Value scores, Value factor) {
@@ -284,6 +290,7 @@ private:
   WorkItem item;
   Visibility visibility;
   Scales scales;
+  BadIndices badIndices;
 };
 } // namespace
 

@@ -139,15 +139,19 @@ attn_tile::LaunchOp KernelBuilder::launch(Scalar items) {
                                      ins, outs);
 }
 
+Span attn::clampSpan(Scalar first, Scalar end, Scalar limit) {
+  Scalar safeFirst = first.clamp(0, limit);
+  Scalar safeEnd = end.clamp(safeFirst, limit);
+  Scalar isValid = safeFirst.equals(first);
+  return {safeFirst, safeEnd - safeFirst, isValid & safeEnd.equals(end)};
+}
+
 Span attn::fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows,
                      Scalar number) {
   TileBuilder &b = kernel.device;
   Scalar limit = kernel.pass(rows);
   Scalar first = b.fetch(starts, number), end = b.fetch(starts, number + 1);
-  Scalar safeFirst = first.clamp(0, limit);
-  Scalar safeEnd = end.clamp(safeFirst, limit);
-  Scalar isValid = safeFirst.equals(first);
-  return {safeFirst, safeEnd - safeFirst, isValid & safeEnd.equals(end)};
+  return clampSpan(first, end, limit);
 }
 
 Scalar attn::findLast(ScalarBuilder &b, Scalar count,

@@ -52,6 +52,9 @@ struct Span {
   Scalar isValid = {};
 };
 
+/// The rows from `first` up to `end`, of those below `limit`.
+Span clampSpan(Scalar first, Scalar end, Scalar limit);
+
 /// `starts[number] : starts[number + 1]`, clamped to the host's `rows`.
 Span fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows, Scalar number);
 

@@ -2,12 +2,49 @@
 
 #include "BadIndices.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Matchers.h"
 
 using namespace mlir;
 using namespace mlir::attn;
 
+BadIndices::BadIndices(KernelBuilder &kernel, AttentionOpInterface op,
+                       const WorkItem &item, Visibility::Range seen)
+    : kernel(kernel), b(kernel.device), op(op), item(item), seen(seen),
+      page(op.getKeys().getType().getPage()),
+      keysPerTile(op.getScheduleAttr().getTile().columns) {
+  auto countPages = [&](Value view) {
+    return kernel.host.dim(getView(view).getMemory(), 0);
+  };
+  Scalar pages = countPages(op.getKeys());
+  pool = kernel.pass(pages.min(countPages(op.getValues())));
+}
+
+Value BadIndices::getFirstFlag() {
+  if (page == 0 || op.getScheduleAttr().getLoad() == LoadKind::Tma)
+    return {};
+  return b.i1(false);
+}
+
+Value BadIndices::updateFlag(Value flag, Scalar firstKey) {
+  if (!flag)
+    return {};
+  Access keys = KeyView(kernel, op.getKeys())
+                    .access(item.keys, item.kvHead, firstKey, keysPerTile,
+                            /*begin=*/b.i32(0));
+  int64_t perBox = keys.box[1];
+  Value isBad = b.map(keys.gather, [&](const Elements &x) {
+    Scalar first = x.row * perBox + firstKey;
+    Scalar isNeeded = first < seen.end;
+    if (!matchPattern(seen.begin, m_Zero()))
+      isNeeded = isNeeded & (first + perBox > seen.begin);
+    return x[0].below(pool).select(b.i1(false), isNeeded);
+  });
+  return b.wrap(flag) | attn_tile::AnyOp::create(b, isBad).getResult();
+}
+
 /// A sequence without keys reads nothing that the region could object to.
-static Scalar isAccepted(TileBuilder &b, Region &valid, const WorkItem &item) {
+Scalar BadIndices::isAccepted() {
+  Region &valid = op.getValid();
   if (valid.empty())
     return b.i1(true);
   Value accepted =
@@ -17,29 +54,17 @@ static Scalar isAccepted(TileBuilder &b, Region &valid, const WorkItem &item) {
   return item.keys.length.equals(0) | accepted;
 }
 
-Scalar attn::countBadIndices(KernelBuilder &kernel, AttentionOpInterface op,
-                             const WorkItem &item, Visibility::Range keys,
-                             Worker worker) {
-  TileBuilder &b = kernel.device;
-  Scalar bad =
-      (item.isValid & isAccepted(b, op.getValid(), item)).select(b.i32(0), 1);
-  int64_t page = op.getKeys().getType().getPage();
-  if (page == 0)
-    return bad;
-
-  auto countPages = [&](Value view) {
-    return kernel.host.dim(getView(view).getMemory(), 0);
-  };
-  Scalar pool = countPages(op.getKeys());
-  pool = kernel.pass(pool.min(countPages(op.getValues())));
+/// Adds them to `count`.
+Scalar BadIndices::countBadPages(Scalar firstTile, Scalar endTile,
+                                 Scalar count) {
+  Scalar begin = seen.begin.max(firstTile * keysPerTile);
+  Scalar end = seen.end.min(endTile * keysPerTile);
   Scalar hasWork = item.tokenCount > 0;
-  hasWork = hasWork & (keys.begin < keys.end);
-  Scalar end = hasWork.select(keys.end.ceilDiv(page), 0);
-  constexpr int64_t kStep = attn_tile::ScanOp::kMaxCount;
-  Scalar begin = keys.begin / page;
-  begin = begin + worker.number * kStep;
-  auto loop =
-      scf::ForOp::create(b, begin, end, worker.count * kStep, Value(bad));
+  hasWork = hasWork & (begin < end);
+  Scalar firstPage = begin / page;
+  Scalar endPage = hasWork.select(end.ceilDiv(page), 0);
+  auto loop = scf::ForOp::create(
+      b, firstPage, endPage, b.i32(attn_tile::ScanOp::kMaxCount), Value(count));
 
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
@@ -49,7 +74,15 @@ Scalar attn::countBadIndices(KernelBuilder &kernel, AttentionOpInterface op,
         KeyView(kernel, op.getKeys()).fetchPage(item.keys, first + next);
     return id.below(pool).select(b.i32(0), 1);
   };
-  Value found = b.scan(end - first, /*limit=*/Value(), isOutside).getSum();
+  Value found = b.scan(endPage - first, /*limit=*/Value(), isOutside).getSum();
   scf::YieldOp::create(b, Value(b.wrap(loop.getRegionIterArg(0)) + found));
   return b.wrap(loop.getResult(0));
+}
+
+Scalar BadIndices::findAny(Value flag, Scalar firstTile, Scalar endTile) {
+  // One number, which a message between warps can hold.
+  Scalar count = (item.isValid & isAccepted()).select(b.i32(0), 1);
+  if (flag)
+    return (count > 0) | flag;
+  return (page == 0 ? count : countBadPages(firstTile, endTile, count)) > 0;
 }

@@ -1,8 +1,12 @@
 //===- BadIndices.h - What makes a work item's rows NaN ---------*- C++ -*-===//
 //
 // A kernel cannot raise an error, and clamping alone would give a plausible
-// result. So an item counts the indices that lie outside their buffers, apart
-// from its loop over the keys.
+// result. So an item notes the indices that lie outside their buffers.
+//
+// Page ids are the costly part: a second read of them would queue behind all
+// the keys in flight. Warps that load their own keys check the ids that they
+// hold anyway. Where others load for them, the ids are counted apart from the
+// loop, which leaves that to the warp that finds the items.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,16 +17,34 @@
 
 namespace mlir::attn {
 
-/// One of several that attend to the same keys, and whose results are combined.
-struct Worker {
-  Scalar number, count;
-};
+class BadIndices {
+public:
+  /// The item needs the pages of the keys in `seen`.
+  BadIndices(KernelBuilder &kernel, AttentionOpInterface op,
+             const WorkItem &item, Visibility::Range seen);
 
-/// An i32 that is positive if `item` has bad indices. The workers divide the
-/// pages that hold `keys`, so only one of them may find a bad one.
-Scalar countBadIndices(KernelBuilder &kernel, AttentionOpInterface op,
-                       const WorkItem &item, Visibility::Range keys,
-                       Worker worker);
+  /// The flag that the loop over the keys must carry; it may be null.
+  Value getFirstFlag();
+  /// Sets it if the tile that starts at `firstKey` has a bad page.
+  Value updateFlag(Value flag, Scalar firstKey);
+
+  /// After a loop from `firstTile` up to `endTile`: whether anything was bad.
+  Scalar findAny(Value flag, Scalar firstTile, Scalar endTile);
+
+private:
+  Scalar isAccepted();
+  Scalar countBadPages(Scalar firstTile, Scalar endTile, Scalar count);
+
+  KernelBuilder &kernel;
+  TileBuilder &b;
+  AttentionOpInterface op;
+  const WorkItem &item;
+  Visibility::Range seen;
+  /// The keys of a page, or 0, and of a tile.
+  int64_t page, keysPerTile;
+  /// The pages that both keys and values have.
+  Scalar pool;
+};
 
 } // namespace mlir::attn
 

@@ -94,8 +94,11 @@ void attn::tileCopyBlocks(CopyBlocksOp op, const Chip &chip) {
     return left.getCount() < right.getCount();
   });
 
-  KernelBuilder kernel(op,
-                       getStreamingSchedule(op.getContext(), most.tile, chip));
+  Schedule schedule =
+      getStreamingSchedule(op.getContext(), most.tile, chip).getFields();
+  // Each warp reads all the pairs.
+  schedule.rowWarps = std::min<int64_t>(schedule.rowWarps, 2);
+  KernelBuilder kernel(op, ScheduleAttr::get(op.getContext(), schedule));
   TileBuilder &b = kernel.device;
   PairOrder order(kernel, op, kernel.getItem() / most.getCount());
   Scalar number = kernel.getItem() % most.getCount();
@@ -122,7 +125,10 @@ void attn::tileCopyBlocks(CopyBlocksOp op, const Chip &chip) {
       b.store(b.splat(pieces.tile, lost),
               access(destination, pair.to, isWanted));
     };
-    Value tile = read(order.own, order.leads);
+    // If the item turns out not to lead, what it has read is not used.
+    Value tile = read(order.own, order.own.exists());
+    if (!order.leads)
+      order.findLeader();
     order.forEachFollower(
         [&](Pair pair) { write(read(pair, order.leads), pair, order.leads); });
     write(tile, order.own, order.leads);

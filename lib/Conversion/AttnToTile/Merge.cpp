@@ -194,28 +194,32 @@ private:
   void merge(const Unit &unit) {
     UnitShape shape = unit.shape;
     bool hasOneHead = shape.heads == 1;
-    TileShape tile{hasOneHead ? shape.partitions : shape.heads, shape.columns};
     Scalar present = hasOneHead ? b.i32(1) : b.i32(heads) - unit.head;
 
-    auto loop =
-        scf::ForOp::create(b, b.i32(0), partitions, b.i32(shape.partitions),
-                           SoftmaxState::empty(b, tile, 1).getValues());
+    // Mostly the first step is the only one, and then it has nothing to join.
+    auto takeStep = [&](Scalar first, std::optional<SoftmaxState> state) {
+      SmallVector<Parts, 4> step;
+      if (hasOneHead)
+        step.push_back(load(unit, first, shape.partitions, partitions - first));
+      else
+        for (int64_t next : llvm::seq(shape.partitions))
+          step.push_back(load(unit, first + next, 1,
+                              (first + next < partitions).select(present, 0)));
+      for (const Parts &parts : step)
+        state =
+            state ? state->combine(b, parts.getState(b)) : parts.getState(b);
+      return state->getValues();
+    };
+    Value stride = b.i32(shape.partitions);
+    auto loop = scf::ForOp::create(b, stride, partitions, stride,
+                                   takeStep(b.i32(0), std::nullopt));
     b.setInsertionPointToStart(loop.getBody());
-    Scalar first = b.wrap(loop.getInductionVar());
-    SmallVector<Parts, 4> step;
-    if (hasOneHead)
-      step.push_back(load(unit, first, shape.partitions, partitions - first));
-    else
-      for (int64_t next : llvm::seq(shape.partitions))
-        step.push_back(load(unit, first + next, 1,
-                            (first + next < partitions).select(present, 0)));
-    auto state = SoftmaxState::fromValues(loop.getRegionIterArgs());
-    for (const Parts &parts : step)
-      state = state.combine(b, parts.getState(b));
-    scf::YieldOp::create(b, state.getValues());
+    scf::YieldOp::create(
+        b, takeStep(b.wrap(loop.getInductionVar()),
+                    SoftmaxState::fromValues(loop.getRegionIterArgs())));
 
     b.setInsertionPointAfter(loop);
-    state = SoftmaxState::fromValues(loop.getResults());
+    auto state = SoftmaxState::fromValues(loop.getResults());
     store(unit, hasOneHead ? state.combineRows(b) : state, present);
   }
 

@@ -32,14 +32,10 @@ PairOrder::PairOrder(KernelBuilder &kernel, CopyBlocksOp op, Scalar number)
                              })),
       number(number), count(kernel.pass(kernel.host.dim(pairs, 0))) {
   own = fetch(number);
-  isTangled = findFirst([&](Scalar other, Pair pair) {
-                Scalar meets = pair.to.equals(own.to);
-                if (isInPlace) {
-                  meets = meets | pair.to.equals(own.from);
-                  meets = meets | pair.from.equals(own.to);
-                }
-                return meets & (other.equals(number) ^ b.i1(true));
-              }) < count;
+}
+
+void PairOrder::findLeader() {
+  isTangled = countMeetings() > 0;
   auto ifTangled = [&] {
     Scalar counts = findWriter(own.to).equals(number);
     return SmallVector<Value>{isInPlace ? counts & isFirstOfItsGroup()
@@ -53,6 +49,36 @@ PairOrder::PairOrder(KernelBuilder &kernel, CopyBlocksOp op, Scalar number)
 Pair PairOrder::fetch(Scalar pair) {
   Scalar from = b.fetch(pairs, {pair, b.i32(0)}).toI64();
   return {from, b.fetch(pairs, {pair, b.i32(1)}).toI64()};
+}
+
+/// Every item does this, so it has many reads in flight, and takes padding for
+/// a meeting if the numbers happen to agree.
+Scalar PairOrder::countMeetings() {
+  constexpr int64_t kScan = attn_tile::ScanOp::kMaxCount, kScans = 4;
+  Value zero = b.i32(0);
+  auto loop = scf::ForOp::create(b, zero, count, b.i32(kScans * kScan), zero);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(loop.getBody());
+  Scalar first = b.wrap(loop.getInductionVar());
+  Scalar from = own.from.toI32(), to = own.to.toI32();
+  auto weigh = [&](Scalar lane) {
+    Scalar meetings = b.i32(0);
+    for (int64_t scan : llvm::seq(kScans)) {
+      Scalar other = first + lane + scan * kScan;
+      Pair pair = fetch(other);
+      Scalar meets = pair.to.toI32().equals(to);
+      if (isInPlace) {
+        meets = meets | pair.to.toI32().equals(from);
+        meets = meets | pair.from.toI32().equals(to);
+      }
+      Scalar isOther = other.equals(number).select(b.i1(false), other < count);
+      meetings = meetings + (meets & isOther).select(b.i32(1), 0);
+    }
+    return meetings;
+  };
+  Value found = b.scan(b.i32(kScan), /*limit=*/Value(), weigh).getSum();
+  scf::YieldOp::create(b, Value(b.wrap(loop.getRegionIterArg(0)) + found));
+  return b.wrap(loop.getResult(0));
 }
 
 Scalar PairOrder::findFirst(Predicate holds) {

@@ -31,6 +31,8 @@ public:
   PairOrder(KernelBuilder &kernel, CopyBlocksOp op, Scalar number);
 
   Pair own;
+  /// Comes before all that follows, and after any load that it should overlap.
+  void findLeader();
   /// Whether the item copies its own pair.
   Scalar leads;
 
@@ -40,7 +42,8 @@ public:
 private:
   using Predicate = function_ref<Scalar(Scalar number, Pair pair)>;
 
-  Pair fetch(Scalar number);
+  Pair fetch(Scalar pair);
+  Scalar countMeetings();
   /// Of the pairs that exist: the first for which it `holds`, or else `count`.
   Scalar findFirst(Predicate holds);
   /// The pair that counts among those that write `block`, or else `count`.

@@ -55,6 +55,7 @@ Scalar WorkItem::takeEvenPartition(Scalar number, Scalar units) {
 void WorkItem::locateAmongDecodes(Scalar number) {
   skipped = number % work.tilesPerSequence * work.tokensPerTile;
   number = number / work.tilesPerSequence;
+  Scalar exists = b.i1(true);
   if (SplitOp dealt = getSplit()) {
     Split split(kernel, dealt);
     Split::Place place = split.locateShare(number);
@@ -62,14 +63,14 @@ void WorkItem::locateAmongDecodes(Scalar number) {
     std::tie(sequence, partition, partitions) =
         std::tie(place.sequence, place.partition, place.partitions);
     slot = place.firstSlot + partition;
-    enterIf(partitions > 0);
+    exists = partitions > 0;
   } else {
     sequence = takeEvenPartition(number, work.countSequences(kernel.host));
-    enterIf(b.i1(true));
   }
   count = count * work.tilesPerSequence;
   if (round)
     takeLongSequenceInRounds();
+  enterIf(exists);
   // No branch lies between these reads and the first of the page table, so all
   // are in flight together.
   locateSequence();
@@ -87,9 +88,13 @@ void WorkItem::takeLongSequenceInRounds() {
                (work.tilesPerSequence * work.tokensPerTile) +
            skipped;
   };
+  // These reads serve the item too, so its end waits for none.
+  Scalar first = b.fetch(op.getQueryStarts(), sequence);
+  Scalar end = b.fetch(op.getQueryStarts(), sequence + 1);
   kernel.repeatIf([&] {
+    Scalar rows = kernel.pass(kernel.host.dim(op.getQuery(), 0));
     Scalar isAlone = kernel.pass(getMostQueries(kernel.host, op)) <= tokens;
-    Scalar all = fetchQueries().count;
+    Scalar all = clampSpan(first, end, rows).count;
     Scalar isOwn = isAlone & (partitions > 0);
     return isOwn & (all > getSkipped(round).max(tokens));
   });
@@ -139,17 +144,15 @@ void WorkItem::locateAmongPrompts(Scalar number) {
   skipped = tile * work.tokensPerTile;
 }
 
-Span WorkItem::fetchQueries() {
-  if (Value starts = op.getQueryStarts())
-    return fetchSpan(kernel, starts, kernel.host.dim(op.getQuery(), 0),
-                     sequence);
-  return {sequence * op.getTokens(),
-          b.i32(static_cast<int64_t>(op.getTokens())), b.i1(true)};
-}
-
 void WorkItem::locateSequence() {
   keys = KeyView(kernel, op.getKeys()).locate(sequence);
-  queries = fetchQueries();
+  if (!op.getQueryStarts()) {
+    queries = {sequence * op.getTokens(),
+               b.i32(static_cast<int64_t>(op.getTokens())), b.i1(true)};
+    return;
+  }
+  queries = fetchSpan(kernel, op.getQueryStarts(),
+                      kernel.host.dim(op.getQuery(), 0), sequence);
   if (!op.getShare())
     return;
   Scalar isShortOne = isShort(kernel, queries.count, op.getTokens(),

@@ -59,7 +59,6 @@ private:
   void locateAmongPrompts(Scalar number);
   /// Gives all `units` the same partitions, and returns the item's unit.
   Scalar takeEvenPartition(Scalar number, Scalar units);
-  Span fetchQueries();
   void locateSequence();
   void takeLongSequenceInRounds();
   /// Renumbers the `tiles` of a sequence, and their heads.

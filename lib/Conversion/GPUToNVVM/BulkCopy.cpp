@@ -12,6 +12,7 @@ using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
 static constexpr int64_t kUnrolledBoxes = 8;
+static constexpr int64_t kBoxesPerBranch = 4;
 
 /// Of the first box and panel, innermost first.
 static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
@@ -20,14 +21,8 @@ static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
       operands, [&](ValueRange index) { return b.wrap(index.front()); });
   if (!op.getBuffer().getType().getInterleaved())
     return llvm::to_vector(llvm::reverse(indices));
-  BufferType type = op.getBuffer().getType();
-  Scalar bytes = b.i64(0), zero = b.i32(0);
-  for (unsigned dimension = 2; dimension < indices.size(); ++dimension)
-    bytes = bytes + indices[dimension].zeroExtend() *
-                        b.frame.getStride(b, op.getMemref(), dimension);
-  Scalar offset = bytes / type.getElementBytes();
-  return {(offset % type.getPanelColumns()).toI32(), zero,
-          (offset / type.getPanelColumns()).toI32(), zero, indices.front()};
+  Scalar zero = b.i32(0);
+  return {indices.back(), zero, zero, zero, indices.front()};
 }
 
 /// Starts the copies of one box, whose outermost coordinate is `index`.
@@ -70,7 +65,7 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
   };
   // While the lanes are still together, each tells the index that it holds.
   auto getIndex = [&](Value holder, Value lane) {
-    return origin.back() + ptx::shuffleFrom(b, holder, lane);
+    return ptx::shuffleFrom(b, origin.back() + holder, lane);
   };
 
   // A helper warp has too few registers for the coordinates of many boxes.
@@ -93,10 +88,16 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
                           ? getIndex(operands.getGather()[box / kWarpSize],
                                      b.i32(box % kWarpSize))
                           : origin.back());
-  enterOneLane();
-  expectBytes();
-  for (int64_t box : llvm::seq(boxes))
-    copyBox(b, op, operands, origin, b.i32(box), indices[box]);
+  // ptxas may set up all copies of a branch at once, in uniform registers.
+  for (int64_t first = 0; first < boxes; first += kBoxesPerBranch) {
+    OpBuilder::InsertionGuard guard(b);
+    enterOneLane();
+    if (first == 0)
+      expectBytes();
+    for (int64_t box :
+         llvm::seq(first, std::min(boxes, first + kBoxesPerBranch)))
+      copyBox(b, op, operands, origin, b.i32(box), indices[box]);
+  }
   return {};
 }
 

@@ -96,6 +96,15 @@ Scalar KernelFrame::getStride(ScalarBuilder &b, Value buffer,
   return elements * llvm::divideCeil(type.getElementTypeBitWidth(), 8);
 }
 
+/// The blocks that must share a processor's registers. ptxas is not held to
+/// fewer than 128 a thread, with which few kernels would do.
+static int32_t countSharingBlocks(ScheduleAttr schedule) {
+  constexpr int64_t kRegisters = 1 << 16, kFewest = 128;
+  int64_t most = kRegisters / (kFewest * schedule.getThreads());
+  return static_cast<int32_t>(
+      std::max<int64_t>(std::min(schedule.getOccupancy(), most), 1));
+}
+
 gpu::GPUModuleOp KernelFrame::finish() {
   ScalarBuilder b(kernel);
   auto module = gpu::GPUModuleOp::create(b, kernel.getName());
@@ -121,8 +130,9 @@ gpu::GPUModuleOp KernelFrame::finish() {
                     b.getUnitAttr());
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr({threads, 1, 1}));
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
-                    b.getI32IntegerAttr(1));
+  function->setAttr(
+      NVVM::NVVMDialect::getMinctasmAttrName(),
+      b.getI32IntegerAttr(countSharingBlocks(kernel.getSchedule())));
   function->setAttr(kScheduleAttrName, kernel.getSchedule());
   function->setAttr(kSmemBytesAttrName, kernel.getSmemBytesAttr());
 

@@ -8,9 +8,8 @@
 //
 //   column in the panel, row in the group, panel, group, page
 //
-// Any other index of the memref, such as the head, is an offset. That may
-// exceed a coordinate's 32 bits, so it is given in whole panels and a rest of
-// columns.
+// Any other index of the memref, such as the head, becomes an offset in the
+// first and the last. As columns alone it could exceed a coordinate's 32 bits.
 //
 //===----------------------------------------------------------------------===//
 
@@ -52,6 +51,13 @@ public:
                                buffer.getPitch() == 16 ? 0 : buffer.getPitch());
   }
 
+  /// A stride, as whole pages and the columns that are left.
+  struct Step {
+    Value pages, columns;
+  };
+  /// Of an interleaved buffer's dimensions between its rows and its columns.
+  SmallVector<Step> steps;
+
 private:
   void add(Value size, Scalar stride, int64_t extent) {
     sizes.push_back(size);
@@ -71,21 +77,29 @@ private:
 
   void addInterleavedDimensions() {
     int64_t width = buffer.getPanelColumns();
-    Scalar offset = b.dim(memref, std::ssize(box) - 1) - box.back();
-    for (int64_t dimension : llvm::seq<int64_t>(2, std::ssize(box) - 1))
-      offset = offset + (b.dim(memref, dimension) - 1) * getStride(dimension);
-    int64_t panels = box.back() / width, groups = box[1] / 8;
-    Scalar allPanels = offset / width + panels;
+    Scalar span =
+        b.index(width) + (b.dim(memref, std::ssize(box) - 1) - box.back());
+    Scalar pages = b.dim(memref, 0), pageStride = getStride(0);
+    for (int64_t dimension : llvm::seq<int64_t>(2, std::ssize(box) - 1)) {
+      Scalar stride = getStride(dimension), last = b.dim(memref, dimension) - 1;
+      Scalar whole = (pageStride > 0).select(stride / pageStride.max(1), 0);
+      Scalar rest = stride - whole * pageStride;
+      pages = pages + last * whole;
+      span = span + last * rest;
+      steps.push_back({whole.toI32(), rest.toI32()});
+    }
     RequireOp::create(
-        b, allPanels <= INT32_MAX,
+        b, span.max(pages) <= INT32_MAX,
         b.getStringAttr("the heads of '" + attn::describeBuffer(memref) +
-                        "' must lie within 256 GiB, but span {0} elements"),
-        ValueRange(offset));
-    add(b.index(2 * width), b.index(1), width);
+                        "' must lie within 2^31 pages and elements, but span "
+                        "{0} and {1}"),
+        ValueRange{pages, span});
+    int64_t panels = box.back() / width, groups = box[1] / 8;
+    add(span, b.index(1), width);
     add(b.index(8), getStride(1), 8);
-    add(allPanels, b.index(width), panels);
+    add(b.index(panels), b.index(width), panels);
     add(b.index(groups), getStride(1) * 8, groups);
-    add(b.dim(memref, 0), getStride(0), 1);
+    add(pages, pageStride, 1);
   }
 
   attn::ScalarBuilder b;
@@ -98,9 +112,23 @@ private:
 };
 } // namespace
 
-/// Gives the kernel an argument for each map, after those that it reads.
+/// Moves the indices that the map has no dimension for into the page and the
+/// column.
+static void foldIndices(BulkCopyOp copy, ArrayRef<Value> steps) {
+  attn::ScalarBuilder b(copy);
+  SmallVector<Value> indices = copy.getIndices();
+  for (size_t dimension = 2; !steps.empty(); ++dimension) {
+    Scalar index = b.wrap(std::exchange(indices[dimension], b.i32(0)));
+    indices.front() = index * steps.consume_front() + indices.front();
+    indices.back() = index * steps.consume_front() + indices.back();
+  }
+  copy.getIndicesMutable().assign(indices);
+}
+
+/// Gives the kernel arguments for each map, after those that it reads.
 static LogicalResult describe(KernelOp kernel, ArrayRef<LaunchOp> launches) {
-  DenseMap<std::tuple<Value, Attribute, Type>, Value> maps;
+  // A map, and then the two numbers of each of its steps.
+  DenseMap<std::tuple<Value, Attribute, Type>, SmallVector<Value>> maps;
   WalkResult result = kernel.walk([&](BulkCopyOp copy) -> WalkResult {
     auto access = cast<AccessOpInterface>(*copy);
     if (copy.getBox().size() > 5 ||
@@ -117,18 +145,26 @@ static LogicalResult describe(KernelOp kernel, ArrayRef<LaunchOp> launches) {
       return emitError(
           copy.getLoc(),
           "a tensor copy needs rows that are contiguous and aligned");
-    Value &map =
+    SmallVector<Value> &map =
         maps[{copy.getMemref(), copy.getBoxAttr(), copy.getBuffer().getType()}];
-    if (!map) {
-      LaunchOp first = launches.front();
-      unsigned position = first.getIns().size();
-      for (LaunchOp launch : launches)
-        launch.getInsMutable().append(MapBuilder(launch, copy).build());
-      (void)kernel.insertArgument(
-          position, TensorMapType::get(kernel.getContext()), {}, copy.getLoc());
-      map = kernel.getArgument(position);
+    if (map.empty()) {
+      unsigned position = LaunchOp(launches.front()).getIns().size();
+      SmallVector<Value> passed;
+      for (LaunchOp launch : launches) {
+        MapBuilder builder(launch, copy);
+        passed = {builder.build()};
+        for (auto [pages, columns] : builder.steps)
+          llvm::append_values(passed, pages, columns);
+        launch.getInsMutable().append(passed);
+      }
+      for (Value value : passed) {
+        (void)kernel.insertArgument(position, value.getType(), {},
+                                    copy.getLoc());
+        map.push_back(kernel.getArgument(position++));
+      }
     }
-    copy.getMapMutable().assign(map);
+    copy.getMapMutable().assign(map.front());
+    foldIndices(copy, ArrayRef(map).drop_front());
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());

@@ -123,16 +123,6 @@ private:
         if (std::cmp_less(ahead, move.ahead))
           cloneFill(move.fill, iteration);
 
-    // A loop on scalars that is not needed yet can wait for its reads while
-    // these fills are under way.
-    for (auto other : llvm::to_vector(loop->getBlock()->getOps<scf::ForOp>()))
-      if (other->isBeforeInBlock(loop) && isMemoryEffectFree(other) &&
-          llvm::all_of(other->getUsers(), [&](Operation *user) {
-            return loop->isBeforeInBlock(
-                loop->getBlock()->findAncestorOpInBlock(*user));
-          }))
-        other->moveBefore(loop);
-
     // Waiting for a tile that only the loop uses would hold these fills back.
     for (auto acquire : llvm::to_vector(loop->getBlock()->getOps<AcquireOp>()))
       if (acquire->isBeforeInBlock(loop) &&
@@ -160,7 +150,53 @@ private:
             return next;
           }));
     }
-    moved.getGatherMutable().assign(loop.getRegionIterArg(carried->second));
+    Value indices = loop.getRegionIterArg(carried->second);
+    moved.getGatherMutable().assign(indices);
+    for (Operation *user : llvm::to_vector(gather.getUsers()))
+      if (auto map = dyn_cast<attn_tile::MapOp>(user); map && map->hasOneUse())
+        if (auto test = dyn_cast<attn_tile::AnyOp>(*map->user_begin())) {
+          b.setInsertionPointAfter(moved);
+          testAhead(test, gather, indices, move.ahead);
+        }
+  }
+
+  /// The loop's flag that only `test` sets and nothing in the loop reads.
+  BlockArgument findFlag(attn_tile::AnyOp test) {
+    if (!test->hasOneUse() || !isa<arith::OrIOp>(*test->user_begin()))
+      return {};
+    Operation *update = *test->user_begin();
+    for (auto [flag, next] :
+         llvm::zip(loop.getRegionIterArgs(), loop.getYieldedValues()))
+      if (next == update->getResult(0) && next.hasOneUse() &&
+          flag.hasOneUse() && *flag.user_begin() == update)
+        return flag;
+    return {};
+  }
+
+  /// Moves a `test` of the gather along with the fill, which has the `indices`.
+  /// To read them again would wait for every fill in flight.
+  void testAhead(attn_tile::AnyOp test, Value gather, Value indices,
+                 int64_t ahead) {
+    BlockArgument flag = findFlag(test);
+    if (!flag || !attn_tile::isPredictable(test.getInput(), loop))
+      return;
+    auto build = [&](Value from, int64_t steps, Value known) {
+      IRMapping iteration = getIteration(from, steps);
+      iteration.map(gather, known);
+      Value step = iteration.lookup(loop.getInductionVar());
+      Value holds = recompute(test, iteration);
+      return (b.wrap(step) < loop.getUpperBound()) & holds;
+    };
+    Value moved = build(loop.getInductionVar(), ahead, indices);
+
+    b.setInsertionPoint(loop);
+    OpOperand &initial = *loop.getTiedLoopInit(flag);
+    for (int64_t steps : llvm::seq(ahead))
+      initial.set(
+          build(loop.getLowerBound(), steps, firstGathers[{gather, steps}]) |
+          initial.get());
+    (*test->user_begin())->moveBefore(loop.getBody()->getTerminator());
+    test.replaceAllUsesWith(moved);
   }
 
   scf::ForOp loop;

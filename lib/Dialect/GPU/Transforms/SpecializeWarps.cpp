@@ -8,7 +8,8 @@
 //   each other: while (more) { acquire; own part; release }
 //
 // A role gets each number only when it needs it, which saves registers. The
-// last message has an item beyond the count.
+// last message has an item beyond the count. A number that takes a loop would
+// hold the message up, so it follows in a postscript to the computing warps.
 //
 //===----------------------------------------------------------------------===//
 
@@ -32,7 +33,7 @@ using namespace mlir::attn_tile;
 using attn::Scalar;
 
 /// The numbers in a message. A role computes any further ones for itself.
-static constexpr int64_t kMessageFields = 24;
+static constexpr int64_t kMessageFields = 28;
 
 static bool isScalarCode(Operation &op) {
   return isMemoryEffectFree(&op) && !op.hasTrait<OpTrait::IsTerminator>() &&
@@ -95,14 +96,10 @@ public:
     if (std::ssize(helpers) >= attn::kWarpgroup)
       return work.emitOpError(
           "has more rings than there are warps to fill them");
-    auto message = BufferType::get(
-        RankedTensorType::get({kMessageFields, 1}, b.getI32Type()));
-    messages = RingOp::create(b, RingType::get(b.getContext(), 2, message),
-                              "work items", IntegerAttr(), Value());
-    addBarriers(messages);
+    messages = buildMessageRing(kMessageFields, "work items");
     llvm::for_each(rings, [&](RingOp ring) { addBarriers(ring); });
 
-    auto roles = RolesOp::create(b, helpers.size() + 1);
+    roles = RolesOp::create(b, helpers.size() + 1);
     auto buildHelper = [&](Region &role, Selector isOwn) {
       buildRole(role, [&](IRMapping &mapping) {
         cloneSelected(part, isOwn, mapping);
@@ -133,6 +130,15 @@ private:
                                getBarrierType(b.getContext()));
     ring.getBarriersMutable().assign(
         ScratchOp::create(b, type, "barriers", IntegerAttr()));
+  }
+
+  RingOp buildMessageRing(int64_t numbers, StringRef name) {
+    auto message =
+        BufferType::get(RankedTensorType::get({numbers, 1}, b.getI32Type()));
+    auto ring = RingOp::create(b, RingType::get(b.getContext(), 2, message),
+                               name, IntegerAttr(), Value());
+    addBarriers(ring);
+    return ring;
   }
 
   /// Starts `do { ... } while (...)` as all of `role`, inside its body.
@@ -178,13 +184,29 @@ private:
     return early[value] = result;
   }
 
+  Value receivePostscript(Value value) {
+    OpBuilder::InsertionGuard restore(b);
+    Operation *user = ownPart->findAncestorOpInBlock(*b.getInsertionPoint());
+    b.setInsertionPoint(roles);
+    postscript = value;
+    postscripts = buildMessageRing(1, "postscripts");
+    b.setInsertionPoint(user);
+    Value number = GetOp::create(b, AcquireOp::create(b, postscripts), 0);
+    ReleaseOp::create(b, postscripts);
+    return number;
+  }
+
   /// Makes `value` available to the role that is being built.
   void provide(Value value, IRMapping &mapping) {
     if (mapping.contains(value) ||
         !work.getRegion().isAncestor(value.getParentRegion()))
       return;
-    if (value.getType().isInteger(32) && isKnownEarly(value) &&
-        !matchPattern(value, m_Constant()) &&
+    bool isSendable = value.getType().isInteger(32) && isKnownEarly(value) &&
+                      !matchPattern(value, m_Constant());
+    if (isSendable && value.getDefiningOp<scf::ForOp>() && !postscript &&
+        roles.getCompute().isAncestor(ownPart->getParent()))
+      return mapping.map(value, receivePostscript(value));
+    if (isSendable &&
         (fields.contains(value) || std::ssize(fields) < kMessageFields)) {
       fields.insert(value);
       OpBuilder::InsertionGuard restore(b);
@@ -325,6 +347,13 @@ private:
     for (auto [row, number] : llvm::enumerate(numbers))
       PutOp::create(b, number, message, row);
     PublishOp::create(b, messages);
+    if (!postscript)
+      return;
+    b.setInsertionPoint(
+        scf::IfOp::create(b, item < work.getCount()).thenYield());
+    Value number = get(postscript);
+    PutOp::create(b, number, ReserveOp::create(b, postscripts), 0);
+    PublishOp::create(b, postscripts);
   }
 
   ForWorkOp work;
@@ -333,8 +362,10 @@ private:
   Block *part;
   Value guard;
 
-  RingOp messages;
+  RolesOp roles;
+  RingOp messages, postscripts;
   SetVector<Value> fields;
+  Value postscript;
   DenseMap<Value, bool> early;
   bool isValid = true;
 

@@ -165,7 +165,11 @@ private:
   }
 
   SmallVector<Value> finish(State state) {
-    return finish(state, schedule.getRescale() == attn::Rescale::Always
+    // A vote does not pay in speculation's rare steps, nor for the few scores
+    // that a thread has with swapped products.
+    bool isExact = schedule.getRescale() != attn::Rescale::Lazy ||
+                   schedule.getMma() == attn::MmaKind::Swapped;
+    return finish(state, isExact
                              ? weighExactly(state.base)
                              : weigh(subtractLarge(state.base), state.base));
   }

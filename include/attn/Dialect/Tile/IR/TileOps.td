@@ -412,7 +412,7 @@ def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
   let description = [{
     Where several warps divide the rows, each gets the answer for its own. So the
     result may only choose between two ways of computing each row, of which the
-    one for `true` is always right.
+    one for `true` is always right. A gather's indices are not divided.
   }];
   let arguments = (ins Tile_Of<[I1]>:$input);
   let results = (outs I1:$result);

@@ -37,7 +37,7 @@ def MakePersistent : Pass<"attn-make-persistent", "ModuleOp"> {
 def ExpandSoftmax : Pass<"attn-expand-softmax", "KernelOp"> {
   let summary = "Spell out `softmax_step`, as the schedule's `rescale` says";
   let description = [{
-    Unless that is `always`, an exponent is one fused multiply-add. Its rounding
+    Where it matters to speed, an exponent is one fused multiply-add. Its rounding
     grows with the base, so rows whose base is beyond 4096 take a branch that
     subtracts it first.
   }];
