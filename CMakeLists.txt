@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(attnc VERSION 0.1.0 LANGUAGES C CXX)
+project(attnc VERSION 0.2.0 LANGUAGES C CXX)
 
 option(ATTN_BUILD_COMPILER "Build the compiler and its tools, which need MLIR" ON)
 option(ATTN_BUILD_TESTS "Build the tests" ON)

@@ -102,7 +102,8 @@ check_models() {
   build_wheel
   step "Every model type of transformers"
   new_environment models "torch==${torch_releases[0]}.*" "transformers==$swept_release.*" \
-    pillow psutil scipy "$scratch"/wheel/*.whl
+    pillow psutil pytest scipy "$scratch"/wheel/*.whl
+  "$scratch/models/bin/python" -m pytest --quiet --config-file /dev/null --rootdir . test/models
   ATTN_CACHE_DIR=$scratch/kernels "$scratch/models/bin/python" test/transformers/sweep.py
 }
 

@@ -15,7 +15,7 @@ from attnc._errors import (
 from attnc._function import Argument, Function
 from attnc._trace import Traced, trace_mask_mod, trace_score_mod
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Argument",

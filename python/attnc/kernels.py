@@ -28,7 +28,7 @@ class Settings:
     strict: bool
     """Never compile; raise NoKernelError instead. ATTN_STRICT=1."""
     checked: bool
-    """Read tables, lengths and offsets back, and report bad ones. ATTN_CHECKED=1."""
+    """Raise for bad indices on a GPU too, which synchronises. ATTN_CHECKED=1."""
     bundles: tuple[str | os.PathLike[str], ...]
     """Searched first, in order. ATTN_BUNDLES, separated by colons."""
     cache_dir: str | os.PathLike[str]

@@ -95,3 +95,17 @@ func.func @f(%x: f32) {
   // expected-error @below {{expects parent op to be one of}}
   attn.yield %x : f32
 }
+
+// -----
+
+!q = memref<?x8x64xf16>
+!kv = !attn.kv<heads = 2, dim = 64, f16>
+func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !q) {
+  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x64xf16> -> !kv
+  // expected-error @below {{the valid region must yield 'i1'}}
+  attn.decode %q, %kv, %kv scale(%s) into %out : !q, !kv, !kv -> !q
+  valid(%seq: i32, %queries: i32, %length: i32) {
+    attn.yield %length : i32
+  }
+  return
+}

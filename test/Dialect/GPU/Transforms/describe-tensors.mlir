@@ -8,9 +8,15 @@
 
 // Copies that are alike share a map.
 // CHECK-LABEL: attn_tile.kernel @copies
-// CHECK-SAME: %[[PLAIN:arg2]]: !attn_gpu.tensor_map, %[[PAGED:arg3]]: !attn_gpu.tensor_map)
+// CHECK-SAME: %[[PLAIN:arg2]]: !attn_gpu.tensor_map, %[[PAGED:arg3]]: !attn_gpu.tensor_map,
+// CHECK-SAME: %[[PAGES:arg4]]: i32, %[[COLUMNS:arg5]]: i32)
 // CHECK-COUNT-2: attn_gpu.bulk_copy {{.*}} map %[[PLAIN]]
-// CHECK: attn_gpu.bulk_copy {{.*}} map %[[PAGED]]
+// An interleaved map has no dimension for the head, which becomes pages and columns.
+// CHECK: arith.muli %arg1, %[[PAGES]]
+// CHECK-NEXT: %[[PAGE:.*]] = arith.addi
+// CHECK-NEXT: arith.muli %arg1, %[[COLUMNS]]
+// CHECK-NEXT: %[[COLUMN:.*]] = arith.addi
+// CHECK: attn_gpu.bulk_copy %{{.*}}, %arg0[%[[PAGE]], %arg1, %c0_i32, %[[COLUMN]]] {{.*}} map %[[PAGED]]
 attn_tile.kernel @copies(%pool: !pool, %i: i32) attributes {schedule = #schedule} {
   %barriers = attn_gpu.scratch "barriers" : <1 of <1x1xi64>>
   %plain = attn_gpu.scratch "plain" : !plain
@@ -30,7 +36,7 @@ attn_tile.kernel @copies(%pool: !pool, %i: i32) attributes {schedule = #schedule
 // CHECK-LABEL: func.func @host
 // CHECK: %[[PLAIN:.*]] = attn_gpu.tensor_map %arg0 {{.*}} box [64, 1, 16, 1] swizzle 128
 // CHECK: %[[PAGED:.*]] = attn_gpu.tensor_map %arg0 {{.*}} box [64, 8, 2, 2, 1] swizzle 128
-// CHECK: attn_tile.launch @copies blocks(%arg2) ins(%arg0, %arg1, %[[PLAIN]], %[[PAGED]] :
+// CHECK: attn_tile.launch @copies blocks(%arg2) ins(%arg0, %arg1, %[[PLAIN]], %[[PAGED]], %{{.*}}, %{{.*}} :
 func.func @host(%pool: !pool, %i: i32, %blocks: index) {
   attn_tile.launch @copies blocks(%blocks) ins(%pool, %i : !pool, i32)
   return

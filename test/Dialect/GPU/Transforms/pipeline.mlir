@@ -51,6 +51,37 @@ attn_tile.kernel @gather(%a: !matrix, %n: i32)
   }
 }
 
+// A flag on the indices is set when their fill starts, so they are read once.
+// CHECK-LABEL: @test_of_the_gather
+// CHECK: attn_tile.any
+// CHECK: scf.for {{.*}} iter_args(%[[FLAG:.*]] = %{{.*}}, %[[PAGES:.*]] = %
+// CHECK: attn_gpu.fill {{.*}} gather(%[[PAGES]] :
+// CHECK: %[[BAD:.*]] = attn_tile.map %[[PAGES]]
+// CHECK: attn_tile.any %[[BAD]]
+// CHECK: arith.ori %[[FLAG]]
+attn_tile.kernel @test_of_the_gather(%a: !matrix, %n: i32)
+    attributes {schedule = #attn.schedule<tile = [64, 16], row_warps = 4>} {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %false = arith.constant false
+  %ring = attn_gpu.ring "a" : !ring
+  %found = scf.for %j = %c0 to %n step %c1 iter_args(%flag = %false) -> i1 : i32 {
+    %pages = attn_tile.splat %j : !pages
+    attn_gpu.fill %ring, %a[%c0, %c0] gather(%pages : !pages) box [1, 64] rows %c0 to %n
+        : !matrix -> !ring
+    %tile = attn_gpu.acquire %ring : !ring
+    attn_gpu.release %ring : !ring
+    %bad = attn_tile.map %pages : !pages -> tensor<16x1xi1, #attn_gpu.layout<lanes>> {
+    ^bb0(%page: i32, %row: i32, %column: i32):
+      %beyond = arith.cmpi uge, %page, %n : i32
+      attn_tile.yield %beyond : i1
+    }
+    %any = attn_tile.any %bad : tensor<16x1xi1, #attn_gpu.layout<lanes>>
+    %next = arith.ori %flag, %any : i1
+    scf.yield %next : i1
+  }
+}
+
 // CHECK-LABEL: @address_from_the_last_iteration
 // CHECK-NOT: attn_gpu.fill
 // CHECK: scf.for

@@ -38,6 +38,54 @@ attn_tile.kernel @roles(%a: !matrix, %lengths: memref<?xi32>, %items: i32, %coun
   }
 }
 
+// The scheduler runs a loop on scalars only after it has sent the item.
+// CHECK-LABEL: @postscript
+// CHECK: %[[ITEMS:.*]] = attn_gpu.ring "work items"
+// CHECK: %[[POSTSCRIPTS:.*]] = attn_gpu.ring "postscripts"
+// CHECK: attn_gpu.acquire %[[POSTSCRIPTS]]
+// CHECK: } helpers {
+// CHECK: attn_gpu.publish %[[ITEMS]]
+// CHECK: %[[TOTAL:.*]] = scf.for
+// CHECK: attn_gpu.put %[[TOTAL]]
+// CHECK-NEXT: attn_gpu.publish %[[POSTSCRIPTS]]
+attn_tile.kernel @postscript(%a: !matrix, %table: memref<?xi32>, %items: i32)
+    attributes {schedule = #attn.schedule<tile = [64, 16], row_warps = 4, mma = wgmma, load = tma>} {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %ring = attn_gpu.ring "a" : !ring
+  attn_tile.for_work %item in %items {
+    attn_gpu.fill %ring, %a[%item, %c0] box [16, 64] rows %c0 to %c1 : !matrix -> !ring
+    %total = scf.for %j = %c0 to %item step %c1 iter_args(%sum = %c0) -> i32 : i32 {
+      %entry = attn_tile.fetch %table[%j] : memref<?xi32>
+      %next = arith.addi %sum, %entry : i32
+      scf.yield %next : i32
+    }
+    scf.for %j = %c0 to %total step %c1 : i32 {
+      %tile = attn_gpu.acquire %ring : !ring
+      attn_gpu.release %ring : !ring
+    }
+  }
+}
+
+// The scheduler keeps an item for as long as it asks for another round.
+// CHECK-LABEL: @rounds
+// CHECK: } helpers {
+// CHECK: scf.while (%[[ITEM:.*]] = %c-1_i32{{.*}}, %[[ROUND:.*]] = %c0_i32
+// CHECK: %[[STAYS:.*]] = arith.cmpi sgt, %[[ROUND]]
+// CHECK: scf.if %[[STAYS]]
+// CHECK-NEXT: scf.yield %[[ITEM]]
+attn_tile.kernel @rounds(%a: !matrix, %items: i32, %last: i32)
+    attributes {schedule = #attn.schedule<tile = [64, 16], row_warps = 4, mma = wgmma, load = tma>} {
+  %ring = attn_gpu.ring "a" : !ring
+  attn_tile.for_work %item, %round in %items {
+    attn_gpu.fill %ring, %a[%item, %round] box [16, 64] rows %item to %last : !matrix -> !ring
+    %tile = attn_gpu.acquire %ring : !ring
+    attn_gpu.release %ring : !ring
+    %again = arith.cmpi slt, %round, %last : i32
+    attn_tile.yield %again : i1
+  }
+}
+
 // CHECK-LABEL: @no_tensor_copies
 // CHECK-NEXT: attn_tile.for_work
 attn_tile.kernel @no_tensor_copies(%items: i32)

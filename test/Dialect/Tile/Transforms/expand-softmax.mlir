@@ -7,8 +7,12 @@
 // CHECK-LABEL: @always
 // CHECK: attn_tile.reduce max %arg0 : tensor<64x32xf32> -> tensor<64x1xf32>
 // CHECK-NOT: scf.if
-// CHECK: math.fma %{{.*}}, %arg1
-// CHECK-NEXT: math.exp2
+// The scaled score is rounded just as the base was.
+// CHECK: arith.mulf %arg5, %arg1
+// CHECK: %[[SCALED:.*]] = arith.mulf %arg5, %arg1
+// CHECK-NEXT: arith.subf %[[SCALED]], %arg6
+// CHECK-NOT: math.fma
+// CHECK: math.exp2
 // CHECK: attn_tile.reduce add %{{.*}} -> tensor<64x8xf32>
 attn_tile.kernel @always(%s: !tile, %c: f32, %acc: !tile, %base: !column, %sums: !sums)
     attributes {schedule = #attn.schedule<tile = [64, 32]>} {
@@ -23,6 +27,11 @@ attn_tile.kernel @always(%s: !tile, %c: f32, %acc: !tile, %base: !column, %sums:
 // CHECK-NEXT: attn_tile.reduce max %[[TOPS]] : tensor<64x8xf32> -> tensor<64x1xf32>
 // CHECK: } else {
 // CHECK-NEXT: scf.yield %arg2, %arg3, %arg4
+// A large base is subtracted before the short form.
+// CHECK: %[[LARGE:.*]] = attn_tile.any
+// CHECK: scf.if %[[LARGE]] -> (tensor<64x32xf32>)
+// CHECK: math.fma
+// CHECK-NEXT: math.exp2
 attn_tile.kernel @lazy(%s: !tile, %c: f32, %acc: !tile, %base: !column, %sums: !sums)
     attributes {schedule = #attn.schedule<tile = [64, 32], rescale = lazy>} {
   %r:4 = attn_tile.softmax_step %s scale(%c), %acc, %base, %sums : !tile, !tile, !column, !sums
@@ -44,6 +53,7 @@ attn_tile.kernel @speculative(%s: !tile, %c: f32, %acc: !tile, %base: !column, %
 // A first step has no base worth keeping.
 // CHECK-LABEL: @first_step
 // CHECK-NOT: scf.if
+// CHECK: attn_tile.reduce max %arg0 : tensor<64x32xf32> -> tensor<64x1xf32>
 attn_tile.kernel @first_step(%s: !tile, %c: f32, %acc: !tile, %base: !column)
     attributes {schedule = #attn.schedule<tile = [64, 32], rescale = lazy>} {
   %zero = arith.constant 0.0 : f32

@@ -19,15 +19,16 @@ attn_tile.kernel @positive(%s: !tile, %base: !column) attributes {schedule = #sc
   %r:4 = attn_tile.softmax_step %scaled scale(%two), %s, %base, %s : !tile, !tile, !column, !tile
 }
 
-// A second mask takes the sign. It applies to every tile, or to none.
+// A second mask takes a factor that is negative, tiny or huge. It applies to every tile, or to none.
 // CHECK-LABEL: @any_sign
 // CHECK-NOT: attn_tile.map
-// CHECK: %[[NEGATIVE:.*]] = arith.cmpf olt, %arg2
-// CHECK: %[[END:.*]] = arith.select %[[NEGATIVE]], %c-2147483648_i32, %c2147483647_i32
-// CHECK: %[[SIGNED:.*]] = attn_tile.mask %arg0 at %arg3 unless_in %c-2147483648_i32 to %[[END]]
-// CHECK: arith.negf
-// CHECK: math.absf %arg2
-// CHECK: attn_tile.mask %[[SIGNED]] at %arg3 unless_in %arg3 to %arg3
+// CHECK: %[[USUAL:.*]] = arith.andi
+// CHECK: %[[END:.*]] = arith.select %[[USUAL]], %c2147483647_i32, %c-2147483648_i32
+// CHECK: %[[SCALED:.*]] = attn_tile.mask %arg0 at %arg3 unless_in %c-2147483648_i32 to %[[END]]
+// CHECK: arith.mulf %{{.*}}, %arg2
+// CHECK: %[[SCALE:.*]] = arith.select %[[USUAL]], %arg2, %cst
+// CHECK: %[[MASKED:.*]] = attn_tile.mask %[[SCALED]] at %arg3 unless_in %arg3 to %arg3
+// CHECK: attn_tile.softmax_step %[[MASKED]] scale(%[[SCALE]])
 attn_tile.kernel @any_sign(%s: !tile, %base: !column, %factor: f32, %i: i32, %visible: i1)
     attributes {schedule = #schedule} {
   %one = arith.constant 1.0 : f32

@@ -87,7 +87,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
     | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: more columns and heads, the fewer partitions a sequence has. `auto`: narrow if that makes few work items | `attn-partition` |
     | `prefetch` | The most steps whose tiles a block brings into the L2 cache while the launch before it ends | `attn-prefetch` |
-    | `occupancy` | The most blocks on a processor, which spare shared memory enforces as far as the budget allows; 0 for no limit | `attn-allocate-smem` |
+    | `occupancy` | The most blocks on a processor, which spare shared memory enforces as far as the budget allows. Registers are shared out among as many. 0 for no limit | `attn-allocate-smem` |
     | `items` | Neighbouring work items that run side by side in a block, each with its own warps and shared memory | `attn-group-items` |
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and

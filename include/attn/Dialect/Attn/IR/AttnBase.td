@@ -29,7 +29,7 @@ def Attn_Dialect : Dialect {
        Shared memory puts no limit on the context. A sequence has fewer than
        2^30 keys.
     5. The same call gives the same bits.
-    6. A bad page id, length or offset gives a wrong row, never an access
+    6. A bad page id, length or offset gives rows of NaN, never an access
        outside the given buffers.
 
     A buffer of queries, keys, values or results starts on a multiple of 16
