@@ -31,6 +31,8 @@ class _Preparation(NamedTuple):
     kwargs: dict[str, Any]
     seen: str | None
     """What it gave, if it is one of the readers."""
+    shapes: list[list[int]]
+    """Of the tensors that it gave. These may depend on contents, and the mod may have read them."""
 
 
 def _map(change: Callable[[Any], Any], item: Any) -> Any:
@@ -48,6 +50,10 @@ def _tensors(item: Any) -> list[Tensor]:
     leaves: list[Any] = []
     _map(leaves.append, item)
     return [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+
+
+def _shapes(item: Any) -> list[list[int]]:
+    return [list(tensor.shape) for tensor in _tensors(item)]
 
 
 @dataclass(frozen=True)
@@ -70,12 +76,17 @@ class Traced:
         def resolve(item: Any) -> Any:
             return made[item.place] if isinstance(item, _Made) else item
 
-        for function, args, kwargs, seen in self.preparations:
+        for function, args, kwargs, seen, shapes in self.preparations:
             result = function(*_map(resolve, args), **_map(resolve, kwargs))
             if seen is not None and repr(result) != seen:
                 raise ArgumentError(
                     f"argument '{self.kind}_mod': '{function.__name__}' of a captured tensor gave "
                     f"{seen} when it was traced, but gives {result} now; use the tensor itself"
+                )
+            if _shapes(result) != shapes:
+                raise ArgumentError(
+                    f"argument '{self.kind}_mod': '{function.__name__}' of a captured tensor gave "
+                    f"shapes {shapes} when it was traced, but gives {_shapes(result)} now"
                 )
             made += _tensors(result)
         return Recording(self.text, [resolve(t) for t in self.tensors], list(self.numbers))
@@ -108,7 +119,9 @@ class _Tracer(Recorder):
         for function, args, kwargs, result in self.changing_calls():
             seen = repr(result) if function.__name__ in READERS else None
             preparations.append(
-                _Preparation(function, _map(refer, args), _map(refer, kwargs), seen)
+                _Preparation(
+                    function, _map(refer, args), _map(refer, kwargs), seen, _shapes(result)
+                )
             )
             made += _tensors(result)
         body = None

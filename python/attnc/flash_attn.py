@@ -249,7 +249,8 @@ def _options(
     return {
         "scale": scale,
         "causal": bool(causal),
-        "window": tuple(int(bound) for bound in window),
+        # In a trace, a size is a tensor that `int` would freeze.
+        "window": tuple(window if torch._C._is_tracing() else map(int, window)),
         "chunk": chunk or None,
         "softcap": softcap,
         "invariant": num_splits == 1,

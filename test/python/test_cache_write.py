@@ -37,7 +37,7 @@ def new_tokens(device, *shape, dtype=torch.bfloat16):
 @pytest.mark.sanitizer
 @pytest.mark.parametrize("layout", ["nhd", "hnd", "interleaved", "legacy", "unaligned"])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, E4M3])
-def test_layouts(device, layout, dtype):
+def test_layouts(device, unchecked, layout, dtype):
     caches = Caches(device, layout, dtype)
     key, value = new_tokens(device, len(SLOTS), 2, 64)
     cache.write(key, value, caches.keys, caches.values, ints(SLOTS, device, torch.int64))
@@ -76,7 +76,7 @@ def test_shapes_and_types(device, heads, size, page, given, kept):
         (64, 16, torch.float32, True),
     ],
 )
-def test_a_prefill_in_the_legacy_layout(device, size, page, dtype, rotates):
+def test_a_prefill_in_the_legacy_layout(device, unchecked, size, page, dtype, rotates):
     caches = Caches(device, "legacy", dtype, (20, page, 3, size))
     key, value = new_tokens(device, 75, 3, size, dtype=torch.float32)
     slots = torch.tensor([*range(3, 43), -1, 20 * page, *range(50, 80), 99, 0, 85]).int()
@@ -135,7 +135,7 @@ def test_addresses_have_64_bits(device):
 
 
 @pytest.mark.parametrize("dtype", BYTES)
-def test_given_scales_saturate(device, dtype):
+def test_given_scales_saturate(device, unchecked, dtype):
     caches = Caches(device, dtype=dtype)
     key, value = new_tokens(device, len(SLOTS), 2, 64)
     key[0, :, :4] = torch.tensor([math.inf, -math.inf, 3e38, -1e4])
@@ -155,7 +155,7 @@ def scales_of(new, dtype):
 
 @pytest.mark.sanitizer
 @pytest.mark.parametrize("dtype", BYTES)
-def test_token_scales_clip_nothing(device, dtype):
+def test_token_scales_clip_nothing(device, unchecked, dtype):
     caches = Caches(device, "hnd", dtype, shape=(5, 16, 3, 80))
     key, value = new_tokens(device, len(SLOTS), 3, 80)
     key *= torch.logspace(-20, 20, len(SLOTS), device=device)[:, None, None]
@@ -181,7 +181,7 @@ def test_token_scales_clip_nothing(device, dtype):
 @one_gpu_target
 @pytest.mark.sanitizer
 @pytest.mark.parametrize("scaling", ["none", "given", "computed"])
-def test_mla(device, scaling):
+def test_mla(device, unchecked, scaling):
     dtype = torch.bfloat16 if scaling == "none" else E4M3
     caches = Caches(device, dtype=dtype, shape=(5, 16, 1, 576))
     whole = torch.randn(len(SLOTS), 576).to(device, torch.bfloat16)
@@ -230,15 +230,28 @@ def test_rotate_from_offsets(device):
 
 
 @one_gpu_target
-def test_a_position_outside_the_tables_reads_nothing(device):
+def test_a_position_outside_the_tables_gives_nan(device, unchecked):
     x = new_tokens(device, 3, 35, 64, dtype=torch.float32)[0]
     got = cache.rotate(x, make_rotary(device, 10), ints([-1, 200, 2**32], device, torch.int64))
-    assert not got[..., :20].any()
+    assert got[..., :20].isnan().all()
     assert torch.equal(got[..., 20:], x[..., 20:])
 
 
 @one_gpu_target
-def test_writes_rotate_before_they_quantise(device):
+def test_a_negative_offset_is_no_padding(device, request):
+    x, rotary = new_tokens(device, 5, 2, 32)[0], make_rotary(device, 16)
+    places = {"offsets": ints([-1, 0], device), "starts": ints([0, 2, 4], device)}
+    with attnc.kernels.configure(checked=True), pytest.raises(attnc.ArgumentError, match="offsets"):
+        cache.rotate(x, rotary, **places)
+    request.getfixturevalue("unchecked")
+    got = cache.rotate(x, rotary, **places)
+    assert got[:2].isnan().all()
+    assert_rounded(got[2:4], rotated(x[2:4], rotary, [0, 1]))
+    assert not got[4].any()
+
+
+@one_gpu_target
+def test_writes_rotate_before_they_quantise(device, unchecked):
     rotary, positions = make_rotary(device, 32, True), torch.arange(11, device=device) * 9
     slots = ints(SLOTS, device, torch.int64)
     key, value = new_tokens(device, 11, 1, 64, dtype=torch.float32)
@@ -259,7 +272,7 @@ def test_writes_rotate_before_they_quantise(device):
 
 @one_gpu_target
 @pytest.mark.sanitizer
-def test_append_through_a_table(device):
+def test_append_through_a_table(device, unchecked):
     caches = Caches(device, "hnd")
     key, value = new_tokens(device, 5, 3, 2, 64)
     table = ints([[4, 2], [1, 3], [0, -1], [5, 0], [0, 0]], device)
@@ -276,7 +289,7 @@ def test_append_through_a_table(device):
     ("rows", "slots"),
     [(None, [3, 4, 19, -1, -1, -1]), ([4, 0, 1], [43, 44, 9, -1, -1, -1]), ([5, -1, 1], [])],
 )
-def test_append_to_rows(device, rows, slots):
+def test_append_to_rows(device, unchecked, rows, slots):
     caches = Caches(device, shape=(5, 10, 2, 64))
     key, value = new_tokens(device, 3, 2, 2, 64)
     lengths, rows = ints([3, 9, 2**31 - 1], device), rows and ints(rows, device)

@@ -109,10 +109,13 @@ def test_dense_and_block_masks(backend, is_padding):
     full = (batch.B, batch.H, batch.SQ, batch.SK)
     mask = batch.flags(*((batch.B, 1, 1, batch.SK) if is_padding else full))
     blocks = batch.flags(batch.H, 18, 9)
+    batch.check_mask(lambda b, h, i, qpos, kpos: mask.expand(full)[b, h, i, kpos], mask=mask)
+    # A block mask has no row for a query before the first key, unless that sees none anyway.
     batch.check_mask(
         lambda b, h, i, qpos, kpos: (
-            mask.expand(full)[b, h, i, kpos] & blocks[h, qpos // 4, kpos // 8] & (qpos >= 0)
+            mask.expand(full)[b, h, i, kpos] & blocks[h, qpos // 4, kpos // 8] & (kpos <= qpos)
         ),
+        causal=True,
         mask=mask,
         block_mask=blocks,
         block_size=(4, 8),

@@ -166,6 +166,16 @@ def test_a_traced_graph_runs_on_other_tensors(case, tracer):
     case.check(graph)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*jit:DeprecationWarning")
+@pytest.mark.devices("cpu", "cuda")
+def test_a_traced_window_follows_the_size_that_it_came_from(device):
+    def call(x):
+        return flash_attn.flash_attn_func(x, x, x, window_size=(x.shape[1] // 4, 0))
+
+    first, second = (torch.randn(1, tokens, 2, 64, device=device).half() for tokens in (40, 23))
+    assert same_bits(torch.jit.trace(call, first, check_trace=False)(second), call(second))
+
+
 def test_torch_compile_needs_no_graph_break(case):
     torch.compiler.reset()
     case.check(torch.compile(case.call, fullgraph=True, backend="aot_eager"))

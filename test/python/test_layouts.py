@@ -67,31 +67,29 @@ def test_layout_does_not_change_the_bits(backend, program):
 
 @programs(CSR, CSR_PREFILL, LEGACY_DECODE, UNALIGNED)
 @pytest.mark.sanitizer
-def test_bad_page_reads_as_zeros(backend, program):
+def test_bad_page_gives_nan(backend, program):
     problem = backend.problem(program, [(1, 300)], poison=False)
-    arguments = problem.arguments
     name = "table" if program.view == "plain" else "indices"
-    table = arguments[name].clone()
-    for entry, page in {0: len(arguments["keys"]), 3: INT_MAX, 4: -1, -1: INT_MIN}.items():
-        good = table.view(-1)[entry]
-        arguments["keys"][good] = arguments["values"][good] = 0
+    for entry, page in {0: len(problem.arguments["keys"]), 3: INT_MAX, 4: -1, -1: INT_MIN}.items():
+        table = problem.arguments[name].clone()
         table.view(-1)[entry] = page
-    backend.check(problem, **{name: table})
+        assert backend.run(problem, **{name: table}).isnan().all()
+
+
+def find_nan(out):
+    return out.isnan().flatten(1).all(1).tolist()
 
 
 @pytest.mark.sanitizer
-def test_csr_is_clamped_to_each_sequences_pages(backend):
-    problem = backend.problem(CSR, [(1, 24), (1, 0), (1, 36)], poison=False)
-    offsets = integers(backend, [INT_MIN, 2, 2, INT_MAX])
-    backend.check(problem, offsets=offsets, last_page=integers(backend, [13, 5, INT_MAX]))
-
-    problem = backend.problem(CSR_PREFILL, [(3, 48), (2, 0), (1, 24)], poison=False)
-    backend.check(problem, lengths=integers(backend, [49, 7, INT_MAX]))
+def test_length_past_a_sequences_own_pages_gives_nan(backend):
+    problem = backend.problem(CSR_PREFILL, [(1, 48), (1, 0), (1, 24), (1, 24)], poison=False)
+    out = backend.run(problem, lengths=integers(backend, [49, 7, 24, INT_MAX]))
+    assert find_nan(out) == [True, True, False, True]
 
 
 @programs(BATCHED, BATCHED_PREFILL)
 @pytest.mark.sanitizer
-def test_bad_row_or_padding_leaves_a_sequence_empty(backend, program):
+def test_bad_row_or_padding_gives_nan(backend, program):
     problem = backend.problem(program, [(1, 0), (1, 0), (1, 200), (1, 0), (1, 0)])
     rows, lengths, padding = (
         problem.arguments[name].clone() for name in ("cache_rows", "lengths", "padding")
@@ -99,17 +97,18 @@ def test_bad_row_or_padding_leaves_a_sequence_empty(backend, program):
     rows[0], rows[1] = -1, len(problem.arguments["keys"])
     lengths[:2] = 200
     padding[3], lengths[4] = INT_MAX, INT_MIN
-    backend.check(problem, cache_rows=rows, lengths=lengths, padding=padding)
+    out = backend.run(problem, cache_rows=rows, lengths=lengths, padding=padding)
+    assert find_nan(out) == [True, True, False, True, True]
 
 
 @programs(CSR, CSR_PREFILL, BATCHED, BATCHED_PREFILL, ROW_EACH, LEGACY_DECODE)
 def test_wild_indices_stay_inside_the_caches(backend, program):
-    """Any row may be wrong, but NaN lies around each cache."""
+    """Any row may be NaN, but large values lie around each cache."""
     problem = backend.problem(program, sequences(program, brief=True), poison=False)
     replaced = {}
     for name in ("keys", "values"):
         cache = problem.arguments[name]
-        memory = cache.new_full((3 * cache.numel(),), torch.nan)
+        memory = cache.new_full((3 * cache.numel(),), 1000)
         replaced[name] = memory.as_strided(cache.shape, cache.stride(), cache.numel()).copy_(cache)
     random = torch.Generator().manual_seed(0)
     wild = torch.tensor([INT_MIN, -7, 0, 1, 2, 9, 33, 170, 5000, INT_MAX], dtype=torch.int32)
@@ -118,7 +117,7 @@ def test_wild_indices_stay_inside_the_caches(backend, program):
         for name in filter(problem.arguments.__contains__, lists):
             choices = torch.randint(len(wild), problem.arguments[name].shape, generator=random)
             replaced[name] = wild[choices].to(backend.memory)
-        assert backend.run(problem, **replaced).isfinite().all()
+        assert not (backend.run(problem, **replaced).abs() > 7).any()
 
 
 @programs(CSR, CSR_PREFILL, BATCHED, BATCHED_PREFILL, LEGACY_DECODE)

@@ -182,6 +182,18 @@ def test_number_read_from_a_tensor_must_not_change_after_tracing(backend):
         check_score(batch, None, traced)
 
 
+@pytest.mark.parametrize(
+    "count", [lambda t: len(t[t]), lambda t: t.nonzero().shape[0], lambda t: sum(t.nonzero())]
+)
+def test_shape_that_depends_on_a_tensor_must_not_change_after_tracing(backend, count):
+    batch, flags = Batch(backend.memory), torch.arange(9, device=backend.memory) < 3
+    traced = attnc.trace_score_mod(lambda s, *_: s * count(flags))
+    check_score(batch, lambda s, *_: s * 3, traced)
+    flags[5] = True
+    with pytest.raises(attnc.ArgumentError, match=r"shapes \[\[3.* but gives \[\[4"):
+        check_score(batch, None, traced)
+
+
 @pytest.mark.parametrize("ahead", [False, True])
 def test_changing_numbers_become_arguments(backend, ahead):
     batch = Batch(backend.memory)

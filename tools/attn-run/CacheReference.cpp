@@ -25,6 +25,7 @@ using Row = SmallVector<Estimate>;
 /// A token's sequence, and its position there.
 struct Token {
   int64_t sequence = 0, position = -1;
+  bool isPadding = false;
 };
 } // namespace
 
@@ -199,10 +200,11 @@ private:
               ? Span::between(*read(next.getStarts()), sequence, tokens)
               : Span{sequence * each, (sequence + 1) * each};
       int64_t length = lengths.getInteger(sequence);
-      if (token >= owned.begin && token < owned.end && length >= 0)
-        return {sequence, length + (next.getFixed() ? 0 : token - owned.begin)};
+      int64_t number = next.getFixed() ? 0 : token - owned.begin;
+      if (token >= owned.begin && token < owned.end)
+        return {sequence, length < 0 ? -1 : length + number};
     }
-    return {};
+    return {.isPadding = true};
   }
 
   /// A page and an offset; empty if the token is skipped.
@@ -231,14 +233,11 @@ private:
     if (!rotation)
       return row;
     auto op = rotation.getDefiningOp<RotaryOp>();
-    int64_t position =
-        find(op.getPositions(), index[0], read(source)->getSize(0)).position;
+    Token token = find(op.getPositions(), index[0], read(source)->getSize(0));
     auto getFactors = [&](Value table) {
-      if (read(table)->contains(position))
-        return read(table)->getRow(position);
-      bool isPadding =
-          position < 0 && op.getPositions().getDefiningOp<NextPositionsOp>();
-      return std::vector<double>(op.getPairs(), isPadding ? 0 : NAN);
+      if (read(table)->contains(token.position))
+        return read(table)->getRow(token.position);
+      return std::vector<double>(op.getPairs(), token.isPadding ? 0 : NAN);
     };
     auto combine = [](Estimate x, double a, Estimate y, double b) -> Estimate {
       return {x.value * a + y.value * b,

@@ -74,6 +74,8 @@ public:
   Scalar position;
   /// With attn.next_positions, the token's sequence and the host's count.
   Scalar sequence, sequences;
+  /// There, false for padding, which lies outside every sequence.
+  Scalar isOwned;
 
   CachePlace locateIn(Value cache);
 

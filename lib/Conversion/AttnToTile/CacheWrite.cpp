@@ -78,8 +78,8 @@ void attn::tileRotate(RotateOp op, const Chip &chip) {
   Value tile = kernel.load(op.getInput());
   Rotation rotation(kernel, op.getRotation());
   // Padding has no position, and gets the zeros of a fetch out of bounds.
-  if (rotation.token.sequence)
-    rotation.isValid = rotation.isValid | (rotation.position < 0);
+  if (Scalar isOwned = rotation.token.isOwned)
+    rotation.isValid = rotation.isValid | (isOwned ^ kernel.device.i1(true));
   kernel.store(rotate(kernel, tile, op.getInput(), rotation), op.getOut());
   kernel.launch();
 }

@@ -23,7 +23,7 @@ TokenPosition::TokenPosition(TokenKernel &kernel, Value positions)
 }
 
 void TokenPosition::follow(NextPositionsOp op) {
-  Scalar token = kernel.token, first, isOwned;
+  Scalar token = kernel.token, first;
   sequences = kernel.host.dim(op.getLengths(), 0);
   if (Value starts = op.getStarts()) {
     kernel.requireExtent(starts, 0, sequences + 1,

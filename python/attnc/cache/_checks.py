@@ -93,7 +93,7 @@ def check_rotate(call: Arguments) -> None:
     sequences, numbers = _locate_tokens(call, call["x"])
     offsets = call["offsets"].cpu().long()[sequences]
     positions = offsets if call["fixed"] else offsets + numbers
-    _require_in_tables(call, "offsets", positions[offsets >= 0])
+    _require_in_tables(call, "offsets", positions)
 
 
 def check_pairs(pairs: Tensor, sources: Sequence[Tensor], destinations: Sequence[Tensor]) -> Tensor:

@@ -80,8 +80,8 @@ def Attn_RotaryOp : Attn_Op<"rotary", [Pure, AllTypesMatch<["cos", "sin"]>]> {
         (x * cos[p, j] - y * sin[p, j],  y * cos[p, j] + x * sin[p, j])
 
     where `(x, y)` are elements `j` and `n + j`, or with `interleaved`, `2 * j`
-    and `2 * j + 1`. A position outside the tables gives NaN there, and a token
-    without a position gets zeros.
+    and `2 * j + 1`. A position outside the tables or a negative length gives
+    NaN there, and a token that no sequence owns gets zeros.
 
     ```mlir
     %rotation = attn.rotary %cos, %sin at %positions : memref<?x64xf32>
