@@ -246,11 +246,12 @@ def _options(
     softcap: float,
     num_splits: int,
 ) -> dict[str, Any]:
+    # In a trace, a size is a tensor that `int` would freeze.
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     return {
         "scale": scale,
         "causal": bool(causal),
-        # In a trace, a size is a tensor that `int` would freeze.
-        "window": tuple(window if torch._C._is_tracing() else map(int, window)),
+        "window": tuple(window) if is_traced else tuple(int(bound) for bound in window),
         "chunk": chunk or None,
         "softcap": softcap,
         "invariant": num_splits == 1,
