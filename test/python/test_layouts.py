@@ -76,15 +76,17 @@ def test_bad_page_gives_nan(backend, program):
         assert backend.run(problem, **{name: table}).isnan().all()
 
 
-def find_nan(out):
-    return out.isnan().flatten(1).all(1).tolist()
+def assert_nan_except_in(good, problem, out, count):
+    for sequence in range(count):
+        rows = out[problem.rows(sequence)]
+        assert (rows.isfinite() if sequence == good else rows.isnan()).all()
 
 
 @pytest.mark.sanitizer
 def test_length_past_a_sequences_own_pages_gives_nan(backend):
     problem = backend.problem(CSR_PREFILL, [(1, 48), (1, 0), (1, 24), (1, 24)], poison=False)
     out = backend.run(problem, lengths=integers(backend, [49, 7, 24, INT_MAX]))
-    assert find_nan(out) == [True, True, False, True]
+    assert_nan_except_in(2, problem, out, count=4)
 
 
 @programs(BATCHED, BATCHED_PREFILL)
@@ -98,7 +100,7 @@ def test_bad_row_or_padding_gives_nan(backend, program):
     lengths[:2] = 200
     padding[3], lengths[4] = INT_MAX, INT_MIN
     out = backend.run(problem, cache_rows=rows, lengths=lengths, padding=padding)
-    assert find_nan(out) == [True, True, False, True, True]
+    assert_nan_except_in(2, problem, out, count=5)
 
 
 @programs(CSR, CSR_PREFILL, BATCHED, BATCHED_PREFILL, ROW_EACH, LEGACY_DECODE)
