@@ -75,9 +75,8 @@ Value SoftmaxState::getOutput(TileBuilder &b) const {
 }
 
 Value SoftmaxState::getLse(TileBuilder &b) const {
-  return b.map({base, total}, [](const Elements &x) {
-    return x[0] + x[1].log();
-  });
+  return b.map({base, total},
+               [](const Elements &x) { return x[0] + x[1].log(); });
 }
 
 Value SoftmaxState::getMax(TileBuilder &b) const {
