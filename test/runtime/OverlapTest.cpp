@@ -26,6 +26,7 @@ static std::multiset<uintptr_t> listBytes(Strided buffer) {
 }
 
 TEST(Overlap, AgreesWithListingEveryByte) {
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): a failure must repeat.
   std::mt19937 random(0);
   auto draw = [&](int64_t least, int64_t most) {
     return std::uniform_int_distribution<int64_t>(least, most)(random);
