@@ -105,7 +105,7 @@ func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32,
   // expected-error @below {{the valid region must yield 'i1'}}
   attn.decode %q, %kv, %kv scale(%s) into %out : !q, !kv, !kv -> !q
   valid(%seq: i32, %queries: i32, %length: i32) {
-    attn.yield %length : i32
+    attn.yield %s : f32
   }
   return
 }
