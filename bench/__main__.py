@@ -14,13 +14,13 @@ from pathlib import Path
 import torch
 
 import attnc
-from attnc.testing import Backend
-from attnc.testing.backend import native_target
 from bench.contenders import PEERS
 from bench.options import add_workload_options, chosen_workloads, compiler_flags
 from bench.report import Results, find_faults, format_line, format_markdown, read_results
 from bench.runner import Runner
 from bench.workloads import YARDSTICKS, load_suite, load_targets
+from harness import Backend
+from harness.backend import native_target
 
 
 def make_parser() -> argparse.ArgumentParser:

@@ -5,12 +5,12 @@ import functools
 import torch
 from torch import Tensor
 
-from attnc.testing import Mismatch, Problem
-from attnc.testing.reference import attend
-from attnc.testing.tolerance import check_rows
 from bench import scores
 from bench.timing import count_copies
 from bench.workloads import Workload
+from harness import Mismatch, Problem
+from harness.reference import attend
+from harness.tolerance import check_rows
 
 _SAMPLED_QUERIES = 8
 

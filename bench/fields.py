@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, get_args
 
-from attnc.testing.program import DTYPES, Layout, Scales, View
-from attnc.testing.regions import MASKS, SCORES
+from harness.program import DTYPES, Layout, Scales, View
+from harness.regions import MASKS, SCORES
 
 
 class Kind(NamedTuple):

@@ -7,12 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, field
 
 import attnc
-from attnc.testing import Backend, Mismatch, Program
 from bench.case import Case
 from bench.contenders import PEERS, run_attnc
 from bench.report import Baseline, Cell, Row
 from bench.timing import Call, after_small_kernel, measure
 from bench.workloads import YARDSTICKS, Target, Workload
+from harness import Backend, Mismatch, Program
 
 # With fewer operations for each byte a GPU stays under its power cap, and needs no rest.
 _HOT_INTENSITY = 64

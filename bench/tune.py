@@ -22,14 +22,14 @@ from typing import Any
 import torch
 
 import attnc
-from attnc.testing import Backend, CompileError, Mismatch, Program, check_output
-from attnc.testing.backend import native_target
-from attnc.testing.compiler import cache_directory, compiler_path
 from bench.case import Case
 from bench.files import read_json, write_whole
 from bench.options import add_workload_options, chosen_workloads, compiler_flags, positive
 from bench.runner import compilers, time_bundle
 from bench.workloads import Workload
+from harness import Backend, CompileError, Mismatch, Program, check_output
+from harness.backend import native_target
+from harness.compiler import cache_directory, compiler_path
 
 Entry = dict[str, Any]
 

@@ -8,11 +8,11 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from attnc.testing import Program
-from attnc.testing.program import DTYPES
 from bench import scores
 from bench.fields import FEATURES, ROW, check_fields
 from bench.files import read_json
+from harness import Program
+from harness.program import DTYPES
 
 HERE = Path(__file__).parent
 

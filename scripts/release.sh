@@ -18,6 +18,7 @@ trap 'rm -rf "$scratch"' EXIT
 url="git+file://${PWD// /%20}@$(git rev-parse HEAD)#egg=attnc"
 # pip keeps the wheel that it builds from a commit, so there is only one build.
 export PIP_CACHE_DIR=$scratch/pip PIP_DISABLE_PIP_VERSION_CHECK=1
+# attnc then comes from the wheel, and `python -m` finds the harness in the checkout.
 unset PYTHONPATH ATTN_BUILD_DIR ATTN_COMPILE
 
 # Makes the environment $scratch/NAME with some packages. uv shares the

@@ -1,6 +1,6 @@
 import pytest
 
-from attnc.testing import Backend
+from harness import Backend
 
 
 @pytest.fixture(params=["sm_80", "sm_90a"])

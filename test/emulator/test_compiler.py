@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from attnc.testing import Partitions, Program, compile_bundle
-from attnc.testing.compiler import compiler_path
-from attnc.testing.emulator import counting
+from harness import Partitions, Program, compile_bundle
+from harness.compiler import compiler_path
+from harness.emulator import counting
 
 ROOT = Path(__file__).resolve().parents[2]
 LAST_PASS_THAT_KNOWS_ATTENTION = "attn-fold-scales"

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from attnc.testing import LEGACY, Backend, Program
-from attnc.testing.emulator import counting
+from harness import LEGACY, Backend, Program
+from harness.emulator import counting
 
 HEAD_SIZES = [64, 80, 128, 256]
 

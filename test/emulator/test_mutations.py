@@ -5,8 +5,8 @@ import re
 import pytest
 
 import attnc
-from attnc.testing import Backend, Mismatch, Program
-from attnc.testing.emulator import counting, replacing_ptx
+from harness import Backend, Mismatch, Program
+from harness.emulator import counting, replacing_ptx
 
 # Written out, so that the kernels keep the instructions that are broken here.
 KERNELS = {

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import pytest
 
-from attnc.testing import LEGACY, Backend, CompileError, Partitions, Program, features
-from attnc.testing.program import DTYPES
-from attnc.testing.regions import MASKS, SCORES
+from harness import LEGACY, Backend, CompileError, Partitions, Program, features
+from harness.program import DTYPES
+from harness.regions import MASKS, SCORES
 
 DRAWS = int(os.environ.get("ATTN_DRAWS", "80"))
 OPTIONAL_PASSES = (

@@ -5,8 +5,8 @@ import math
 import torch
 
 import attnc
-from attnc.testing import Problem, Program
-from attnc.testing.tolerance import check_logarithms, check_rows
+from harness import Problem, Program
+from harness.tolerance import check_logarithms, check_rows
 
 _KEYWORDS = {
     "keys": "k",

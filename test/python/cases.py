@@ -5,7 +5,7 @@ import mmap
 import pytest
 import torch
 
-from attnc.testing import Partitions, Program
+from harness import Partitions, Program
 
 # Both sides of every page and tile boundary, and enough keys to wrap any ring.
 LENGTHS = [0, 1, 2, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1100]

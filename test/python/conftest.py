@@ -7,9 +7,9 @@ import torch
 from calls import using
 
 import attnc
-from attnc.testing import Backend
-from attnc.testing.backend import native_target
-from attnc.testing.compiler import cache_directory
+from harness import Backend
+from harness.backend import native_target
+from harness.compiler import cache_directory
 
 KINDS = ("cpu", "emulator", "cuda")
 

@@ -8,7 +8,7 @@ import torch
 from cases import DECODE, SPLIT, same_bits
 
 import attnc
-from attnc.testing import check_output, compile_bundle
+from harness import check_output, compile_bundle
 
 
 @pytest.fixture

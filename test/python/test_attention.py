@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from cases import DECODE, PREFILL, RAGGED, SPLIT, each_kernel, programs, sequences
 
-from attnc.testing import Program
+from harness import Program
 
 each_op = programs(DECODE, PREFILL)
 

@@ -5,7 +5,7 @@ import subprocess
 from cases import programs
 
 from attnc._native import build_directory
-from attnc.testing import LEGACY, Partitions, Program, compile_bundle
+from harness import LEGACY, Partitions, Program, compile_bundle
 
 
 def check(bundle):

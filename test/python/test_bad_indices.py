@@ -11,7 +11,7 @@ from cases import DECODE, PARTITIONED, PREFILL, RAGGED, SPLIT, programs, same_bi
 import attnc
 from attnc import cache
 from attnc.flash_attn import flash_attn_with_kvcache
-from attnc.testing import Problem, Program
+from harness import Problem, Program
 
 INT_MAX, INT_MIN = 2**31 - 1, -(2**31)
 MLA = {"q_heads": 64, "head_size": 576, "v_head_size": 512, "kv_slice": True, "page_size": 64}

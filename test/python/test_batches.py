@@ -8,7 +8,7 @@ import pytest
 import torch
 from cases import DECODE, PREFILL, programs, same_bits
 
-from attnc.testing import Program
+from harness import Program
 
 
 def sized(backend):

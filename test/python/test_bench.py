@@ -8,7 +8,6 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from attnc.testing import Backend, Mismatch
 from bench import cache, fields, publish, scores, tune
 from bench.__main__ import describe, main
 from bench.case import Case
@@ -16,6 +15,7 @@ from bench.contenders import PEERS
 from bench.report import find_faults, format_markdown
 from bench.runner import Runner
 from bench.workloads import YARDSTICKS, Workload, load_suite, load_targets, load_workloads
+from harness import Backend, Mismatch
 
 SHAPE = {"q_heads": 4, "kv_heads": 2, "head_size": 64, "page_size": 16, "causal": True}
 TINY = {"name": "tiny", "group": "decode", **SHAPE, "seqs": [[3, 1, 40]]}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from cases import programs, sequences
 
-from attnc.testing import LEGACY, CompileError, Program, compile_bundle
+from harness import LEGACY, CompileError, Program, compile_bundle
 
 SHAPES = {
     "256": Program(q_heads=6, kv_heads=1, head_size=256),

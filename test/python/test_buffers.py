@@ -15,7 +15,7 @@ from cases import (
     sequences,
 )
 
-from attnc.testing import Program, check_output
+from harness import Program, check_output
 
 INT_MAX, INT_MIN = 2**31 - 1, -(2**31)
 

@@ -8,7 +8,7 @@ from caches import one_gpu_target
 
 import attnc
 from attnc import cache
-from attnc.testing.tolerance import check_logarithms, check_rows
+from harness.tolerance import check_logarithms, check_rows
 
 pytestmark = one_gpu_target
 

@@ -6,8 +6,8 @@ from calls import Batch, keywords, small_call, using
 from cases import DECODE, PARTITIONED, PREFILL, RAGGED, programs, same_bits, sequences
 
 import attnc
-from attnc.testing import LEGACY, Program, check_output, check_partitions
-from attnc.testing.storage import misalign
+from harness import LEGACY, Program, check_output, check_partitions
+from harness.storage import misalign
 
 # The programs are the same for every target, and other files test the kernels.
 pytestmark = pytest.mark.devices("cpu", "cuda")

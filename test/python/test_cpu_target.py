@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from attnc.testing import Backend
-from attnc.testing.compiler import CompileError
+from harness import Backend
+from harness.compiler import CompileError
 
 ROWS, COLUMNS = 64, 64
 SPECIAL = [-math.inf, math.inf, math.nan, 0.0, 1.0, -1.0, -200.0, 200.0]

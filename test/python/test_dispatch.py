@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import attnc
 from attnc import cache, flash_attn, flash_mla, vllm_flash_attn, vllm_ops
-from attnc.testing import Program
+from harness import Program
 
 pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.usefixtures("unchecked")]
 

@@ -12,9 +12,9 @@ import torch
 from cases import check_spread, programs, same_bits
 
 import attnc
-from attnc.testing import LEGACY, Program, check_output
-from attnc.testing.program import SCALES_OF
-from attnc.testing.storage import raw
+from harness import LEGACY, Program, check_output
+from harness.program import SCALES_OF
+from harness.storage import raw
 
 # One bundle serves all the tests of a family.
 DECODE = Program(causal=True, window=True, q_heads=2, kv_heads=1, head_size=128)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from cases import programs, sequences
 
-from attnc.testing import Partitions, Program
+from harness import Partitions, Program
 
 SMALL_BUDGET = ["--smem-budget=49152"]
 SWAPPED = "tile = [8, 32], mma = swapped"

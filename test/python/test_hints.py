@@ -7,7 +7,7 @@ from calls import keywords
 from cases import PREFILL, programs, same_bits
 
 import attnc
-from attnc.testing import Program, check_output
+from harness import Program, check_output
 
 HINTED = replace(PREFILL, longest=True)
 MLA = {"q_heads": 64, "head_size": 576, "v_head_size": 512, "kv_slice": True, "page_size": 64}

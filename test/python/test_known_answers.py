@@ -10,7 +10,7 @@ import pytest
 import torch
 from cases import DECODE, PARTITIONED, PREFILL, SPLIT, each_kernel, each_paged_kernel, programs
 
-from attnc.testing import Program
+from harness import Program
 
 
 def mean_positions(backend, problem):

@@ -8,7 +8,7 @@ import torch
 from cases import programs, same_bits, sequences
 
 import attnc
-from attnc.testing import LEGACY, Program
+from harness import LEGACY, Program
 
 pytestmark = pytest.mark.devices("cpu", "cuda", "sm_90a")
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 from cases import programs
 
-from attnc.testing import Program
-from attnc.testing.tolerance import check_rows
+from harness import Program
+from harness.tolerance import check_rows
 
 LEAST, MOST = torch.finfo(torch.float32).min, torch.finfo(torch.float32).max
 

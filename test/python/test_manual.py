@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from attnc._native import build_directory
-from attnc.testing.compiler import cache_directory
+from harness.compiler import cache_directory
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "bench/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,7 +58,7 @@ def test_links_and_paths_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), anchor
-    folders = "bench|docs|examples|include|lib|python|runtime|scripts|test|tools"
+    folders = "bench|docs|examples|harness|include|lib|python|runtime|scripts|test|tools"
     for path in re.findall(rf"`((?:{folders})/[\w./-]*)`", text):
         assert (ROOT / path).exists(), path
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from cases import DECODE, PREFILL, programs, sequences
 
-from attnc.testing import Partitions, Program
-from attnc.testing.regions import MASKS, SCORES
+from harness import Partitions, Program
+from harness.regions import MASKS, SCORES
 
 
 @programs(

@@ -7,7 +7,7 @@ import torch
 from calls import Batch
 
 import attnc
-from attnc.testing.emulator import counting
+from harness.emulator import counting
 
 QUERIES, KEYS, WIDTH = 16, 2048, 40
 SCALAR, EACH = torch.tensor(WIDTH), torch.tensor([WIDTH], dtype=torch.int32)

@@ -3,7 +3,7 @@
 import pytest
 from cases import programs
 
-from attnc.testing.features import orders_for, pairwise
+from harness.features import orders_for, pairwise
 
 PROGRAMS = pairwise()
 

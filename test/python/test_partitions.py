@@ -7,8 +7,8 @@ import pytest
 import torch
 from cases import PARTITIONED, programs, sequences
 
-from attnc.testing import Partitions, Program, check_output, check_partitions
-from attnc.testing.tolerance import ROW_ERROR, check_logarithms, check_rows
+from harness import Partitions, Program, check_output, check_partitions
+from harness.tolerance import ROW_ERROR, check_logarithms, check_rows
 
 QWEN = Program(q_heads=24, kv_heads=4, head_size=256, dtype="bf16")
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from cases import PREFILL, RAGGED, programs, sequences
 
-from attnc.testing import Program
+from harness import Program
 
 # Whole and broken tiles of queries and of keys, and enough keys to wrap the ring.
 BATCH = [(70, 70), (0, 5), (3, 0), (37, 420)]

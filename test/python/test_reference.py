@@ -6,8 +6,8 @@ import pytest
 import torch
 from cases import programs
 
-from attnc.testing import LEGACY, Problem, Program
-from attnc.testing.reference import attend
+from harness import LEGACY, Problem, Program
+from harness.reference import attend
 
 LENGTHS = [37, 0, 48]
 

@@ -9,7 +9,7 @@ from cases import same_bits
 import attnc
 from attnc import flash_attn, vllm_flash_attn
 from attnc._replay import replayed
-from attnc.testing import Program, check_output
+from harness import Program, check_output
 
 pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.usefixtures("unchecked")]
 

@@ -5,9 +5,9 @@ import subprocess
 from cases import programs
 
 import attnc
-from attnc.testing import Program
-from attnc.testing.compiler import compiler_path
 from bench.workloads import load_suite
+from harness import Program
+from harness.compiler import compiler_path
 
 WORKLOADS = load_suite("table")
 

@@ -11,7 +11,7 @@ import torch
 from calls import using
 
 import attnc
-from attnc.testing.tolerance import check_rows
+from harness.tolerance import check_rows
 
 HEADS, KV_HEADS, SIZE, PAGE = 8, 2, 128, 16
 MAX_REQUESTS, MAX_TOKENS, MAX_PAGES = 8, 96, 80

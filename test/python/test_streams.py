@@ -6,7 +6,7 @@ from calls import small_call
 from cases import PREFILL, SPLIT, each_paged_kernel, programs, same_bits
 
 import attnc
-from attnc.testing import check_output
+from harness import check_output
 
 pytestmark = pytest.mark.devices("cuda")
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from cases import PREFILL
 
-from attnc.testing import Mismatch, Problem, check_output
-from attnc.testing.reference import attend
+from harness import Mismatch, Problem, check_output
+from harness.reference import attend
 
 
 @pytest.fixture

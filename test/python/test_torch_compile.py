@@ -7,7 +7,7 @@ from cases import PARTITIONED, same_bits
 from torch._subclasses import FakeTensorMode
 
 import attnc
-from attnc.testing import check_output, check_partitions
+from harness import check_output, check_partitions
 
 pytestmark = pytest.mark.devices("cpu", "cuda")
 

@@ -7,9 +7,9 @@ import pytest
 from cases import DECODE
 
 import attnc
-from attnc.testing import Backend, CompileError, Program, compile_bundle
 from bench import tune
 from bench.workloads import Workload
+from harness import Backend, CompileError, Program, compile_bundle
 
 ODD = "tile = [8, 48], kv_warps = 2, mma = swapped, depth = 3"
 ENTRY = {"target": "sm_80", "rows": [1, 8], "key_dim": 64, "schedule": ODD}

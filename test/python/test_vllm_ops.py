@@ -10,7 +10,7 @@ from tokens import DECODES, E4M3, Tokens, alibi, causal, softcap, window
 
 import attnc
 from attnc import vllm_ops as ops
-from attnc.testing.tolerance import check_logarithms, check_rows
+from harness.tolerance import check_logarithms, check_rows
 
 pytestmark = pytest.mark.devices("cpu", "cuda")
 

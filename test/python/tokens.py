@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from attnc.testing.tolerance import check_logarithms, check_rows
+from harness.tolerance import check_logarithms, check_rows
 
 MIXED = ((5, 37), (1, 70), (9, 9), (0, 3), (7, 20))
 DECODES = ((1, 37), (1, 1), (1, 70))

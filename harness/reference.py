@@ -6,10 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from attnc.testing.problem import Problem
-from attnc.testing.program import DTYPES
-from attnc.testing.regions import MASKS, SCORES, Place, Region
-from attnc.testing.storage import raw
+from harness.problem import Problem
+from harness.program import DTYPES
+from harness.regions import MASKS, SCORES, Place, Region
+from harness.storage import raw
 
 # Longer sequences are done a KV head at a time, to bound memory.
 _KEYS_AT_ONCE = 1 << 16

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from attnc.testing.program import Program
+from harness.program import Program
 
 WILD_PAGES = (2147480000, -1, -(2**31), 1 << 20)
 

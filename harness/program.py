@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-from attnc.testing.regions import MASKS, SCORES, Region
+from harness.regions import MASKS, SCORES, Region
 
 DTYPES = {
     "f16": torch.float16,

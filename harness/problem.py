@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc.testing import storage
-from attnc.testing.placement import place
-from attnc.testing.program import DTYPES, SCALES_OF, Program
+from harness import storage
+from harness.placement import place
+from harness.program import DTYPES, SCALES_OF, Program
 
 
 class Problem:

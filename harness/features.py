@@ -7,8 +7,8 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from attnc.testing.program import DTYPES, LEGACY, Partitions, Program
-from attnc.testing.storage import Order
+from harness.program import DTYPES, LEGACY, Partitions, Program
+from harness.storage import Order
 
 Fields = dict[str, Any]
 

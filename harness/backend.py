@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 import attnc
-from attnc.testing.compiler import compile_bundle
-from attnc.testing.problem import Problem
-from attnc.testing.program import Program
-from attnc.testing.tolerance import check_output
+from harness.compiler import compile_bundle
+from harness.problem import Problem
+from harness.program import Program
+from harness.tolerance import check_output
 
 
 def native_target() -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from attnc.testing.program import DTYPES, Layout, Program
+from harness.program import DTYPES, Layout, Program
 
 Order = Literal["NHD", "HND", "interleaved"]
 """How rows lie: tokens outside heads, heads outside tokens, or that with V beside K."""

@@ -12,9 +12,9 @@ import math
 import torch
 from torch import Tensor
 
-from attnc.testing.problem import Problem
-from attnc.testing.program import DTYPES
-from attnc.testing.reference import attend
+from harness.problem import Problem
+from harness.program import DTYPES
+from harness.reference import attend
 
 ROW_ERROR = {torch.bfloat16: 8e-3, torch.float16: 1e-3, torch.float32: 1e-5}
 LSE_ERROR = 1e-3
