@@ -131,8 +131,9 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Schedule getFields() const;
     /// The warps that compute one item.
     int64_t getWarps() const { return getRowWarps() * getKvWarps() * getColWarps(); }
-    /// Tensor copies come from one more warpgroup, and another may widen them.
-    int64_t getHelperGroups() const { return (getLoad() == LoadKind::Tma) + (getWiden() > 0); }
+    bool hasRoles() const { return getFields().hasRoles(); }
+    /// The warpgroup that loads, and the one that may widen its tiles.
+    int64_t getHelperGroups() const { return hasRoles() + (getWiden() > 0); }
     int64_t getThreads() const {
       return kWarpSize * (getItems() * getWarps() + kWarpgroup * getHelperGroups());
     }

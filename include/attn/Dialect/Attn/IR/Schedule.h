@@ -53,6 +53,9 @@ struct Schedule {
   int64_t prefetch = 0;
   int64_t occupancy = 0;
   int64_t items = 1;
+
+  /// Whether warps of their own load for those that compute.
+  bool hasRoles() const { return load == LoadKind::Tma; }
 };
 
 } // namespace mlir::attn
