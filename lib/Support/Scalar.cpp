@@ -54,6 +54,12 @@ ScalarBuilder::choose(Value condition, function_ref<SmallVector<Value>()> yes,
                              [&](Value value) { return wrap(value); });
 }
 
+void ScalarBuilder::when(Value condition, function_ref<void()> body) {
+  InsertionGuard guard(*this);
+  setInsertionPoint(scf::IfOp::create(*this, condition).thenYield());
+  body();
+}
+
 SmallVector<Scalar, 4> ScalarBuilder::iterate(
     ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,
     function_ref<SmallVector<Value>(ArrayRef<Scalar>)> next) {

@@ -41,6 +41,8 @@ public:
   SmallVector<Scalar, 4> choose(Value condition,
                                 function_ref<SmallVector<Value>()> yes,
                                 function_ref<SmallVector<Value>()> no);
+  /// Builds `if (condition) body()`.
+  void when(Value condition, function_ref<void()> body);
   /// Builds `while (holds(state)) state = next(state)`, and gives the last.
   SmallVector<Scalar, 4>
   iterate(ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,
@@ -82,6 +84,8 @@ public:
   Scalar operator>(Operand other) const;
   Scalar operator>=(Operand other) const;
   Scalar operator-() const;
+  /// Negates an i1, whereas `!` asks whether there is a value at all.
+  Scalar operator~() const { return *this ^ builder->i1(true); }
 
   Scalar equals(Operand other) const;
   /// `0 <= this < limit`, for a limit that is not negative.

@@ -1,7 +1,6 @@
 //===- BadIndices.cpp - What makes a work item's rows NaN -----------------===//
 
 #include "BadIndices.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -20,7 +19,7 @@ BadIndices::BadIndices(KernelBuilder &kernel, AttentionOpInterface op,
 }
 
 Value BadIndices::getFirstFlag() {
-  if (page == 0 || op.getScheduleAttr().getLoad() == LoadKind::Tma)
+  if (page == 0 || op.getScheduleAttr().hasRoles())
     return {};
   return b.i1(false);
 }
@@ -37,7 +36,7 @@ Value BadIndices::updateFlag(Value flag, Scalar firstKey) {
     Scalar isNeeded = first < seen.end;
     if (!matchPattern(seen.begin, m_Zero()))
       isNeeded = isNeeded & (first + perBox > seen.begin);
-    return x[0].below(pool).select(b.i1(false), isNeeded);
+    return isNeeded & ~x[0].below(pool);
   });
   return b.wrap(flag) | attn_tile::AnyOp::create(b, isBad).getResult();
 }
@@ -63,20 +62,11 @@ Scalar BadIndices::countBadPages(Scalar firstTile, Scalar endTile,
   hasWork = hasWork & (begin < end);
   Scalar firstPage = begin / page;
   Scalar endPage = hasWork.select(end.ceilDiv(page), 0);
-  auto loop = scf::ForOp::create(
-      b, firstPage, endPage, b.i32(attn_tile::ScanOp::kMaxCount), Value(count));
-
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(loop.getBody());
-  Scalar first = b.wrap(loop.getInductionVar());
-  auto isOutside = [&](Scalar next) {
-    Scalar id =
-        KeyView(kernel, op.getKeys()).fetchPage(item.keys, first + next);
-    return id.below(pool).select(b.i32(0), 1);
-  };
-  Value found = b.scan(endPage - first, /*limit=*/Value(), isOutside).getSum();
-  scf::YieldOp::create(b, Value(b.wrap(loop.getRegionIterArg(0)) + found));
-  return b.wrap(loop.getResult(0));
+  return b.countIf(count, firstPage, endPage, [&](Scalar entry) {
+    return ~KeyView(kernel, op.getKeys())
+                .fetchPage(item.keys, entry)
+                .below(pool);
+  });
 }
 
 Scalar BadIndices::findAny(Value flag, Scalar firstTile, Scalar endTile) {

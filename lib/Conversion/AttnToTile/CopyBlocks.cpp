@@ -8,7 +8,6 @@
 #include "CacheOps.h"
 #include "PairOrder.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <numeric>
 
@@ -19,7 +18,7 @@ namespace {
 /// How the blocks of a buffer are cut.
 class Pieces {
 public:
-  Pieces(MemRefType source, MemRefType destination)
+  Pieces(MemRefType source, MemRefType destination, int64_t elements)
       : shape(source.getShape()), box(shape.size(), 1) {
     // Threads do not share out the rows of a single column well.
     constexpr int64_t kRowsOfColumn = 32, kWidest = 512;
@@ -29,7 +28,8 @@ public:
       box.back() = tile.columns = shape.back() <= kWidest
                                       ? shape.back()
                                       : std::gcd(shape.back(), kWidest);
-    int64_t room = hasColumns ? kItemElements / tile.columns : kRowsOfColumn;
+    int64_t room = hasColumns ? std::max<int64_t>(elements / tile.columns, 1)
+                              : kRowsOfColumn;
     for (size_t dim : llvm::reverse(llvm::seq<size_t>(
              1, shape.size() - static_cast<size_t>(hasColumns)))) {
       box[dim] = std::min(shape[dim], room / tile.rows);
@@ -82,56 +82,125 @@ private:
   /// The one dimension along which the last piece may be short.
   std::optional<size_t> cutDim;
 };
+
+/// Moves one piece of a block at a time.
+class Copier {
+public:
+  Copier(KernelBuilder &kernel, Value source, Value destination,
+         const Pieces &pieces, Scalar number)
+      : kernel(kernel), b(kernel.device), source(source),
+        destination(destination), pieces(pieces), number(number) {}
+
+  Value read(Pair pair) const {
+    return b.load(access(source, pair.from, pair.exists()), pieces.tile);
+  }
+
+  void write(Value tile, Pair pair) const {
+    Scalar hasSource = contains(source, pair.from);
+    b.store(tile, access(destination, pair.to, hasSource));
+    b.when(~hasSource, [&] {
+      // All ones are NaN in every type that the words may stand for.
+      Value lost = arith::BitcastOp::create(b, b.getF32Type(), b.i32(-1));
+      b.store(b.splat(pieces.tile, lost),
+              access(destination, pair.to, pair.exists()));
+    });
+  }
+
+  void copy(Pair pair) const { write(read(pair), pair); }
+
+private:
+  Scalar contains(Value buffer, Scalar block) const {
+    return block.below(kernel.pass(kernel.host.dim(buffer, 0)).zeroExtend());
+  }
+
+  Access access(Value buffer, Scalar block, Scalar isWanted) const {
+    isWanted = isWanted & contains(buffer, block);
+    return pieces.access(b, buffer, block.toI32(), number, isWanted);
+  }
+
+  KernelBuilder &kernel;
+  TileBuilder &b;
+  Value source, destination;
+  const Pieces &pieces;
+  Scalar number;
+};
+
+/// How all the buffers of an op are cut.
+class Cut {
+public:
+  Cut(CopyBlocksOp op, int64_t elements) : op(op) {
+    for (auto [source, destination] :
+         llvm::zip(op.getSources().getTypes(), op.getDestinations().getTypes()))
+      all.emplace_back(cast<MemRefType>(source), cast<MemRefType>(destination),
+                       elements);
+  }
+
+  const Pieces &getMost() const {
+    return *llvm::max_element(all, [](auto &left, auto &right) {
+      return left.getCount() < right.getCount();
+    });
+  }
+
+  /// For piece `number` of each buffer.
+  std::vector<Copier> getCopiers(KernelBuilder &kernel, Scalar number) {
+    std::vector<Copier> copiers;
+    for (auto [source, destination, pieces] :
+         llvm::zip(op.getSources(), op.getDestinations(), all))
+      copiers.emplace_back(kernel, source, destination, pieces, number);
+    return copiers;
+  }
+
+private:
+  CopyBlocksOp op;
+  SmallVector<Pieces> all;
+};
 } // namespace
 
-void attn::tileCopyBlocks(CopyBlocksOp op, const Chip &chip) {
-  SmallVector<Pieces> cuts;
-  for (auto [source, destination] :
-       llvm::zip(op.getSources(), op.getDestinations()))
-    cuts.emplace_back(cast<MemRefType>(source.getType()),
-                      cast<MemRefType>(destination.getType()));
-  const Pieces &most = *llvm::max_element(cuts, [](auto &left, auto &right) {
-    return left.getCount() < right.getCount();
+/// The part of item `first` among the `items` of a leader. This is rare, so it
+/// takes small pieces, which do not raise the kernel's need of registers.
+static void copyInOrder(KernelBuilder &kernel, CopyBlocksOp op,
+                        PairOrder &order, Scalar first, int64_t items) {
+  Cut cut(op, kItemElements / 8);
+  kernel.device.repeat([&](Scalar round) {
+    Scalar number = first + round * items;
+    std::vector<Copier> copiers = cut.getCopiers(kernel, number);
+    SmallVector<Value> own = llvm::map_to_vector(
+        copiers, [&](const Copier &copier) { return copier.read(order.own); });
+    order.forEachFollower([&](Pair pair) {
+      for (const Copier &copier : copiers)
+        copier.copy(pair);
+    });
+    for (auto [copier, tile] : llvm::zip(copiers, own))
+      copier.write(tile, order.own);
+    return number + items < cut.getMost().getCount();
   });
+}
 
+void attn::tileCopyBlocks(CopyBlocksOp op, const Chip &chip) {
+  Cut cut(op, kItemElements);
+  int64_t items = cut.getMost().getCount();
   Schedule schedule =
-      getStreamingSchedule(op.getContext(), most.tile, chip).getFields();
-  // Each warp reads all the pairs.
-  schedule.rowWarps = std::min<int64_t>(schedule.rowWarps, 2);
+      getStreamingSchedule(op.getContext(), cut.getMost().tile, chip)
+          .getFields();
+  // Each warp would read all the pairs.
+  schedule.rowWarps = 1;
   KernelBuilder kernel(op, ScheduleAttr::get(op.getContext(), schedule));
   TileBuilder &b = kernel.device;
-  PairOrder order(kernel, op, kernel.getItem() / most.getCount());
-  Scalar number = kernel.getItem() % most.getCount();
-  auto isIn = [&](Scalar block, Value buffer) {
-    return block.below(kernel.pass(kernel.host.dim(buffer, 0)).zeroExtend());
-  };
-  // All ones are NaN in every type that the words may stand for.
-  Value lost = arith::BitcastOp::create(b, b.getF32Type(), b.i32(-1));
-  for (auto [pieces, source, destination] :
-       llvm::zip(cuts, op.getSources(), op.getDestinations())) {
-    auto access = [&](Value buffer, Scalar block, Scalar isWanted) {
-      return pieces.access(b, buffer, block.toI32(), number,
-                           isWanted & isIn(block, buffer));
-    };
-    auto read = [&](Pair pair, Scalar isWanted) {
-      return b.load(access(source, pair.from, isWanted), pieces.tile);
-    };
-    auto write = [&](Value tile, Pair pair, Scalar isWanted) {
-      Scalar hasSource = isIn(pair.from, source);
-      b.store(tile, access(destination, pair.to, isWanted & hasSource));
-      OpBuilder::InsertionGuard guard(b);
-      b.setInsertionPoint(
-          scf::IfOp::create(b, hasSource ^ b.i1(true)).thenYield());
-      b.store(b.splat(pieces.tile, lost),
-              access(destination, pair.to, isWanted));
-    };
-    // If the item turns out not to lead, what it has read is not used.
-    Value tile = read(order.own, order.own.exists());
-    if (!order.leads)
-      order.findLeader();
-    order.forEachFollower(
-        [&](Pair pair) { write(read(pair, order.leads), pair, order.leads); });
-    write(tile, order.own, order.leads);
-  }
-  kernel.launch(kernel.host.dim(op.getPairs(), 0) * most.getCount());
+  PairOrder order(kernel, op, kernel.getItem() / items);
+  Scalar number = kernel.getItem() % items;
+  std::vector<Copier> copiers = cut.getCopiers(kernel, number);
+
+  // This read is under way while the item looks at the other pairs.
+  Value tile = copiers.front().read(order.own);
+  Scalar isTangled = order.isTangled();
+  b.when(~isTangled, [&] {
+    copiers.front().write(tile, order.own);
+    for (const Copier &copier : llvm::drop_begin(copiers))
+      copier.copy(order.own);
+  });
+  b.when(isTangled, [&] {
+    b.when(order.isLeader(),
+           [&] { copyInOrder(kernel, op, order, number, items); });
+  });
+  kernel.launch(kernel.host.dim(op.getPairs(), 0) * items);
 }

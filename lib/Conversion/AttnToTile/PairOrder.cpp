@@ -34,16 +34,10 @@ PairOrder::PairOrder(KernelBuilder &kernel, CopyBlocksOp op, Scalar number)
   own = fetch(number);
 }
 
-void PairOrder::findLeader() {
-  isTangled = countMeetings() > 0;
-  auto ifTangled = [&] {
-    Scalar counts = findWriter(own.to).equals(number);
-    return SmallVector<Value>{isInPlace ? counts & isFirstOfItsGroup()
-                                        : counts};
-  };
-  auto ifAlone = [&] { return SmallVector<Value>{b.i1(true)}; };
-  leads = b.choose(isTangled, ifTangled, ifAlone).front();
-  leads = leads & own.exists();
+Scalar PairOrder::isLeader() {
+  Scalar counts = own.exists();
+  counts = counts & findWriter(own.to).equals(number);
+  return isInPlace ? counts & isFirstOfItsGroup() : counts;
 }
 
 Pair PairOrder::fetch(Scalar pair) {
@@ -53,32 +47,19 @@ Pair PairOrder::fetch(Scalar pair) {
 
 /// Every item does this, so it has many reads in flight, and takes padding for
 /// a meeting if the numbers happen to agree.
-Scalar PairOrder::countMeetings() {
-  constexpr int64_t kScan = attn_tile::ScanOp::kMaxCount, kScans = 4;
-  Value zero = b.i32(0);
-  auto loop = scf::ForOp::create(b, zero, count, b.i32(kScans * kScan), zero);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(loop.getBody());
-  Scalar first = b.wrap(loop.getInductionVar());
-  Scalar from = own.from.toI32(), to = own.to.toI32();
-  auto weigh = [&](Scalar lane) {
-    Scalar meetings = b.i32(0);
-    for (int64_t scan : llvm::seq(kScans)) {
-      Scalar other = first + lane + scan * kScan;
-      Pair pair = fetch(other);
-      Scalar meets = pair.to.toI32().equals(to);
-      if (isInPlace) {
-        meets = meets | pair.to.toI32().equals(from);
-        meets = meets | pair.from.toI32().equals(to);
-      }
-      Scalar isOther = other.equals(number).select(b.i1(false), other < count);
-      meetings = meetings + (meets & isOther).select(b.i32(1), 0);
+Scalar PairOrder::isTangled() {
+  constexpr int64_t kScans = 4;
+  Scalar from = own.from.toI32(), to = own.to.toI32(), zero = b.i32(0);
+  auto meets = [&](Scalar other) {
+    Pair pair = fetch(other);
+    Scalar touches = pair.to.toI32().equals(to);
+    if (isInPlace) {
+      touches = touches | pair.to.toI32().equals(from);
+      touches = touches | pair.from.toI32().equals(to);
     }
-    return meetings;
+    return touches & ~other.equals(number);
   };
-  Value found = b.scan(b.i32(kScan), /*limit=*/Value(), weigh).getSum();
-  scf::YieldOp::create(b, Value(b.wrap(loop.getRegionIterArg(0)) + found));
-  return b.wrap(loop.getResult(0));
+  return b.countIf(zero, zero, count, meets, kScans) > 0;
 }
 
 Scalar PairOrder::findFirst(Predicate holds) {
@@ -128,26 +109,20 @@ void PairOrder::forEachFollower(function_ref<void(Pair)> copy) {
     Scalar counts = findWriter(pair.to).equals(current);
     Scalar child = findFirst([&](Scalar other, Pair reader) {
       Scalar isNew = other >= at[1];
-      isNew = isNew & (other.equals(number) ^ b.i1(true));
+      isNew = isNew & ~other.equals(number);
       return isNew & reader.from.equals(pair.to);
     });
     auto descend = [&] { return SmallVector<Value>{child, b.i32(0)}; };
     auto ascend = [&] {
-      Scalar isLeader = current.equals(number);
-      {
-        OpBuilder::InsertionGuard guard(b);
-        Scalar isDue = counts & (isLeader ^ b.i1(true));
-        b.setInsertionPoint(scf::IfOp::create(b, isDue).thenYield());
-        copy(pair);
-      }
-      return SmallVector<Value>{isLeader.select(count, findWriter(pair.from)),
+      Scalar isOwn = current.equals(number);
+      b.when(counts & ~isOwn, [&] { copy(pair); });
+      return SmallVector<Value>{isOwn.select(count, findWriter(pair.from)),
                                 current + 1};
     };
     return llvm::to_vector_of<Value>(
         b.choose(counts & (child < count), descend, ascend));
   };
-  Scalar start = (leads & isTangled).select(number, count);
   b.iterate(
-      {start, b.i32(0)}, [&](ArrayRef<Scalar> at) { return at[0] < count; },
+      {number, b.i32(0)}, [&](ArrayRef<Scalar> at) { return at[0] < count; },
       step);
 }

@@ -31,19 +31,17 @@ public:
   PairOrder(KernelBuilder &kernel, CopyBlocksOp op, Scalar number);
 
   Pair own;
-  /// Comes before all that follows, and after any load that it should overlap.
-  void findLeader();
-  /// Whether the item copies its own pair.
-  Scalar leads;
-
-  /// Builds `copy` for each other pair that the item takes, in a safe order.
+  /// Whether another pair may touch its blocks.
+  Scalar isTangled();
+  /// If so: whether the item copies its pair, and all that must come before it.
+  Scalar isLeader();
+  /// Builds `copy` for each other pair that a leader takes, in a safe order.
   void forEachFollower(function_ref<void(Pair)> copy);
 
 private:
   using Predicate = function_ref<Scalar(Scalar number, Pair pair)>;
 
   Pair fetch(Scalar pair);
-  Scalar countMeetings();
   /// Of the pairs that exist: the first for which it `holds`, or else `count`.
   Scalar findFirst(Predicate holds);
   /// The pair that counts among those that write `block`, or else `count`.
@@ -53,7 +51,7 @@ private:
   TileBuilder &b;
   Value pairs;
   bool isInPlace;
-  Scalar number, count, isTangled;
+  Scalar number, count;
 };
 
 } // namespace mlir::attn

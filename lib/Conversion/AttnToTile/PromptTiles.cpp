@@ -54,7 +54,7 @@ PromptTiles::findRuns(Scalar count) {
     return Run{getPart(leading, sequences), getPart(boundary, count)};
   };
   Run decodes = getRun(decodesLead);
-  return {decodes, getRun(decodesLead ^ b.i1(true))};
+  return {decodes, getRun(~decodesLead)};
 }
 
 /// The mean number of steps that a tile of these sequences takes; at least 1.

@@ -1,6 +1,7 @@
 //===- TileBuilder.cpp - Shorthands for building tile programs ------------===//
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn_tile;
@@ -39,6 +40,24 @@ ScanOp TileBuilder::scan(Value count, Value limit,
   Block *body = createBlock(&op.getRegion(), {}, getI32Type(), getLoc());
   YieldOp::create(*this, weight(wrap(body->getArgument(0))));
   return op;
+}
+
+Scalar TileBuilder::countIf(Scalar sum, Scalar begin, Scalar end,
+                            function_ref<Scalar(Scalar)> holds, int64_t scans) {
+  auto loop = scf::ForOp::create(*this, begin, end,
+                                 i32(scans * ScanOp::kMaxCount), Value(sum));
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(loop.getBody());
+  sum = wrap(loop.getRegionIterArg(0));
+  for (int64_t part : llvm::seq(scans)) {
+    Scalar first = wrap(loop.getInductionVar()) + part * ScanOp::kMaxCount;
+    auto weigh = [&](Scalar next) {
+      return holds(first + next).select(i32(1), 0);
+    };
+    sum = sum + scan(end - first, /*limit=*/Value(), weigh).getSum();
+  }
+  scf::YieldOp::create(*this, Value(sum));
+  return wrap(loop.getResult(0));
 }
 
 Value TileBuilder::splat(TileShape shape, Value element) {

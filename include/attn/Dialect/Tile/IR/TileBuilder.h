@@ -35,6 +35,10 @@ public:
 
   /// `limit` may be null.
   ScanOp scan(Value count, Value limit, function_ref<Value(Scalar)> weight);
+  /// Adds to `sum` how many numbers from `begin` up to `end` it `holds` for.
+  /// Each step of the loop has the reads of so many `scans` in flight.
+  Scalar countIf(Scalar sum, Scalar begin, Scalar end,
+                 function_ref<Scalar(Scalar)> holds, int64_t scans = 1);
 
   Value splat(TileShape shape, Value element);
   /// The result has the broadcast shape of the inputs.
