@@ -174,6 +174,8 @@ private:
     buffer = skipCasts(buffer);
     if (auto argument = dyn_cast<BlockArgument>(buffer))
       return emit(Opcode::Address, argument.getArgNumber());
+    if (buffer.getDefiningOp<attn_tile::AlarmOp>())
+      return emit(Opcode::Alarm);
     return emit(Opcode::Add, emit(Opcode::Workspace),
                 workspaceOffsets.lookup(buffer));
   }
@@ -369,7 +371,7 @@ private:
             addRequirement(require, active);
           })
           .Case([&](memref::AllocOp alloc) { addWorkspace(alloc, active); })
-          .Case([&](memref::DeallocOp) {})
+          .Case<memref::DeallocOp, attn_tile::AlarmOp>([](auto) {})
           .Case([&](scf::IfOp branch) {
             Id condition = get(branch.getCondition());
             translate(branch.getThenRegion(), choose(active, condition, 0));

@@ -19,6 +19,7 @@ static unsigned getOperandCount(Opcode opcode) {
   case Opcode::Stride:
   case Opcode::Workspace:
   case Opcode::Processors:
+  case Opcode::Alarm:
     return 0;
   case Opcode::Select:
     return 3;
@@ -220,8 +221,9 @@ bool Validator::check(const VariantT &variant, const FunctionT &function) {
     const ValueT &value = *variant.values[i];
     if (!check(value, i, function))
       return failIn("value " + to_string(i));
-    usesAddress[i] =
-        value.opcode == Opcode::Address || value.opcode == Opcode::Workspace;
+    usesAddress[i] = value.opcode == Opcode::Address ||
+                     value.opcode == Opcode::Workspace ||
+                     value.opcode == Opcode::Alarm;
     const int64_t operands[] = {value.a, value.b, value.c};
     for (unsigned j = 0; j < getOperandCount(value.opcode); ++j)
       usesAddress[i] = usesAddress[i] || usesAddress[operands[j]];

@@ -39,6 +39,8 @@ Evaluation::compute(const ValueT &value, const Inputs &inputs) const {
     return inputs.workspace;
   case Opcode::Processors:
     return inputs.processors;
+  case Opcode::Alarm:
+    return inputs.alarm;
   case Opcode::Add:
     return unless(__builtin_add_overflow(a(), b(), &result));
   case Opcode::Sub:

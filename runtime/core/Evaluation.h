@@ -13,6 +13,7 @@ struct Inputs {
   const Arguments &arguments;
   int64_t workspace;
   int64_t processors;
+  int64_t alarm;
 };
 
 /// The values of one variant.

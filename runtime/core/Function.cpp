@@ -95,12 +95,25 @@ Status Function::load(std::shared_ptr<const Bundle> from, std::string_view name,
   ATTN_TRY(findDevice(deviceName, device));
   ATTN_TRY(attribute(chooseVariants(wantedTarget)));
   kernels.resize(owner->kernels.size());
-  for (const bundle::VariantT *variant : variants)
+  for (const bundle::VariantT *variant : variants) {
     for (const auto &launch : variant->launches)
       if (!kernels[launch->kernel])
         ATTN_TRY(attribute(device->driver->load(owner->getCode(launch->kernel),
                                                 kernels[launch->kernel])));
+    for (const auto &value : variant->values)
+      if (value->opcode == bundle::Opcode::Alarm && !variant->launches.empty())
+        ATTN_TRY(attribute(device->driver->connectAlarm()));
+  }
   return {};
+}
+
+Status Function::checkAlarm(std::string_view culprit) const {
+  std::atomic<int32_t> &alarm = device->driver->getAlarm();
+  if (alarm == 0 || alarm.exchange(0) == 0)
+    return {};
+  return attribute(failure(ATTN_DEVICE_ERROR, culprit,
+                           " stored a wrong key in an INT8 cache: its position "
+                           "is outside the rotary tables"));
 }
 
 /// Checks what the chosen variant computed, before anything is launched.
@@ -126,7 +139,8 @@ Status Function::prepare(Call &call, std::span<const attn_value> values,
                          const attn_memory *memory, uintptr_t workspace) const {
   ATTN_TRY(call.arguments.bind(signature, values, memory));
   Inputs inputs{call.arguments, static_cast<int64_t>(workspace),
-                device->info.processors};
+                device->info.processors,
+                reinterpret_cast<int64_t>(&device->driver->getAlarm())};
   for (const bundle::VariantT *variant : variants) {
     call.values.run(*variant, inputs);
     call.variant = variant;
@@ -196,6 +210,7 @@ Status Function::run(std::span<const attn_value> values, void *workspace,
   uintptr_t aligned =
       (reinterpret_cast<uintptr_t>(workspace) + workspaceAlignment - 1) &
       ~(workspaceAlignment - 1);
+  ATTN_TRY(checkAlarm("an earlier call"));
   Call &call = Call::get();
   ATTN_TRY(attribute(prepare(call, values, &device->info.memory, aligned)));
 
@@ -208,11 +223,14 @@ Status Function::run(std::span<const attn_value> values, void *workspace,
       {"workspace", aligned, call.getUsedWorkspace(), /*writable=*/true});
   ATTN_TRY(attribute(
       call.arguments.checkOverlap(*definition, call.arguments.extents.back())));
+  call.arguments.extents.push_back(
+      {"alarm", reinterpret_cast<uintptr_t>(&device->driver->getAlarm()),
+       sizeof(int32_t), /*writable=*/true});
 
   bool follows = false;
   for (const auto &step : call.variant->launches)
     if (call.values[step->blocks] != 0)
       ATTN_TRY(
           attribute(launch(call, *step, stream, std::exchange(follows, true))));
-  return {};
+  return getTarget() == "cpu" ? checkAlarm("the call") : Status();
 }

@@ -31,6 +31,7 @@ private:
                  const attn_memory *memory, uintptr_t workspace) const;
   Status launch(const Call &call, const bundle::LaunchT &launch, void *stream,
                 bool follows) const;
+  Status checkAlarm(std::string_view culprit) const;
   /// Prefixes a failure with the function's name.
   Status attribute(Status status) const;
 

@@ -28,6 +28,8 @@ using Stream = struct OpaqueStream *;
 
 inline constexpr Result success = 0;
 inline constexpr Result errorUnsupportedPtxVersion = 222;
+/// CU_MEMHOSTALLOC_PORTABLE and CU_MEMHOSTALLOC_DEVICEMAP.
+inline constexpr unsigned mappedInAllContexts = 1 | 2;
 
 /// Whether `stream` is null, CU_STREAM_LEGACY or CU_STREAM_PER_THREAD, which
 /// stand for streams of whichever context is current.
@@ -91,6 +93,7 @@ struct LaunchConfig {
     JitOption *, void **)                                                      \
   X(moduleGetFunction, cuModuleGetFunction, Function *, Module, const char *)  \
   X(funcSetAttribute, cuFuncSetAttribute, Function, FunctionAttribute, int)    \
+  X(memHostAlloc, cuMemHostAlloc, void **, size_t, unsigned)                   \
   X(launchKernel, cuLaunchKernelEx, const LaunchConfig *, Function, void **,   \
     void **)                                                                   \
   X(tensorMapEncodeTiled, cuTensorMapEncodeTiled, TensorMap *,                 \

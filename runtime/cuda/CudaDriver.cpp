@@ -112,6 +112,7 @@ public:
   }
   Status load(const KernelCode &code, std::unique_ptr<Kernel> &kernel) override;
   Status encode(const TensorMap &map, std::byte *encoded) const override;
+  Status connectAlarm() override;
 
 private:
   Status loadCode(const KernelCode &code, cuda::Module &module);
@@ -256,6 +257,22 @@ Status CudaDriver::load(const KernelCode &code,
   kernel =
       std::make_unique<CudaKernel>(api, device, context, function, code,
                                    code.dependentLaunch && capability >= 90);
+  return {};
+}
+
+/// With unified addressing, which CUDA 12 always has, both use one address.
+Status CudaDriver::connectAlarm() {
+  std::scoped_lock lock(mutex);
+  if (alarm != &hostAlarm)
+    return {};
+  RelaxedCaptureScope relaxed(api);
+  cuda::ContextScope scope(api);
+  ATTN_TRY(scope.enter(context));
+  void *memory = nullptr;
+  ATTN_TRY(api.check(
+      api.memHostAlloc(&memory, sizeof(hostAlarm), cuda::mappedInAllContexts),
+      "allocate pinned memory"));
+  alarm = new (memory) std::atomic<int32_t>(0);
   return {};
 }
 

@@ -11,6 +11,7 @@
 
 #include "driver/Status.h"
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -93,6 +94,14 @@ public:
   virtual Status encode(const TensorMap &map, std::byte *encoded) const {
     return failure(ATTN_NO_KERNEL, getInfo().name, " has no tensor maps");
   }
+
+  /// Moves the alarm to where kernels can write it. Called after a `load`.
+  virtual Status connectAlarm() { return {}; }
+  std::atomic<int32_t> &getAlarm() const { return *alarm; }
+
+protected:
+  std::atomic<int32_t> hostAlarm = 0;
+  std::atomic<std::atomic<int32_t> *> alarm = &hostAlarm;
 };
 
 } // namespace attn::runtime

@@ -241,3 +241,36 @@ def test_key_past_the_rotary_table_spoils_later_attention(device, unchecked, dty
     cache.append(k, v, *caches, lengths, rotary=cache.Rotary(*tables), **scales)
     out = attnc.attention(q, *caches, lengths=lengths + 1, **scales)
     assert out.isnan().flatten(1).all(1).tolist() == [False, True]
+
+
+@pytest.mark.devices("cpu", "cuda", "sm_80")
+def test_int8_key_past_the_rotary_table_fails_a_call(device, unchecked):
+    caches, (q, k, v), tables = kv_cache(device, torch.int8)
+    scales = {f"{n}_scale": torch.ones(2, device=device) for n in "kv"}
+
+    def step(*lengths):
+        lengths = torch.tensor(lengths, dtype=torch.int32, device=device)
+        cache.append(k, v, *caches, lengths, rotary=cache.Rotary(*tables), **scales)
+        lengths = (lengths.cpu() + 1).to(device)  # waits for the kernel
+        return attnc.attention(q, *caches, lengths=lengths, **scales)
+
+    with pytest.raises(attnc.DeviceError, match="outside the rotary tables"):
+        step(31, 32)
+    assert step(31, -1)[0].eq(1).all()
+
+
+@pytest.mark.parametrize("hint", [None, 1, 9])
+@pytest.mark.parametrize(
+    ("starts", "spoilt"),
+    [
+        ([0, 9, 30, 27, 36], slice(9, 36)),
+        ([0, 9, 2, 27, 36], slice(0, 27)),
+        ([0, 1, 3, 2, 4], slice(1, 4)),
+        ([0, 9, 18, 0, 0], slice(0, 9)),
+    ],
+)
+def test_offsets_that_decrease_give_nan(device, unchecked, starts, spoilt, hint):
+    call = small_call(device, op="prefill", sequences=[(9, 40)] * 4)
+    call |= {"q_starts": call["q_starts"].new_tensor(starts), "max_queries": hint}
+    out = attnc.attention(**call | {"out": torch.zeros_like(call["q"])})
+    assert out[spoilt].isnan().all()

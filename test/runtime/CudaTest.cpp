@@ -73,6 +73,20 @@ TEST_F(Cuda, EncodesTensorMapsIntoTheParameters) {
   EXPECT_THAT(mock.launches[0].parameters, ElementsAre(4096, 32, 5, 256, 8));
 }
 
+TEST_F(Cuda, AnAlarmFailsTheNextCallOnItsDevice) {
+  BundleT alarming = makeScaleBundle({"sm_80"});
+  VariantT &variant = *alarming.functions[0]->variants[0];
+  variant.launches[0]->parameters[0]->value = addValue(variant, Opcode::Alarm);
+  ASSERT_EQ(run(alarming, 0), ".version 8.0\n.target sm_80");
+  *std::bit_cast<int32_t *>(mock.launches[0].parameters[0]) = 1;
+
+  BundleT plain = makeScaleBundle({"sm_86", "sm_90a"});
+  EXPECT_EQ(run(plain, 1), "cubin sm_86");
+  EXPECT_THAT(run(plain, 0), HasSubstr("an earlier call stored a wrong key"));
+  EXPECT_EQ(mock.launches.size(), 2U);
+  EXPECT_EQ(run(plain, 0), "cubin sm_90a");
+}
+
 TEST_F(Cuda, SkipsALaunchOfNoBlocks) {
   Call call(0, {ATTN_MEMORY_CUDA, 0});
   EXPECT_EQ(call.run(load(makeScaleBundle({"sm_90a"}), "cuda")), ATTN_OK);

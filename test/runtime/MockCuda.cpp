@@ -118,6 +118,11 @@ Result cuFuncSetAttribute(Function function, FunctionAttribute, int bytes) {
   return give(&function->maxSharedBytes, bytes);
 }
 
+Result cuMemHostAlloc(void **memory, size_t, unsigned) {
+  static int32_t words[std::size(devices)];
+  return give(memory, &words[mock.contexts.back()]);
+}
+
 Result cuLaunchKernelEx(const LaunchConfig *config, Function function,
                         void **parameters, void **) {
   if (mock.failLaunches || mock.contexts.empty() ||
@@ -145,7 +150,7 @@ Result cuTensorMapEncodeTiled(TensorMap *map, TensorMapElement element,
   return success;
 }
 
-// The runtime must neither allocate, copy nor synchronise.
+// The runtime must neither allocate on a device, copy nor synchronise.
 #define FORBID(symbol)                                                         \
   Result symbol() { std::abort(); }
 FORBID(cuMemAlloc_v2)

@@ -79,6 +79,16 @@ void KernelBuilder::requireExtent(Value buffer, int64_t dimension,
           {expected, extent});
 }
 
+void KernelBuilder::raiseAlarmIf(Value condition) {
+  Value alarm =
+      attn_tile::AlarmOp::create(host, MemRefType::get({1}, host.getI32Type()));
+  device.when(condition, [&] {
+    Value zero = device.i32(0), one = device.i32(1);
+    device.store(device.splat({1, 1}, one),
+                 {alarm, {zero}, {}, {1}, zero, one});
+  });
+}
+
 static SetVector<Value> findCaptures(Region &body) {
   SetVector<Value> captures;
   body.walk<WalkOrder::PreOrder>([&](Operation *op) {

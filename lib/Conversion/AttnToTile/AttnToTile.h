@@ -37,6 +37,8 @@ public:
   void requireExtent(Value buffer, int64_t dimension, Value expected,
                      const Twine &reason);
   void require(Value condition, const Twine &message, ValueRange details = {});
+  /// Makes a later call fail if the kernel finds that `condition` holds.
+  void raiseAlarmIf(Value condition);
 
   attn_tile::LaunchOp launch(Scalar items);
 

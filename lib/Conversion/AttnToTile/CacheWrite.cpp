@@ -79,7 +79,7 @@ void attn::tileRotate(RotateOp op, const Chip &chip) {
   Rotation rotation(kernel, op.getRotation());
   // Padding has no position, and gets the zeros of a fetch out of bounds.
   if (Scalar isOwned = rotation.token.isOwned)
-    rotation.isValid = rotation.isValid | (isOwned ^ kernel.device.i1(true));
+    rotation.isValid = rotation.isValid | ~isOwned;
   kernel.store(rotate(kernel, tile, op.getInput(), rotation), op.getOut());
   kernel.launch();
 }
@@ -138,6 +138,8 @@ public:
           rotate(kernel, parts.back(), op.getSources().back(), rotation);
       isValid = rotation.isValid;
     }
+    if (op.getRotation() && element.isInteger() && !op.getTokenScales())
+      kernel.raiseAlarmIf(place.isInside & ~isValid);
     if (op.getScales())
       divideBy(readScales(position));
     else if (op.getTokenScales())

@@ -153,6 +153,7 @@ void WorkItem::locateSequence() {
   }
   queries = fetchSpan(kernel, op.getQueryStarts(),
                       kernel.host.dim(op.getQuery(), 0), sequence);
+  queries.isValid = queries.isValid & ownsItsRows();
   if (!op.getShare())
     return;
   Scalar isShortOne = isShort(kernel, queries.count, op.getTokens(),
@@ -162,6 +163,17 @@ void WorkItem::locateSequence() {
   else
     queries.count = (round ? isShortOne | (round > 0) : isShortOne)
                         .select(queries.count, 0);
+}
+
+/// Beside an offset that decreases, two sequences would write the same rows.
+/// The last offset shows a list that was padded with zeros.
+Scalar WorkItem::ownsItsRows() {
+  Scalar last = kernel.pass(work.countSequences(kernel.host));
+  auto fetch = [&](Scalar at) { return b.fetch(op.getQueryStarts(), at); };
+  Scalar follows = fetch(sequence - 1) <= queries.first;
+  Scalar next = fetch((sequence + 2).min(last));
+  next = next.min(fetch(last));
+  return follows & (queries.first + queries.count <= next);
 }
 
 Scalar WorkItem::isMappingIrregular() {

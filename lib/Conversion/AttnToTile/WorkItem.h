@@ -60,6 +60,7 @@ private:
   /// Gives all `units` the same partitions, and returns the item's unit.
   Scalar takeEvenPartition(Scalar number, Scalar units);
   void locateSequence();
+  Scalar ownsItsRows();
   void takeLongSequenceInRounds();
   /// Renumbers the `tiles` of a sequence, and their heads.
   Scalar orderBySections(Scalar tile, Scalar tiles, Scalar isMixed);

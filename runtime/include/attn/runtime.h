@@ -34,7 +34,7 @@ typedef enum attn_status {
   ATTN_SYSTEM_ERROR = 3,
   /** No kernel of the bundle suits the device or the arguments. */
   ATTN_NO_KERNEL = 4,
-  /** The device is absent, or its driver reported an error. */
+  /** The device is absent, or it or its driver reported an error. */
   ATTN_DEVICE_ERROR = 5
 } attn_status;
 

@@ -111,7 +111,7 @@ def Attn_CacheWriteOp : Attn_Op<"cache_write", [AttrSizedOperandSegments]> {
     The cache is any pool that `attn.paged_kv` can view. Its page size may be
     `?`, so an unpaged cache is a pool whose pages are its rows. A token is
     skipped if it has no position, or if its place lies outside the cache or the
-    page table. Two tokens must not have the same place.
+    page table. Tokens with one place overwrite each other in no fixed order.
 
     Two sources are laid side by side, as MLA's latent and rotary parts are.
     `rotary` applies to the last source, which must then have 16 or 32 bits.

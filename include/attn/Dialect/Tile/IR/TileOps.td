@@ -55,6 +55,20 @@ def Tile_RequireOp : Tile_Op<"require"> {
   let hasCanonicalizeMethod = 1;
 }
 
+def Tile_AlarmOp : Tile_Op<"alarm", [Pure]> {
+  let summary = "A word that a kernel sets to make the device's next call fail";
+  let description = [{
+    It reports a bad index where no result can hold NaN. The host can read the word
+    without synchronising.
+
+    ```mlir
+    %alarm = attn_tile.alarm : memref<1xi32>
+    ```
+  }];
+  let results = (outs MemRefRankOf<[I32], [1]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
 //===----------------------------------------------------------------------===//
 // Structure
 //===----------------------------------------------------------------------===//
