@@ -54,6 +54,9 @@ def make_calls(
     def alibi(score: Any, seq: Any, head: Any, qpos: Any, kpos: Any) -> Any:
         return score - slopes[head] * (qpos - kpos)
 
+    def cap(score: Any, seq: Any, head: Any, qpos: Any, kpos: Any) -> Any:
+        return torch.tanh(score)
+
     def band(seq: Any, head: Any, qpos: Any, kpos: Any) -> Any:
         return (kpos <= qpos) & (qpos - kpos < 1024)
 
@@ -71,6 +74,7 @@ def make_calls(
         "attention, a number as a scale": lambda: attention(q, k8, v8, k_scale=0.5, **paged),
         "attention, a traced mod": lambda: attention(q, k, v, score_mod=traced, **paged),
         "attention, a score_mod": lambda: attention(q, k, v, score_mod=alibi, **paged),
+        "attention, a short score_mod": lambda: attention(q, k, v, score_mod=cap, **paged),
         "attention, a mask_mod": lambda: attention(q, k, v, mask_mod=band, **paged),
         "vllm_flash_attn": vllm,
         "vllm_flash_attn, with the LSE": lambda: vllm(return_softmax_lse=True),
@@ -97,7 +101,8 @@ def main() -> None:
     for name, call in make_calls("cuda").items():
         times = []
         for state in (contextlib.nullcontext(), torch.device("cuda")):
-            with torch.no_grad(), state:
+            # Each row starts with nothing remembered of the others.
+            with attnc.kernels.configure(), torch.no_grad(), state:
                 times.append(_microseconds(call))
         print(f"{name:34} {times[0]:6.1f} {times[1]:22.1f}")
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from attnc._compiler import compiler_path
-from attnc._disk_cache import Entry
-from attnc._errors import CompileError
-from attnc._native import build_directory
+from attnc._runtime.compiler import compiler_path
+from attnc._runtime.disk_cache import Entry
+from attnc._runtime.errors import CompileError
+from attnc._runtime.native import build_directory
 
 __all__ = ["CompileError", "cache_directory", "compile_bundle", "compiler_path"]
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from attnc._native import build_directory
+from attnc._runtime.native import build_directory
 
 
 class Line(NamedTuple):

@@ -1,10 +1,11 @@
 """Attention kernels for torch tensors, compiled on demand or ahead of time."""
 
 from attnc import cache, kernels
-from attnc._attention import attention
-from attnc._bundle import Bundle, Kernel, load
-from attnc._devices import Device, devices
-from attnc._errors import (
+from attnc._attention.api import attention
+from attnc._mods.trace import Traced, trace_mask_mod, trace_score_mod
+from attnc._runtime.bundle import Bundle, Kernel, load
+from attnc._runtime.devices import Device, devices
+from attnc._runtime.errors import (
     ArgumentError,
     BundleError,
     CompileError,
@@ -12,8 +13,7 @@ from attnc._errors import (
     Error,
     NoKernelError,
 )
-from attnc._function import Argument, Function
-from attnc._trace import Traced, trace_mask_mod, trace_score_mod
+from attnc._runtime.function import Argument, Function
 
 __version__ = "0.2.0"
 
@@ -38,3 +38,8 @@ __all__ = [
     "trace_mask_mod",
     "trace_score_mod",
 ]
+
+# They are printed and pickled under the names that users know.
+for _public in map(globals().get, __all__):
+    if isinstance(_public, type):
+        _public.__module__ = __name__

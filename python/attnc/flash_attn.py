@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc import _adapt, cache
-from attnc._dispatch import refuse_gradients, tensors_in
-from attnc._operands import refuse
-from attnc._replay import replayed
+from attnc import cache
+from attnc._adapters import adapt
+from attnc._launch.operands import refuse
+from attnc._launch.replay import replayed
+from attnc._runtime.ops import refuse_gradients
 
 __all__ = ["flash_attn_func", "flash_attn_varlen_func", "flash_attn_with_kvcache"]
 
@@ -44,7 +45,7 @@ def flash_attn_func(
 
     With `return_attn_probs`, returns (out, lse, an empty tensor), as FA2 does without dropout.
     """
-    _adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
+    adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
     _require_rank(q, 4)
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, num_splits)
     options["alibi_slopes"] = alibi_slopes
@@ -86,7 +87,7 @@ def flash_attn_varlen_func(
 
     With `return_attn_probs`, returns (out, lse, an empty tensor), as FA2 does without dropout.
     """
-    _adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
+    adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
     _require_rank(q, 3)
     # Each of these has a row for each sequence, or none.
     each: dict[str, Tensor | None]
@@ -97,7 +98,7 @@ def flash_attn_varlen_func(
         each = {"k_starts": cu_seqlens_k}
     else:
         used = cu_seqlens_k.diff() if seqused_k is None else seqused_k
-        each, k, v = {**_adapt.used_keys(cu_seqlens_k, used)}, k[None], v[None]
+        each, k, v = {**adapt.used_keys(cu_seqlens_k, used)}, k[None], v[None]
     each |= {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}
     each["alibi_slopes"] = alibi_slopes
 
@@ -158,13 +159,13 @@ def flash_attn_with_kvcache(
     """
     _require_rank(q, 4 if cu_seqlens_q is None else 3)
     # Before the append, so that a refused call leaves the cache as it was.
-    refuse_gradients(tensors_in((q, k, v, qv, alibi_slopes, q_descale, k_descale, v_descale)))
+    refuse_gradients((q, k, v, qv, alibi_slopes, q_descale, k_descale, v_descale))
     if page_table is None:
         page_table = block_table
     else:
-        _adapt.unsupported("'page_table' is given too", block_table=block_table)
+        adapt.unsupported("'page_table' is given too", block_table=block_table)
     if page_table is not None:
-        _adapt.unsupported(
+        adapt.unsupported(
             "the cache is paged", cache_batch_idx=cache_batch_idx, cache_leftpad=cache_leftpad
         )
     if (rotary_cos is None) != (rotary_sin is None):
@@ -172,13 +173,13 @@ def flash_attn_with_kvcache(
     if (k is None) != (v is None):
         refuse("v", "it and 'k' together", "only one")
     if k is None:
-        _adapt.unsupported(
+        adapt.unsupported(
             "there are no new keys", rotary_cos=rotary_cos, cu_seqlens_k_new=cu_seqlens_k_new
         )
     elif cache_seqlens is None:
         refuse("cache_seqlens", "where to append 'k' and 'v'", None)
     if rotary_cos is None:
-        _adapt.unsupported("'rotary_cos' is None", rotary_seqlens=rotary_seqlens)
+        adapt.unsupported("'rotary_cos' is None", rotary_seqlens=rotary_seqlens)
 
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, num_splits)
     lengths = cache_seqlens
@@ -199,7 +200,7 @@ def flash_attn_with_kvcache(
         if rotary_cos is not None and rotary_sin is not None:
             rotary = cache.Rotary(rotary_cos, rotary_sin, rotary_interleaved)
             q = cache.rotate(
-                _adapt.pad_columns(q),
+                adapt.pad_columns(q),
                 rotary,
                 offsets=lengths if rotary_seqlens is None else rotary_seqlens,
                 starts=cu_seqlens_q,
@@ -211,8 +212,8 @@ def flash_attn_with_kvcache(
             page_table=page_table,
             rows=cache_batch_idx,
             # New FP8 keys are already in the cache's units.
-            k_scale=_adapt.scale_of(k_cache, k_descale) if k.dtype != k_cache.dtype else None,
-            v_scale=_adapt.scale_of(v_cache, v_descale) if v.dtype != v_cache.dtype else None,
+            k_scale=adapt.scale_of(k_cache, k_descale) if k.dtype != k_cache.dtype else None,
+            v_scale=adapt.scale_of(v_cache, v_descale) if v.dtype != v_cache.dtype else None,
             rotary=rotary,
             rotary_offsets=rotary_seqlens,
         )  # fmt: skip
@@ -251,7 +252,7 @@ def _options(
     return {
         "scale": scale,
         "causal": bool(causal),
-        "window": tuple(window) if is_traced else tuple(int(bound) for bound in window),
+        "window": tuple(window if is_traced else map(int, window)),
         "chunk": chunk or None,
         "softcap": softcap,
         "invariant": num_splits == 1,
@@ -262,9 +263,9 @@ def _attend(
     with_lse: bool, q: Tensor, *arguments: Any, **options: Any
 ) -> tuple[Tensor, Tensor | None]:
     if not with_lse:
-        return _adapt.flash(q, *arguments, **options), None
-    lse = _adapt.new_lse(q)
-    return _adapt.flash(q, *arguments, lse=lse.mT, **options), _adapt.mark_empty_rows(lse)
+        return adapt.flash(q, *arguments, **options), None
+    lse = adapt.new_lse(q)
+    return adapt.flash(q, *arguments, lse=lse.mT, **options), adapt.mark_empty_rows(lse)
 
 
 def _with_empty_rows(rows: Tensor) -> Tensor:
@@ -275,10 +276,15 @@ def _append(
     k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, lengths: Tensor, **options: Any
 ) -> None:
     """Like FlashAttention, serves an odd head size through a padded copy of the cache."""
+    is_odd = False
     for name, new, old in (("k", k, k_cache), ("v", v, v_cache)):
-        if new.shape[-1] != old.shape[-1]:
-            refuse(name, f"heads of size {old.shape[-1]}, like its cache", new.shape[-1])
-    k, v, keys, values = (_adapt.pad_columns(tensor) for tensor in (k, v, k_cache, v_cache))
+        if new.shape[-1] != (size := old.shape[-1]):
+            refuse(name, f"heads of size {size}, like its cache", new.shape[-1])
+        is_odd = is_odd or size % adapt.HEAD_MULTIPLE != 0
+    if not is_odd:
+        cache.append(k, v, k_cache, v_cache, lengths, **options)
+        return
+    k, v, keys, values = (adapt.pad_columns(tensor) for tensor in (k, v, k_cache, v_cache))
     cache.append(k, v, keys, values, lengths, **options)
     for original, padded in ((k_cache, keys), (v_cache, values)):
         if padded is not original:

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from attnc import _adapt
-from attnc._attention import attention
-from attnc._operands import refuse
+from attnc._adapters import adapt
+from attnc._attention.api import attention
+from attnc._launch.operands import refuse
 
 __all__ = ["FlashMLASchedMeta", "flash_mla_with_kvcache", "get_mla_metadata"]
 
@@ -40,7 +40,7 @@ def flash_mla_with_kvcache(
     `q` is [B, Sq, H, D] and `k_cache` [pages, page, Hk, D]; the values are its leading
     `head_dim_v` columns. The LSE of a query that sees no key is +inf.
     """
-    _adapt.unsupported(
+    adapt.unsupported(
         "it belongs to FlashMLA's sparse decode",
         is_fp8_kvcache=is_fp8_kvcache,
         indices=indices,
@@ -52,7 +52,7 @@ def flash_mla_with_kvcache(
     )
     if q.ndim != 4:
         refuse("q", "[sequences, tokens, heads, size]", f"shape {list(q.shape)}")
-    lse = _adapt.new_lse(q)
+    lse = adapt.new_lse(q)
     out = attention(
         q,
         k_cache,
@@ -63,4 +63,4 @@ def flash_mla_with_kvcache(
         lengths=cache_seqlens,
         causal=causal,
     )
-    return out, _adapt.mark_empty_rows(lse)
+    return out, adapt.mark_empty_rows(lse)

@@ -13,10 +13,16 @@ from typing import Any, TypedDict
 import torch
 from typing_extensions import Unpack
 
-from attnc._bundle import Bundle, load
-from attnc._disk_cache import Entry, trim
-from attnc._errors import ArgumentError, BundleError, CompileError, DeviceError, NoKernelError
-from attnc._function import Function
+from attnc._runtime.bundle import Bundle, load
+from attnc._runtime.disk_cache import Entry, trim
+from attnc._runtime.errors import (
+    ArgumentError,
+    BundleError,
+    CompileError,
+    DeviceError,
+    NoKernelError,
+)
+from attnc._runtime.function import Function
 
 __all__ = ["Settings", "add_bundle", "configure", "settings"]
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc import _adapt
-from attnc._operands import refuse
-from attnc._replay import replayed
-from attnc._shards import Shard
+from attnc._adapters import adapt
+from attnc._adapters.shards import Shard
+from attnc._launch.operands import refuse
+from attnc._launch.replay import replayed
 
 __all__ = [
     "fa_version_unsupported_reason",
@@ -116,9 +116,9 @@ def flash_attn_varlen_func(
         or not (output_scale is gather_kv_indices is gather_kv_valid_length is None)
     ):
         _check_version(fa_version)
-        _adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
-        _adapt.unsupported("probabilities are never stored", return_attn_probs=return_attn_probs)
-        _adapt.unsupported(
+        adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
+        adapt.unsupported("probabilities are never stored", return_attn_probs=return_attn_probs)
+        adapt.unsupported(
             "it is FlashAttention-4's own",
             mask_mod=mask_mod,
             block_sparse_tensors=block_sparse_tensors,
@@ -141,14 +141,14 @@ def flash_attn_varlen_func(
     elif cu_seqlens_k is None:
         options = {"lengths": seqused_k}
     else:
-        options, k, v = {**_adapt.used_keys(cu_seqlens_k, seqused_k)}, k[None], v[None]
+        options, k, v = {**adapt.used_keys(cu_seqlens_k, seqused_k)}, k[None], v[None]
 
     if cp_world_size != 1:
         if seqused_k is None or cp_tot_seqused_k is None:
             refuse("cp_world_size", "'seqused_k' and 'cp_tot_seqused_k' with it", None)
         if not 0 <= cp_rank < cp_world_size:
             refuse("cp_rank", f"a number below cp_world_size, {cp_world_size}", cp_rank)
-        _adapt.unsupported(
+        adapt.unsupported(
             "the keys are sharded, as cp_world_size is not 1",
             window_size=window_size is not None and max(window_size) >= 0,
             alibi_slopes=alibi_slopes,
@@ -159,8 +159,8 @@ def flash_attn_varlen_func(
             options["mask_mod"] = shard.causal_mask(seqused_k)
         causal = False
 
-    lse = _adapt.new_lse(q) if return_softmax_lse else None
-    out = _adapt.flash(
+    lse = adapt.new_lse(q) if return_softmax_lse else None
+    out = adapt.flash(
         q, k, v, q_v, q_descale, k_descale, v_descale,
         scale=q.shape[-1] ** -0.5 if softmax_scale is None else softmax_scale,
         out=out,
@@ -177,4 +177,4 @@ def flash_attn_varlen_func(
     )  # fmt: skip
     if lse is None:
         return out
-    return out, _adapt.mark_empty_rows(lse) if fa_version == 2 else lse
+    return out, adapt.mark_empty_rows(lse) if fa_version == 2 else lse

@@ -8,7 +8,7 @@ import pytest
 import torch
 from probes import PROBES, SHARED_BYTES, TensorMap, unpack
 
-from attnc._native import build_directory
+from attnc._runtime.native import build_directory
 
 FIXTURES = Path(__file__).with_name("fixtures.json")
 

@@ -10,7 +10,7 @@ import pytest
 from recording import Call, record
 from transformers import CONFIG_MAPPING
 
-from attnc._compiler import compiler_path
+from attnc._runtime.compiler import compiler_path
 
 # They compute attention themselves, so there is no call to see. test_model.py has them.
 WITHOUT_CALLS = {"bloom", "mpt", "xglm"}

@@ -58,8 +58,8 @@ def device(backend):
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    """Calls on CPU tensors go unchecked, and are replayed, as those on a GPU are."""
-    monkeypatch.setattr("attnc._checked._CHECKED_DEVICES", ())
+    """Calls on CPU tensors go unchecked, and repeat only their launch, as those on a GPU do."""
+    monkeypatch.setattr("attnc._launch.plan._CHECKED_DEVICES", ())
     with attnc.kernels.configure():
         yield
 

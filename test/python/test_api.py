@@ -1,5 +1,6 @@
 """The Python interface: loading, calling, and what it refuses."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -162,3 +163,11 @@ def test_cpu_is_always_present():
     cpu = next(device for device in attnc.devices() if device.name == "cpu")
     assert cpu.memory == torch.device("cpu")
     assert cpu.processors >= 1
+
+
+def test_public_classes_go_by_their_public_names():
+    for name in attnc.__all__:
+        if isinstance(public := getattr(attnc, name), type):
+            assert repr(public) == f"<class 'attnc.{name}'>"
+    assert pickle.loads(pickle.dumps(attnc.devices())) == attnc.devices()
+    assert type(pickle.loads(pickle.dumps(attnc.ArgumentError("cause")))) is attnc.ArgumentError

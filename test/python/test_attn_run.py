@@ -4,7 +4,7 @@ import subprocess
 
 from cases import programs
 
-from attnc._native import build_directory
+from attnc._runtime.native import build_directory
 from harness import LEGACY, Partitions, Program, compile_bundle
 
 

@@ -19,8 +19,8 @@ from cases import same_bits
 
 import attnc
 from attnc import kernels
-from attnc._compiler import compiler_path, find_ptxas
-from attnc._disk_cache import Entry, trim
+from attnc._runtime.compiler import compiler_path, find_ptxas
+from attnc._runtime.disk_cache import Entry, trim
 
 NAME = "decode_f16_h4_kv2_paged16_k64f16_v64f16"
 

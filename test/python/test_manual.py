@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from attnc._native import build_directory
+from attnc._runtime.native import build_directory
 from harness.compiler import cache_directory
 
 ROOT = Path(__file__).resolve().parents[2]

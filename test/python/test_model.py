@@ -12,7 +12,7 @@ from cases import same_bits
 import attnc
 import attnc.transformers
 from attnc import cache, kernels
-from attnc._compiler import compiler_path
+from attnc._runtime.compiler import compiler_path
 
 LLAMA = {
     "model_type": "llama",

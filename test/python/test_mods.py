@@ -8,9 +8,9 @@ from calls import Batch
 from torch.nn.attention.flex_attention import and_masks, noop_mask, or_masks
 
 import attnc
+from attnc._attention.mods import as_operands, bind_mod, record_mods
 from attnc._ir.region import DirectIndex
-from attnc._mods import bind_mod, record_mods
-from attnc._operands import Operands
+from attnc._launch.operands import Operands
 
 pytestmark = pytest.mark.devices("cpu", "cuda")
 
@@ -215,9 +215,9 @@ def test_changing_numbers_become_arguments(backend, ahead):
 def bound(kind, mod):
     """The region that a call would get."""
     q = torch.empty(0)
-    added = record_mods(*((mod, None) if kind == "score" else (None, mod)), q).specialize()
-    values = dict(zip(added.names(), added.fixed + added.changing, strict=True))
-    return bind_mod(Operands({"q": q, **values}), kind)
+    mods = record_mods(*((mod, None) if kind == "score" else (None, mod)), q)
+    names, fixed, changing = as_operands(*mods)
+    return bind_mod(Operands({"q": q} | dict(zip(names, fixed + changing, strict=True))), kind)
 
 
 def test_only_numbers_that_change_are_arguments(backend):
@@ -252,6 +252,14 @@ def test_direct_indices_are_listed(backend):
         DirectIndex("mask_captured1", 1, "head"),
         DirectIndex("mask_captured1", 2, "kpos"),
     }
+
+
+def test_value_of_an_earlier_trace_is_refused(backend):
+    kept = []
+    attnc.trace_score_mod(lambda s, *_: kept.append(s) or s)
+    for mod in (lambda s, *_: s + kept[0], lambda s, *_: kept[0] + s, lambda *_: kept[0] * 2):
+        with pytest.raises(TypeError, match="a traced value of another call"):
+            attnc.trace_score_mod(mod)
 
 
 TABLE = torch.zeros(4, 8)

@@ -8,7 +8,7 @@ from cases import same_bits
 
 import attnc
 from attnc import flash_attn, vllm_flash_attn
-from attnc._replay import replayed
+from attnc._launch.replay import replayed
 from harness import Program, check_output
 
 pytestmark = [pytest.mark.devices("cpu", "cuda"), pytest.mark.usefixtures("unchecked")]
@@ -83,6 +83,63 @@ def test_arguments_that_were_one_tensor_may_differ_later(backend):
         want = attnc.attention(**call)
     attnc.attention(**call | {"v": call["k"]})
     assert same_bits(attnc.attention(**call), want)
+
+
+def test_calls_that_copy_or_repeat_an_argument_are_replayed(backend, counted):
+    attend, call = counted(attnc.attention), small_call(backend.memory)
+    copied, repeated = {"lengths": call["lengths"].long()}, {"v": call["k"]}
+    for change, same in [(copied, {}), (repeated, {"v": call["k"].clone()}), ({}, {})] * 2:
+        call["q"] = torch.randn_like(call["q"])
+        assert same_bits(attend(**call | change), attnc.attention(**call | same))
+    assert counted.runs == 3
+
+
+def test_a_replay_copies_a_result_back_and_counts_the_write(backend, counted):
+    attend, call = counted(attnc.attention), small_call(backend.memory)
+    for _ in range(3):
+        call["q"] = torch.randn_like(call["q"])
+        out = torch.stack([call["q"]] * 2, -1)[..., 0]
+        assert attend(**call, out=out) is out
+        assert out._version
+        assert same_bits(out.contiguous(), attnc.attention(**call))
+    assert counted.runs == 1
+
+
+def test_a_number_for_a_scale_is_replayed_with_its_value(backend, counted):
+    attend, call = counted(attnc.attention), small_call(backend.memory)
+    call |= {name: call[name].to(torch.float8_e4m3fn) for name in "kv"}
+    for scale in (0.5, 0.25) * 2:
+        want = attnc.attention(**call, k_scale=torch.tensor(scale, device=backend.memory))
+        assert same_bits(attend(**call, k_scale=scale), want)
+    assert counted.runs == 2
+
+
+def test_a_replayed_mod_has_its_own_tensors_and_numbers(backend, counted):
+    attend, call = counted(attnc.attention), small_call(backend.memory)
+    for gain in (1.0, 1.0, 0.0, 0.0):
+        slopes = torch.rand(4, device=backend.memory)
+
+        def mod(s, b, h, i, j, slopes=slopes, gain=gain):
+            return s - slopes[h] * gain * (i - j)
+
+        want = attnc.attention(**call, alibi_slopes=slopes * gain)
+        for got in (
+            attend(**call, score_mod=attnc.trace_score_mod(mod)),
+            attnc.attention(**call, score_mod=mod),
+        ):
+            torch.testing.assert_close(got, want, atol=1e-2, rtol=0)
+    assert counted.runs == 2
+
+
+def test_a_replay_checks_the_indices_where_calls_do(backend, counted):
+    attend, call = counted(attnc.attention), small_call(backend.memory)
+    with attnc.kernels.configure(checked=True):
+        attend(**call)
+        attend(**call)
+        assert counted.runs == 1
+        call["page_table"][0, 0] = len(call["k"])
+        with pytest.raises(attnc.ArgumentError, match="the pages of 'k'"):
+            attend(**call)
 
 
 def test_replays_go_on_in_every_plain_state_of_torch(backend, counted):

@@ -303,7 +303,7 @@ def test_generate_neither_makes_nor_reads_a_mask(backend, kind, rows):
     model = tiny(backend, kind)
     inputs = {name: tensor[:rows] for name, tensor in padded(backend).items()}
     with (
-        mock.patch("attnc._adapt.attention", wraps=attnc.attention) as kernel,
+        mock.patch("attnc._adapters.adapt.attention", wraps=attnc.attention) as kernel,
         mock.patch("transformers.masking_utils.sdpa_mask") as make_mask,
     ):
         model.generate(**inputs, **GREEDY)

@@ -7,7 +7,7 @@ import torch
 from tokens import E4M3, Tokens, causal, deal, latent_tokens, merge, window
 
 from attnc import vllm_ops
-from attnc._shards import Shard
+from attnc._adapters.shards import Shard
 from attnc.vllm._layer import Batch, Layer, attend_latent
 
 SEQUENCES, TOKENS, KEYS = 4, 24, 1100

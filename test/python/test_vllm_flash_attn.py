@@ -9,7 +9,7 @@ from tokens import E4M3, Tokens, alibi, causal, deal, latent_tokens, merge, soft
 import attnc
 from attnc import flash_mla
 from attnc import vllm_flash_attn as fa
-from attnc._qv import join_columns
+from attnc._adapters.qv import join_columns
 
 pytestmark = pytest.mark.devices("cpu", "cuda")
 

@@ -143,7 +143,7 @@ def check(config_class):
             errors.append(brief(error))
 
     faults = {}
-    with mock.patch("attnc._adapt.attention", wraps=attnc.attention) as kernel:
+    with mock.patch("attnc._adapters.adapt.attention", wraps=attnc.attention) as kernel:
         if eager:
             ours = shrink.build(cls, eager.config, "attnc")
             ours.load_state_dict(eager.state_dict())

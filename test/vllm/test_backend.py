@@ -18,7 +18,7 @@ from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
 from vllm.v1.kv_cache_interface import AttentionSpec, compute_layer_kv_cache_shape_bytes
 
 import attnc.vllm
-from attnc._shards import Shard
+from attnc._adapters.shards import Shard
 from attnc.vllm._layer import Batch, Layer
 from attnc.vllm.backend import AttncBackend
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from attnc._scalar import Body, Scalar
+from attnc._ir.scalar import Body, Scalar
 
 Place = Literal["seq", "head", "qpos", "kpos"]
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from attnc._operands import as_factor
-from attnc._replay import replayed
+from attnc._launch.operands import refuse_type, require_tensor
+from attnc._launch.recording import as_factor
+from attnc._launch.replay import replayed
 from attnc.cache import _blocks, _states, _tokens
 
 __all__ = [
@@ -209,16 +210,14 @@ def merge_many(
 
 
 def _like(name: str, tensor: Tensor, drop: int = 0) -> Tensor:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"argument '{name}': expected a tensor, but got {type(tensor).__name__}")
-    return tensor.new_empty(tensor.shape[drop:])
+    return require_tensor(name, tensor).new_empty(tensor.shape[drop:])
 
 
 def _unpack(rotary: Rotary | None) -> tuple[Tensor | None, Tensor | None, bool]:
     if rotary is None:
         return None, None, False
     if not isinstance(rotary, Rotary):
-        raise TypeError(f"argument 'rotary': expected a Rotary, but got {type(rotary).__name__}")
+        refuse_type("rotary", "a Rotary", rotary)
     return rotary.cos, rotary.sin, bool(rotary.interleaved)
 
 

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc._dispatch import Op
-from attnc._mlir import ELEMENTS
-from attnc._operands import INTEGERS, Operands, is_aligned, refuse
+from attnc._ir.types import ELEMENTS
+from attnc._launch.operands import INTEGERS, Operands, identify, is_aligned, refuse, require_tensor
+from attnc._launch.plan import launch
+from attnc._launch.replay import replayed
+from attnc._runtime.ops import Op
 from attnc.cache._checks import check_pairs
-from attnc.cache._launch import Program, launch
+from attnc.cache._program import Program
 
 _WORD_BYTES = 4
 _ROW_BYTES = 512
@@ -38,13 +40,8 @@ def _find_runs(source: Tensor, destination: Tensor) -> tuple[list[int], list[lis
     return extents, [list(side) for side in zip(*strides, strict=True)]
 
 
-def _block_stride(tensor: Tensor) -> int:
-    return tensor.stride(0) if len(tensor) > 1 else 0
-
-
-def _view_words(extents: list[int], strides: list[int], tensor: Tensor) -> Tensor:
-    rows = tensor.as_strided([len(tensor), *extents], [_block_stride(tensor), *strides])
-    return rows.view(torch.float32)
+def _view_words(shape: list[int], strides: list[int], tensor: Tensor) -> Tensor:
+    return tensor.as_strided(shape, strides).view(torch.float32)
 
 
 def _as_words(operands: Operands, couple: Couple) -> None:
@@ -53,15 +50,15 @@ def _as_words(operands: Operands, couple: Couple) -> None:
     for name, steps in dict(zip(couple, strides, strict=True)).items():
         tensor = operands.values[name]
         size = tensor.element_size()
-        counts = [run, tensor.storage_offset(), _block_stride(tensor), *steps[:-1]]
-        if any(count * size % _WORD_BYTES for count in counts):
+        apart = [tensor.stride(0) if len(tensor) > 1 else 0, *steps[:-1]]
+        if any(count * size % _WORD_BYTES for count in (run, tensor.storage_offset(), *apart)):
             expected = f"blocks made of aligned runs of a multiple of {_WORD_BYTES} bytes"
             refuse(name, expected, f"shape {list(tensor.shape)} and strides {tensor.stride()}")
         row = math.gcd(run, _ROW_BYTES // size)
         # One odd row is better than many tiny ones.
         row = run if row * size < _ROW_BYTES // 4 else row
-        view = functools.partial(_view_words, [*outer, run // row, row], [*steps[:-1], row, 1])
-        operands.convert(name, view)
+        shape = [len(tensor), *outer, run // row, row]
+        operands.convert(name, functools.partial(_view_words, shape, [*apart, row, 1]))
 
 
 def _check_alike(couple: Couple, source: Tensor, destination: Tensor) -> None:
@@ -69,11 +66,7 @@ def _check_alike(couple: Couple, source: Tensor, destination: Tensor) -> None:
         return f"blocks of {tensor.dtype} and shape {list(tensor.shape[1:])}"
 
     for name, tensor in zip(couple, (source, destination), strict=True):
-        if not isinstance(tensor, Tensor):
-            raise TypeError(
-                f"argument '{name}': expected a tensor, but got {type(tensor).__name__}"
-            )
-        if tensor.ndim == 0:
+        if require_tensor(name, tensor).ndim == 0:
             refuse(name, "a dimension of blocks", "shape []")
     if describe(source) != describe(destination):
         refuse(couple[1], f"{describe(source)}, like '{couple[0]}'", describe(destination))
@@ -83,20 +76,18 @@ def _write_program(operands: Operands, group: Sequence[Couple]) -> Program:
     in_place = group[0][0] == group[0][1]
     program = Program(operands, "copy" if in_place else "swap")
     program.words.append(ELEMENTS[operands.values["pairs"].dtype])
-    kinds = []
+    kinds, roles = [], ("cache", "cache") if in_place else ("source", "target")
     for number, couple in enumerate(group):
         shape = list(operands.values[couple[0]].shape[1:])
         # Without a stride of 1, words are copied one by one, at any alignment.
         unit = -1 if all(is_aligned(operands.values[name]) for name in couple) else None
         program.words.append("x".join(map(str, shape)) + ("" if unit else "unaligned"))
-        for name, role in zip(couple, ("source", "cache" if in_place else "target"), strict=True):
-            program.aliases[name] = f"{role}{number}"
-            kind = program.declare(name, ["?", *shape], unit)
+        for name, role in zip(couple, roles, strict=True):
+            program.aliases[f"{role}{number}"] = name
+            kind = program.declare(f"{role}{number}", ["?", *shape], unit)
         kinds.append(kind)
-    sources, targets = (
-        ", ".join(f"%{program.aliases[couple[side]]}" for couple in group) for side in (0, 1)
-    )
-    pairs, types = program.typed("pairs", ["?", 2]), ", ".join(kinds)
+    sources, targets = (", ".join(f"%{role}{n}" for n in range(len(group))) for role in roles)
+    pairs, types = program.buffer("pairs", ["?", 2]), ", ".join(kinds)
     program.lines += [
         f"attn.copy_blocks {sources} into {targets} pairs({pairs})",
         f"    : {types} -> {types}",
@@ -114,6 +105,7 @@ def _find_couples(names: Collection[str]) -> list[Couple]:
 
 def _bind(operands: Operands) -> list[Program]:
     operands.check("pairs", INTEGERS, [None, 2])
+    operands.check_contents = _check
     couples = []
     for couple in _find_couples(operands.values):
         source, destination = map(operands.check, couple)
@@ -133,7 +125,7 @@ def _check(call: dict[str, Any]) -> None:
 
 
 def _check_host_pairs(pairs: Tensor) -> None:
-    Operands({"pairs": pairs}, model="pairs").check("pairs", INTEGERS, [None, 2])
+    Operands({"pairs": pairs}).check("pairs", INTEGERS, [None, 2])
     if not pairs.is_cpu:
         refuse("pairs", "a tensor on the CPU, to copy between devices", f"one on {pairs.device}")
 
@@ -151,19 +143,17 @@ def _launch(names: Sequence[str], tensors: Sequence[Tensor], pairs: Tensor) -> N
         if all(isinstance(tensor, Tensor) and tensor.ndim for tensor in tensors):
             _check({**dict(zip(names, tensors, strict=True)), "pairs": pairs})
         pairs = pairs.to(first.device)
-    launch(_bind, (*names, "pairs"), (*tensors, pairs), _check)
+    _run((*names, "pairs"), *tensors, pairs)
 
 
-def _identify(tensor: Tensor) -> object:
-    """Equal for views of the same elements."""
-    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
-        return id(tensor)
-    return tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+@replayed()
+def _run(names: tuple[str, ...], *values: Any) -> None:
+    launch(_bind, names, values)
 
 
 def _copy(caches: Sequence[Tensor], pairs: Tensor) -> None:
     # Layers may share a cache, and exchanging its blocks twice would undo that.
-    caches = list({_identify(cache): cache for cache in caches}.values())
+    caches = list({identify(cache): cache for cache in caches}.values())
     if caches:
         _launch(_number("caches", len(caches)), caches, pairs)
 
@@ -197,7 +187,7 @@ def _swap(sources: Sequence[Tensor], destinations: Sequence[Tensor], pairs: Tens
         _check_alike((origin, target), source, destination)
     if len({tensor.device for tensor in (*sources, *destinations)}) > 1:
         _transfer(sources, destinations, pairs)
-    elif list(map(_identify, sources)) == list(map(_identify, destinations)):
+    elif list(map(identify, sources)) == list(map(identify, destinations)):
         _copy(destinations, pairs)
     else:
         _launch(names[0] + names[1], (*sources, *destinations), pairs)

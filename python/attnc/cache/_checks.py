@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc._operands import refuse
+from attnc._launch.operands import refuse
 
 Arguments = dict[str, Any]
 

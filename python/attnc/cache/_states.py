@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from attnc._mlir import ELEMENTS
-from attnc._operands import REALS, Operands, dense_copy, has_unit_stride, is_aligned, refuse
-from attnc.cache._launch import Program, define
+from attnc._ir.types import ELEMENTS
+from attnc._launch.operands import REALS, Operands, dense_copy, has_unit_stride, is_aligned, refuse
+from attnc.cache._program import Program, define
 
 _F32 = (torch.float32,)
 
@@ -15,7 +15,7 @@ def _results(program: Program, shape: torch.Size) -> tuple[str, str]:
     program.operands.check("out", REALS, shape)
     program.operands.check("out_lse", _F32, shape[:2])
     out = program.heads("out", written=True)
-    return f"into %out lse({program.typed('out_lse', ['?', shape[1]])})", out
+    return f"into %out lse({program.buffer('out_lse', ['?', shape[1]])})", out
 
 
 def _bind_two(operands: Operands) -> list[Program]:
@@ -26,7 +26,7 @@ def _bind_two(operands: Operands) -> list[Program]:
         operands.check(name, REALS, shape)
         operands.check(f"{name}_lse", _F32, shape[:2])
         kinds.append(program.heads(name))
-        sides.append(f"%{name} lse({program.typed(f'{name}_lse', ['?', shape[1]])})")
+        sides.append(f"%{name} lse({program.buffer(f'{name}_lse', ['?', shape[1]])})")
     results, out = _results(program, shape)
     program.lines += [
         f"attn.merge_states {', '.join(sides)}",
@@ -51,7 +51,7 @@ def _bind_many(operands: Operands) -> list[Program]:
         operands.convert(name, _as_partitions)
     program = Program(operands, "merge_many", f"h{heads}", ELEMENTS[outs.dtype])
     parts = program.declare("outs", ["?", heads, "?", size])
-    lses = program.typed("lses", ["?", heads, "?"])
+    lses = program.buffer("lses", ["?", heads, "?"])
     results, out = _results(program, outs.shape[1:])
     program.lines += [f"attn.merge %outs lse({lses})", f"    {results} : {parts} -> {out}"]
     return [program]

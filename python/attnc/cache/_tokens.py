@@ -6,10 +6,10 @@ import math
 import torch
 from torch import Tensor
 
-from attnc._mlir import ELEMENTS
-from attnc._operands import BYTES, INTEGERS, REALS, Operands, has_unit_stride, refuse
+from attnc._ir.types import ELEMENTS
+from attnc._launch.operands import BYTES, INTEGERS, REALS, Operands, has_unit_stride, refuse
 from attnc.cache import _checks
-from attnc.cache._launch import Program, define
+from attnc.cache._program import Program, define
 
 _CACHED = (*REALS, *BYTES)
 
@@ -35,7 +35,7 @@ class _Tokens(Program):
     def listed_positions(self, name: str) -> str:
         tensor = self.operands.check(name, INTEGERS, self.lead[:1])
         self.words.append(f"{name}{ELEMENTS[tensor.dtype]}")
-        self.lines.append(f"%at_{name} = attn.listed_positions {self.typed(name, ['?'])}")
+        self.lines.append(f"%at_{name} = attn.listed_positions {self.buffer(name, ['?'])}")
         return f"%at_{name}"
 
     def next_positions(self, name: str, *, fixed: bool = False, clause: str = "") -> str:
@@ -47,9 +47,9 @@ class _Tokens(Program):
         self.words.append(name + "fixed" * fixed)
         if operands.has("starts"):
             operands.dense("starts", INTEGERS, [self.sequences + 1])
-            starts = f" starts({self.int_list('starts')})"
+            starts = f" starts({self.use('starts')})"
             self.words.append("starts")
-        op = f"attn.next_positions {'fixed ' * fixed}{self.int_list(name)}"
+        op = f"attn.next_positions {'fixed ' * fixed}{self.use(name)}"
         self.lines.append(f"%at_{name} = {op}{starts}{clause}")
         return f"%at_{name}"
 
@@ -106,7 +106,7 @@ class _Tokens(Program):
             operands.forbid(f"with '{computed}'", given)
             operands.check(computed, (torch.float32,), cache.shape[:3])
             self.words.append("tokenscales")
-            return f" token_scales({self.typed(computed, ['?', '?', heads])})"
+            return f" token_scales({self.buffer(computed, ['?', '?', heads])})"
         if not operands.has(given):
             return ""
         shape = [heads] if self.sequences is None else [self.sequences, heads]
@@ -114,7 +114,7 @@ class _Tokens(Program):
         operands.cast(given, torch.float32)
         operands.broadcast(given, (), shape)
         self.words.append("scale")
-        return f" scales({self.typed(given, ['?'] * len(shape))})"
+        return f" scales({self.buffer(given, ['?'] * len(shape))})"
 
     def write(self, sources: list[str], rotary: str, cache: str, at: str, prefix: str) -> None:
         """`prefix` starts the names of the scales."""
@@ -144,6 +144,7 @@ class _Tokens(Program):
 
 
 def _bind_write(operands: Operands) -> list[Program]:
+    operands.check_contents = _checks.check_write
     program = _Tokens(operands, "write", "key", 3)
     at = program.slots("value")
     program.write_keys_and_values(program.listed_rotary("key"), at)
@@ -151,6 +152,7 @@ def _bind_write(operands: Operands) -> list[Program]:
 
 
 def _bind_write_mla(operands: Operands) -> list[Program]:
+    operands.check_contents = _checks.check_write
     # One head may be left out of the shapes.
     for name, rank, dim in (
         ("latent", 2, 1),
@@ -170,17 +172,18 @@ def _bind_write_mla(operands: Operands) -> list[Program]:
 
 
 def _bind_append(operands: Operands) -> list[Program]:
+    operands.check_contents = _checks.check_append
     program = _Tokens(operands, "append", "key", 3 if operands.has("starts") else 4)
     clause = ""
     if operands.has("page_table"):
         operands.forbid("with 'page_table'", "rows")
         sequences = len(operands.check("lengths", INTEGERS, [None]))
         operands.dense("page_table", INTEGERS, [sequences, None])
-        clause = f" table({program.typed('page_table', ['?', '?'], -1)})"
+        clause = f" table({program.buffer('page_table', ['?', '?'], -1)})"
         program.words.append("paged")
     elif operands.has("rows"):
         operands.dense("rows", INTEGERS, operands.check("lengths", INTEGERS, [None]).shape)
-        clause = f" rows({program.int_list('rows')})"
+        clause = f" rows({program.use('rows')})"
         program.words.append("rows")
     at = program.next_positions("lengths", clause=clause)
 
@@ -209,6 +212,7 @@ def _bind_append(operands: Operands) -> list[Program]:
 
 
 def _bind_rotate(operands: Operands) -> list[Program]:
+    operands.check_contents = _checks.check_rotate
     if operands.has("positions"):
         operands.forbid("with 'positions'", "offsets", "starts")
         if operands.values["fixed"]:
@@ -238,26 +242,22 @@ write = define(
     "cache_write",
     f"{_KEYS_AND_VALUES}, Tensor slots, {_ROTARY}, Tensor? positions",
     _bind_write,
-    _checks.check_write,
 )
 write_mla = define(
     "cache_write_mla",
     "Tensor latent, Tensor rope, Tensor(a!) cache, Tensor? scale, Tensor(b!)? token_scales, "
     f"Tensor slots, {_ROTARY}, Tensor? positions",
     _bind_write_mla,
-    _checks.check_write,
 )
 append = define(
     "cache_append",
     f"{_KEYS_AND_VALUES}, Tensor lengths, Tensor? starts, Tensor? page_table, Tensor? rows, "
     f"{_ROTARY}, Tensor? rotary_offsets",
     _bind_append,
-    _checks.check_append,
 )
 rotate = define(
     "rotate",
     f"Tensor x, Tensor(a!) out, {_ROTARY}, Tensor? positions, Tensor? offsets, Tensor? starts, "
     "bool fixed",
     _bind_rotate,
-    _checks.check_rotate,
 )

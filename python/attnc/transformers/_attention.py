@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from transformers.generation.continuous_batching import PagedAttentionCache
 
-from attnc import _adapt
-from attnc._errors import ArgumentError
-from attnc._operands import refuse
+from attnc._adapters import adapt
+from attnc._launch.operands import refuse
+from attnc._runtime.errors import ArgumentError
 from attnc.transformers import _models
 from attnc.transformers._masks import Band, LazyMask, band_of
 
@@ -33,8 +33,8 @@ def attend(
 
     `s_aux` has a sink for each head, and `sinks`, [B, H, S, 1], one for each query.
     """
-    _adapt.unsupported("attnc is for inference; call model.eval()", dropout=dropout)
-    _adapt.unsupported(
+    adapt.unsupported("attnc is for inference; call model.eval()", dropout=dropout)
+    adapt.unsupported(
         "use attn_implementation='eager'",
         **{name: rest.get(name) for name in ("output_attentions", "block_indices")},
     )
@@ -59,7 +59,7 @@ def attend(
     is_packed = rest.get("cu_seq_lens_q") is not None
 
     if "read_index" in rest:
-        _adapt.unsupported(
+        adapt.unsupported(
             f"{type(module).__name__} passes it, but the sequences are packed",
             # The offsets say all that a band does.
             attention_mask=None if band_of(attention_mask) else attention_mask,
@@ -68,7 +68,7 @@ def attend(
         )
         out = _packed(q, k, v, rest, causal=True, window=_paged_window(module), **options)
     elif is_packed and (attention_mask is None or (band and band.is_real is None)):
-        _adapt.unsupported("the sequences are packed", position_bias=position_bias, indices=indices)
+        adapt.unsupported("the sequences are packed", position_bias=position_bias, indices=indices)
         band = band or _stated_band(module, rest, k.shape[1])
         k, v = k[:, : band.keys], v[:, : band.keys]
         out = _packed(q, k, v, rest, causal=band.causal, window=band.window, **options)
@@ -80,7 +80,7 @@ def attend(
             if q.shape[1] != k.shape[1]:
                 refuse("attention_mask", "a mask, as the causal queries are not the keys", None)
             options["causal"] = True
-        out = _adapt.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
+        out = adapt.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
 
     if sinks is not None:
         share_of_keys = (options["lse"][..., None] - sinks.transpose(1, 2)).sigmoid()
@@ -119,7 +119,7 @@ def _banded(
         options["left_padding"] = band.left_padding
     elif band.is_real is not None:
         options["mask"] = band.is_real[:, None, None]
-    out = _adapt.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
+    out = adapt.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
     if band.is_blind is None or options["sinks"] is not None:
         return out
     # Eager attention spreads such a query over all keys. It is padding, but the recurrent and
@@ -169,7 +169,7 @@ def _packed(q: Tensor, k: Tensor, v: Tensor, rest: dict[str, Any], **options: An
     """Sequences that lie end to end, divided by FlashAttention's offsets."""
     if "lse" in options:
         options["lse"] = options["lse"].flatten(0, 1)
-    out = _adapt.flash(
+    out = adapt.flash(
         q.flatten(0, 1),
         k.flatten(0, 1),
         v.flatten(0, 1),

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 from transformers import AttentionInterface, PreTrainedModel
 
-from attnc._errors import ArgumentError
+from attnc._runtime.errors import ArgumentError
 
 NAME = "attnc"
 

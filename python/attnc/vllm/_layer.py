@@ -6,10 +6,11 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from attnc import _adapt, cache
-from attnc._attention import attention
-from attnc._qv import join_columns
-from attnc._shards import Shard
+from attnc import cache
+from attnc._adapters import adapt
+from attnc._adapters.qv import join_columns
+from attnc._adapters.shards import Shard
+from attnc._attention.api import attention
 from attnc.vllm_ops import _formats
 
 PER_TOKEN = {"int8_per_token_head": torch.int8, "fp8_per_token_head": torch.float8_e4m3fn}
@@ -48,7 +49,7 @@ class Batch:
         if self.shard is None:
             arguments["causal"] = self.causal
         elif isinstance(self.causal, Tensor):
-            _adapt.unsupported("the cache is sharded", causal=self.causal)
+            adapt.unsupported("the cache is sharded", causal=self.causal)
         elif self.causal:
             arguments["mask_mod"] = self.shard.causal_mask(self.seq_lens)
         return arguments
@@ -83,7 +84,7 @@ class Layer:
         lse: Tensor | None = None,
     ) -> Tensor:
         if batch.shard is not None:
-            _adapt.unsupported(
+            adapt.unsupported(
                 "the cache is sharded for context parallelism",
                 sliding_window=self.sliding_window,
                 alibi_slopes=self.alibi_slopes,
@@ -152,7 +153,7 @@ def attend_latent(
         v_head_size=latent_size,
         scale=scale,
         lse=lse,
-        k_scale=_adapt.scale_of(kv_cache, k_scale),
+        k_scale=adapt.scale_of(kv_cache, k_scale),
         invariant=invariant,
         **batch.arguments(),
     )

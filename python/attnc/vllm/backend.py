@@ -23,9 +23,9 @@ from vllm.v1.attention.backend import (
 )
 from vllm.v1.kv_cache_interface import AttentionSpec
 
-from attnc._adapt import unsupported
-from attnc._binder import is_head_size
-from attnc._shards import Shard
+from attnc._adapters.adapt import unsupported
+from attnc._adapters.shards import Shard
+from attnc._attention.binder import is_head_size
 from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Batch, Layer, Scales
 from attnc.vllm_ops._formats import PLAIN, QUANTISED
 

@@ -24,9 +24,10 @@ from vllm.v1.attention.backend import AttentionCGSupport, AttentionType
 from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
 from vllm.v1.kv_cache_interface import AttentionSpec
 
-from attnc import _adapt, vllm_ops
-from attnc._attention import attention
-from attnc._shards import Shard
+from attnc import vllm_ops
+from attnc._adapters import adapt
+from attnc._adapters.shards import Shard
+from attnc._attention.api import attention
 from attnc.vllm._layer import Batch, Scales, attend_latent
 from attnc.vllm.backend import Capabilities
 from attnc.vllm_ops._formats import PLAIN
@@ -128,7 +129,7 @@ class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
         kv_sharing_target_layer_name: str | None,
         **mla_args: Any,
     ) -> None:
-        _adapt.unsupported(
+        adapt.unsupported(
             "vLLM's MLA prefill cannot apply it",
             alibi_slopes=alibi_slopes,
             sliding_window=sliding_window,
@@ -209,9 +210,9 @@ class AttncMLAPrefillBackend(MLAPrefillBackend):
         out: Tensor | None = None,
         output_scale: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        _adapt.unsupported("the output is not quantised", output_scale=output_scale)
+        adapt.unsupported("the output is not quantised", output_scale=output_scale)
         step = self._prefill_metadata
-        lse = _adapt.new_lse(q) if return_softmax_lse else None
+        lse = adapt.new_lse(q) if return_softmax_lse else None
         out = self._attend(step, q, k, v, out, lse, step.query_start_loc, causal=True)
         return out if lse is None else (out, lse)
 
@@ -223,7 +224,7 @@ class AttncMLAPrefillBackend(MLAPrefillBackend):
         v: Tensor,
         out: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
-        lse = _adapt.new_lse(q)
+        lse = adapt.new_lse(q)
         return self._attend(chunk, q, k, v, out, lse, chunk.cu_seq_lens, causal=False), lse
 
     def _attend(

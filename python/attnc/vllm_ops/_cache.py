@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from attnc import cache
-from attnc._adapt import quantise_into, scale_of, unsupported
-from attnc._operands import refuse
-from attnc._replay import replayed
+from attnc._adapters.adapt import quantise_into, scale_of, unsupported
+from attnc._launch.operands import refuse
+from attnc._launch.replay import replayed
 from attnc.vllm_ops._formats import Scale, legacy_pools, typed
 
 BlockMapping = Tensor | Mapping[int, int] | Mapping[int, Sequence[int]]

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from attnc._operands import refuse
+from attnc._launch.operands import refuse
 
 Scale = Tensor | float | None
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from types import ModuleType
 
-from attnc._errors import Error
+from attnc._runtime.errors import Error
 
 # Set for vLLM's workers, where the plugin repeats the installation.
 INHERITED = "ATTN_VLLM_OPS"

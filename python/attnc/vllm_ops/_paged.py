@@ -4,11 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from attnc._adapt import scale_of
-from attnc._attention import attention
-from attnc._operands import refuse
-from attnc._replay import replayed
-from attnc._trace import MaskMod
+from attnc._adapters.adapt import scale_of
+from attnc._attention.api import attention
+from attnc._launch.operands import refuse
+from attnc._launch.replay import replayed
+from attnc._mods.trace import MaskMod
 from attnc.vllm_ops._formats import PLAIN, Scale, legacy_pools
 
 PARTITION_SIZE = 512

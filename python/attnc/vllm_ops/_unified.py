@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc._adapt import quantise_into, scale_of, unsupported
-from attnc._attention import attention
-from attnc._operands import refuse
-from attnc._replay import replayed
-from attnc._trace import MaskMod, ScoreMod
+from attnc._adapters.adapt import quantise_into, scale_of, unsupported
+from attnc._attention.api import attention
+from attnc._launch.operands import refuse
+from attnc._launch.replay import replayed
+from attnc._mods.trace import MaskMod, ScoreMod
 
 # Values of vLLM's KVQuantMode.
 _PER_TENSOR_MODES = (0, 1)

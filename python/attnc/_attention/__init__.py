@@ -1,0 +1,1 @@
+"""`attention`: its arguments, their checks, and the program for each variant."""

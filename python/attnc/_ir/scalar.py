@@ -1,0 +1,178 @@
+"""Symbolic scalars: arithmetic on them writes the ops of a `score` or `mask` region."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torch
+
+from attnc._ir.types import ELEMENTS, strided
+
+# A scalar's type is one of these; the later of two wins.
+_TYPES = ("i1", "i32", "i64", "f32")
+
+
+class Body:
+    """The ops of a region so far. Their results are named `prefix` and a number."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.lines: list[str] = []
+
+    def emit(self, op: str, result: str) -> Scalar:
+        name = f"%{self.prefix}{len(self.lines)}"
+        self.lines.append(f"{name} = {op}")
+        return Scalar(self, name, result)
+
+    def argument(self, name: str, kind: str) -> Scalar:
+        return Scalar(self, f"%{name}", kind)
+
+    def lift(self, value: object) -> Scalar:
+        if isinstance(value, Scalar):
+            return value
+        if isinstance(value, bool):
+            return self.emit(f"arith.constant {'true' if value else 'false'}", "i1")
+        if isinstance(value, int):
+            kind = "i32" if -(2**31) <= value < 2**31 else "i64"
+            return self.emit(f"arith.constant {value} : {kind}", kind)
+        if isinstance(value, float):
+            return self.emit(f"arith.constant {literal(value)} : f32", "f32")
+        raise TypeError(f"cannot compute with a {type(value).__name__} in a score or a mask")
+
+    def unify(self, values: Sequence[object], least: str = "i1") -> list[Scalar]:
+        """Converts the values to one type, which is `least` or later."""
+        scalars = [self.lift(value) for value in values]
+        kind = _TYPES[max([_TYPES.index(least), *(_TYPES.index(s.type) for s in scalars)])]
+        return [scalar.cast(kind) for scalar in scalars]
+
+    def apply(
+        self, integer: str | None, real: str | None, *values: object, least: str = "i32"
+    ) -> Scalar:
+        """The op `integer` or `real`, as the values' common type asks."""
+        operands = self.unify(values, least if integer else "f32")
+        kind = operands[0].type
+        op = real if kind == "f32" else integer
+        if op is None:
+            raise TypeError(f"{integer} needs integers or booleans, but got a real number")
+        result = "i1" if op.startswith("arith.cmp") else kind
+        return self.emit(f"{op} {', '.join([o.name for o in operands])} : {kind}", result)
+
+    def where(self, condition: object, chosen: object, otherwise: object) -> Scalar:
+        test, (a, b) = self.lift(condition).cast("i1"), self.unify([chosen, otherwise])
+        return self.emit(f"arith.select {test.name}, {a.name}, {b.name} : {a.type}", a.type)
+
+    def load(
+        self, name: str, dtype: torch.dtype, indices: Sequence[object], memref: str | None = None
+    ) -> Scalar:
+        """An element of the argument `name`, or 0 if it is out of bounds."""
+        places = []
+        for index in indices:
+            (place,) = self.unify([index], "i32")
+            if place.type == "f32":
+                raise TypeError("an index must be an integer, but got a real number")
+            cast = f"arith.index_cast {place.name} : {place.type} to index"
+            places.append(self.emit(cast, "index").name)
+        stored = ELEMENTS[dtype]
+        memref = memref or strided(stored, len(indices))
+        value = self.emit(f"memref.load %{name}[{', '.join(places)}] : {memref}", stored)
+        if stored in _TYPES:
+            return value
+        if dtype.is_floating_point:
+            return self.emit(f"arith.extf {value.name} : {stored} to f32", "f32")
+        extend = "arith.extsi" if dtype.is_signed else "arith.extui"
+        value = self.emit(f"{extend} {value.name} : {stored} to i32", "i32")
+        return value != 0 if dtype == torch.bool else value
+
+
+def literal(value: float) -> str:
+    if abs(value) <= torch.finfo(torch.float32).max:
+        return f"{value:.9e}"
+    return "0x" + struct.pack(">f", value * float("inf")).hex().upper()
+
+
+class Scalar:
+    """One value of a region. Operands of its operators are converted to the widest type."""
+
+    def __init__(self, body: Body, name: str, kind: str) -> None:
+        self.body, self.name, self.type = body, name, kind
+
+    def cast(self, kind: str) -> Scalar:
+        if kind == self.type:
+            return self
+        if kind == "i1":
+            return self != 0
+        if kind == "f32":
+            op = "uitofp" if self.type == "i1" else "sitofp"
+        else:
+            op = {"i1": "extui", "i32": "extsi", "i64": "trunci", "f32": "fptosi"}[self.type]
+        return self.body.emit(f"arith.{op} {self.name} : {self.type} to {kind}", kind)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a scalar has no truth value until its kernel runs")
+
+    def __add__(self, other: object) -> Scalar:
+        return self.body.apply("arith.addi", "arith.addf", self, other)
+
+    def __sub__(self, other: object) -> Scalar:
+        return self.body.apply("arith.subi", "arith.subf", self, other)
+
+    def __mul__(self, other: object) -> Scalar:
+        return self.body.apply("arith.muli", "arith.mulf", self, other, least="i1")
+
+    def __truediv__(self, other: object) -> Scalar:
+        return self.body.apply(None, "arith.divf", self, other)
+
+    def __and__(self, other: object) -> Scalar:
+        return self.body.apply("arith.andi", None, self, other, least="i1")
+
+    def __or__(self, other: object) -> Scalar:
+        return self.body.apply("arith.ori", None, self, other, least="i1")
+
+    def __xor__(self, other: object) -> Scalar:
+        return self.body.apply("arith.xori", None, self, other, least="i1")
+
+    def __lshift__(self, other: object) -> Scalar:
+        return self.body.apply("arith.shli", None, self, other)
+
+    def __rshift__(self, other: object) -> Scalar:
+        return self.body.apply("arith.shrsi", None, self, other)
+
+    def __neg__(self) -> Scalar:
+        return self * -1
+
+    def __invert__(self) -> Scalar:
+        return self ^ (True if self.type == "i1" else -1)
+
+    def __abs__(self) -> Scalar:
+        return self.body.apply("math.absi", "math.absf", self)
+
+    def _compare(self, integer: str, real: str, other: object) -> Scalar:
+        return self.body.apply(f"arith.cmpi {integer},", f"arith.cmpf {real},", self, other)
+
+    def __eq__(self, other: object) -> Scalar:  # type: ignore[override]
+        return self._compare("eq", "oeq", other)
+
+    def __ne__(self, other: object) -> Scalar:  # type: ignore[override]
+        return self._compare("ne", "une", other)
+
+    def __lt__(self, other: object) -> Scalar:
+        return self._compare("slt", "olt", other)
+
+    def __le__(self, other: object) -> Scalar:
+        return self._compare("sle", "ole", other)
+
+    def __gt__(self, other: object) -> Scalar:
+        return self._compare("sgt", "ogt", other)
+
+    def __ge__(self, other: object) -> Scalar:
+        return self._compare("sge", "oge", other)
+
+    def __rsub__(self, other: object) -> Scalar:
+        return self.body.lift(other) - self
+
+    def __rtruediv__(self, other: object) -> Scalar:
+        return self.body.lift(other) / self
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__

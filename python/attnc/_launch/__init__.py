@@ -1,0 +1,1 @@
+"""Takes any operation from its arguments to its launch, and repeats that quickly."""

@@ -1,0 +1,1 @@
+"""Traces a `score_mod` or a `mask_mod` into a region."""

@@ -1,0 +1,1 @@
+"""Compiles, opens and calls bundles, as torch expects of an op."""

@@ -1,0 +1,37 @@
+"""The devices that can run a bundle."""
+
+from dataclasses import dataclass
+
+import torch
+
+from attnc._runtime import native
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    """'cuda:N', 'cpu' or 'emulator'."""
+    description: str
+    memory: torch.device
+    """Where its tensors must live."""
+    processors: int
+    """Streaming multiprocessors, or CPU threads."""
+
+
+def describe(info: native.DeviceInfo) -> Device:
+    on_gpu = info.memory_type == native.MEMORY_CUDA
+    return Device(
+        name=native.text(info.name),
+        description=native.text(info.description),
+        memory=torch.device("cuda", info.memory_index) if on_gpu else torch.device("cpu"),
+        processors=info.processors,
+    )
+
+
+def devices() -> list[Device]:
+    """The devices present, fastest first."""
+    found: list[Device] = []
+    with native.no_fork:
+        while info := native.runtime().attn_device_at(len(found)):
+            found.append(describe(info.contents))
+    return found

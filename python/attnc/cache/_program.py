@@ -1,0 +1,58 @@
+"""What all cache operations do: write a program over their operands, and be a torch op."""
+
+from collections.abc import Callable, Sequence
+
+from attnc import kernels
+from attnc._ir.function import FunctionBuilder
+from attnc._ir.types import ELEMENTS, buffer_type
+from attnc._launch.operands import Operands, is_aligned, refuse
+from attnc._launch.plan import Bind, launch
+from attnc._launch.replay import replayed
+from attnc._runtime.ops import Op
+
+_WIDEST_HEAD = 1024
+
+
+class Program(FunctionBuilder):
+    """Takes the types of its arguments from a call's operands."""
+
+    def __init__(self, operands: Operands, *words: str) -> None:
+        super().__init__(*words)
+        self.operands = operands
+
+    def declare(self, name: str, shape: Sequence[object], unit: int | None = -1) -> str:
+        """Makes an operand an argument, and returns its type."""
+        operand = self.operands.values[self.aliases.get(name, name)]
+        kind = self.arguments[name] = buffer_type(shape, ELEMENTS[operand.dtype], unit)
+        return kind
+
+    def buffer(self, name: str, shape: Sequence[object], unit: int | None = None) -> str:
+        """An operand and its type, for a clause."""
+        return self.typed(name, self.declare(name, shape, unit))
+
+    def heads(self, name: str, *, written: bool = False) -> str:
+        """Declares a [tokens, heads, size] operand, or one whose tokens have two dimensions."""
+        tensor = self.operands.values[name]
+        heads, size = tensor.shape[-2:]
+        if heads == 0 or not 0 < size <= _WIDEST_HEAD or size % 8:
+            expected = f"heads whose size is a multiple of 8 up to {_WIDEST_HEAD}"
+            refuse(name, expected, f"shape {list(tensor.shape)}")
+        self.operands.token_rows(name, batched=tensor.ndim == 4, heads=True, written=written)
+        self.words.append(f"{size}{ELEMENTS[tensor.dtype]}")
+        return self.declare(name, ["?", heads, size])
+
+    def allow_any_alignment(self, name: str, unit: int) -> None:
+        """For an operand that is too large to be copied into line."""
+        tensor = self.operands.values[name]
+        if kernels.target_for(tensor.device) != "cpu" and not is_aligned(tensor, unit):
+            self.unaligned.add(name)
+            self.words.append("unaligned")
+
+
+def define(name: str, schema: str, bind: Bind) -> Callable[..., None]:
+    """A torch op whose operands are its arguments, by the names in `schema`."""
+    names = [argument.split()[-1] for argument in schema.split(",")]
+    op = Op(name, schema, lambda *values: launch(bind, names, values))
+
+    # For the calls that their front end cannot replay.
+    return replayed()(lambda *values: op(*values))
