@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 import transformers
+from packaging.version import Version
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.masking_utils import create_causal_mask
 
@@ -77,6 +78,8 @@ MODELS = {
     "recurrent_gemma": {"block_types": ["attention", "recurrent"], "attention_window_size": 32},
 }
 PROMPTS = [list(range(3, 24)), [90, 7, 45], list(range(100, 60, -3))]
+MASKS_CACHED_KEYS = Version(transformers.__version__) >= Version("5.24")
+"""Whether a layer sees them under `generate_batch`."""
 GREEDY = {"do_sample": False, "max_new_tokens": 8}
 
 
@@ -168,9 +171,20 @@ def test_generate_with_a_padded_batch(backend, kind, cache):
     assert_close(got.logits, want.logits)
 
 
-@pytest.mark.parametrize("kind", ["llama", "gemma2", "phimoe"])
-def test_generate_batch(backend, kind):
-    model = tiny(backend, kind)
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {}),
+        ("gemma2", {}),
+        ("phimoe", {}),
+        ("gemma2", {"head_dim": 328}),
+        # It makes a mask of its own.
+        *([("doge", {})] if MASKS_CACHED_KEYS else []),
+    ],
+    ids=str,
+)
+def test_generate_batch(backend, kind, changes):
+    model = tiny(backend, kind, **changes)
     # Small batches of tokens divide the prompts, and mix them with decodes.
     batching = transformers.ContinuousBatchingConfig(
         block_size=8, num_blocks=64, max_batch_tokens=16
@@ -183,9 +197,31 @@ def test_generate_batch(backend, kind):
     assert [result.generated_tokens for result in results.values()] == want.tolist()
 
 
-def test_generate_batch_refuses_a_model_that_makes_masks_of_its_own(backend):
+@pytest.mark.skipif(MASKS_CACHED_KEYS, reason="Doge works in this release")
+def test_generate_batch_refuses_masks_that_leave_out_the_cached_keys(backend):
     with pytest.raises(attnc.ArgumentError, match="DogeForCausalLM cannot use generate_batch"):
         tiny(backend, "doge").generate_batch(PROMPTS, transformers.GenerationConfig(**GREEDY))
+
+
+def test_generate_batch_refuses_sparse_indices(backend):
+    with pytest.raises(attnc.ArgumentError, match="V32ForCausalLM cannot use generate_batch"):
+        tiny(backend, "deepseek_v32").generate_batch(
+            PROMPTS, transformers.GenerationConfig(**GREEDY)
+        )
+
+
+@pytest.mark.parametrize("kind", ["gemma2", "gemma4_text", "deepseek_v4"])
+def test_heads_that_no_kernel_takes(backend, kind):
+    sizes = {"global_head_dim" if kind == "gemma4_text" else "head_dim": 512}
+    sizes |= {"index_head_dim": 64} if kind == "deepseek_v4" else {}
+    model, right = tiny(backend, kind, **sizes, initializer_range=0.05), padded(backend, "right")
+    options = {"output_logits": True, "return_dict_in_generate": True}
+
+    def logits():
+        steps = model.generate(**padded(backend), **GREEDY, **options).logits
+        return *steps, model(**right).logits[right["attention_mask"].bool()]
+
+    assert_close(*through_both(model, logits))
 
 
 @pytest.mark.parametrize("kind", ["llama", "bert"])

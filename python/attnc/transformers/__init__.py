@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
-from transformers.generation.continuous_batching import ContinuousBatchingManager
+from transformers.generation.continuous_batching import ContinuousBatchingManager, input_outputs
 
-from attnc.transformers import _attention, _masks, _models
+from attnc.transformers import _attention, _batching, _masks, _models
 from attnc.transformers._models import NAME
 
 __all__ = ["register"]
@@ -26,17 +26,18 @@ def register() -> None:
     _wrap(PreTrainedModel, "get_correct_attn_implementation", _load)
     _wrap(PreTrainedModel, "set_attn_implementation", _switch)
     _wrap(ContinuousBatchingManager, "switch_to_cb_friendly_attn", _start_batching)
+    _wrap(input_outputs, "attn_mask_is_needed", _needs_masks)
 
 
-def _wrap(cls: type, name: str, wrapper: Callable[..., Any]) -> None:
-    """Replaces a method by `wrapper`, which gets the method as its first argument."""
-    method = getattr(cls, name)
+def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function by `wrapper`, which gets that as its first argument."""
+    method = getattr(owner, name)
 
     @functools.wraps(method)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(method, *args, **kwargs)
 
-    setattr(cls, name, wrapped)
+    setattr(owner, name, wrapped)
 
 
 def _load(method: Any, model: Any, requested_attention: Any, *args: Any, **kwargs: Any) -> Any:
@@ -56,6 +57,12 @@ def _switch(method: Any, model: Any, attn_implementation: Any, *args: Any, **kwa
 def _start_batching(method: Any, manager: Any, model: Any, *args: Any, **kwargs: Any) -> None:
     """Continuous batching has no registry: it replaces or refuses every name but its own few."""
     if model.config.get_text_config()._attn_implementation == NAME:
-        _attention.check_batching(model)
+        _batching.admit(model)
     else:
         method(manager, model, *args, **kwargs)
+
+
+def _needs_masks(function: Any, config: Any) -> bool:
+    return function(config) or (
+        config._attn_implementation == NAME and _batching.needs_masks(config)
+    )

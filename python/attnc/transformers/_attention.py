@@ -4,14 +4,18 @@ import inspect
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 from torch import Tensor
 from transformers.generation.continuous_batching import PagedAttentionCache
 
 from attnc._adapters import adapt
 from attnc._launch.operands import refuse
-from attnc._runtime.errors import ArgumentError
-from attnc.transformers import _models
+from attnc.transformers import _batching, _models, _wide
 from attnc.transformers._masks import Band, LazyMask, band_of
+
+_MODELS_UPDATE_CACHE = Version(transformers.__version__) >= Version("5.24.0.dev0")
+"""Under `generate_batch`. Before, they left that to attention, and so saw only the new keys."""
 
 
 def attend(
@@ -38,10 +42,11 @@ def attend(
         "use attn_implementation='eager'",
         **{name: rest.get(name) for name in ("output_attentions", "block_indices")},
     )
-    # From transformers 5.24 on, models do this themselves and keep the cache.
     if isinstance(rest.get("cache"), PagedAttentionCache):
         key, value = _update_paged_cache(module, key, value, rest)
-        # The mask is for the new tokens alone; `check_batching` saw the model leave it as it is.
+        if _batching.needs_masks(module.config):
+            refuse("attention_mask", f"{type(module).__name__} to mask the cached keys too", None)
+        # The mask is for the new tokens alone, and the model was seen to leave it as it is.
         attention_mask = None
     q, k, v = (tensor.transpose(1, 2) for tensor in (query, key, value))
     if len(k) != len(q):
@@ -59,14 +64,18 @@ def attend(
     is_packed = rest.get("cu_seq_lens_q") is not None
 
     if "read_index" in rest:
-        adapt.unsupported(
-            f"{type(module).__name__} passes it, but the sequences are packed",
-            # The offsets say all that a band does.
-            attention_mask=None if band_of(attention_mask) else attention_mask,
-            position_bias=position_bias,
-            indices=indices,
-        )
-        out = _packed(q, k, v, rest, causal=True, window=_paged_window(module), **options)
+        reason = f"{type(module).__name__} passes it, but the sequences are packed"
+        adapt.unsupported(reason, position_bias=position_bias, indices=indices)
+        # The offsets say all that a band does.
+        if attention_mask is None or band_of(attention_mask):
+            out = _packed(q, k, v, rest, causal=True, window=_paged_window(module), **options)
+        else:
+            if isinstance(rest["read_index"], _batching.Probe) and _MODELS_UPDATE_CACHE:
+                rest["read_index"].append(module)
+            elif rest.get("is_causal", True):
+                # transformers made no mask that keeps the sequences apart.
+                adapt.unsupported(reason, attention_mask=attention_mask)
+            out = _wide.flash(q, k, v, **_read(attention_mask, None, None, k), **options)
     elif is_packed and (attention_mask is None or (band and band.is_real is None)):
         adapt.unsupported("the sequences are packed", position_bias=position_bias, indices=indices)
         band = band or _stated_band(module, rest, k.shape[1])
@@ -80,7 +89,7 @@ def attend(
             if q.shape[1] != k.shape[1]:
                 refuse("attention_mask", "a mask, as the causal queries are not the keys", None)
             options["causal"] = True
-        out = adapt.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
+        out = _wide.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
 
     if sinks is not None:
         share_of_keys = (options["lse"][..., None] - sinks.transpose(1, 2)).sigmoid()
@@ -119,7 +128,7 @@ def _banded(
         options["left_padding"] = band.left_padding
     elif band.is_real is not None:
         options["mask"] = band.is_real[:, None, None]
-    out = adapt.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
+    out = _wide.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
     if band.is_blind is None or options["sinks"] is not None:
         return out
     # Eager attention spreads such a query over all keys. It is padding, but the recurrent and
@@ -153,23 +162,11 @@ def _keep_only(indices: Tensor, mask: Tensor | None, k: Tensor) -> Tensor:
     return torch.where(chosen, mask, mask.is_floating_point() and torch.finfo(mask.dtype).min)
 
 
-def check_batching(model: Any) -> None:
-    """Raises now what one token would raise in the thread that serves `generate_batch`."""
-    zero = torch.zeros((1, 1), dtype=torch.long, device=model.device)
-    starts = torch.arange(2, dtype=torch.int32, device=model.device)
-    batch = {"cu_seq_lens_q": starts, "cu_seq_lens_k": starts, "read_index": []}
-    try:
-        with torch.no_grad():
-            model(input_ids=zero, position_ids=zero, use_cache=False, **batch)
-    except ArgumentError as error:
-        raise ArgumentError(f"{type(model).__name__} cannot use generate_batch: {error}") from None
-
-
 def _packed(q: Tensor, k: Tensor, v: Tensor, rest: dict[str, Any], **options: Any) -> Tensor:
     """Sequences that lie end to end, divided by FlashAttention's offsets."""
     if "lse" in options:
         options["lse"] = options["lse"].flatten(0, 1)
-    out = adapt.flash(
+    out = _wide.flash(
         q.flatten(0, 1),
         k.flatten(0, 1),
         v.flatten(0, 1),
