@@ -8,8 +8,8 @@ set_property(SOURCE Target/Compiler.cpp
   PROPERTY COMPILE_DEFINITIONS ATTN_VERSION="${PROJECT_VERSION}")
 
 # The built-in tuning table, as a string literal.
-file(READ Pipelines/tuning.json tuning)
+file(READ Scheduling/tuning.json tuning)
 file(CONFIGURE OUTPUT BuiltInTuning.inc CONTENT "R\"json(@tuning@)json\"\n" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Pipelines/tuning.json)
-set_property(SOURCE Pipelines/TuningTable.cpp
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS Scheduling/tuning.json)
+set_property(SOURCE Scheduling/TuningTable.cpp
   PROPERTY INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})

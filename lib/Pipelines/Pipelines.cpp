@@ -76,18 +76,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
       makeStage("attn-pack-heads", createPackHeads, kOptional),
       makeStage(
           "attn-separate-short",
-          [=] {
-            const Chip &chip = *Chip::lookup(options.target);
-            return createSeparateShort({chip.hasWgmma(), !chip.isCpu()});
-          },
-          kOptional),
-      makeStage(
-          "attn-separate-large",
-          [=] {
-            return createSeparateLarge(
-                {Chip::lookup(options.target)->hasWgmma()});
-          },
-          kOptional),
+          [=] { return createSeparateShort({options.target}); }, kOptional),
       makeStage("attn-select-schedule",
                 [=] { return createSelectSchedule(options); }),
       makeStage("attn-partition", createPartition),
@@ -144,7 +133,7 @@ void attn::registerDialects(DialectRegistry &registry) {
 namespace {
 struct LoweringOptions : PassPipelineOptions<LoweringOptions> {
   Option<std::string> target{*this, "target", llvm::cl::init("sm_90a"),
-                             llvm::cl::desc("sm_80, sm_86, sm_89 or sm_90a")};
+                             llvm::cl::desc("A GPU, such as sm_80")};
   Option<int64_t> smemBudget{
       *this, "smem-budget", llvm::cl::init(-1),
       llvm::cl::desc(
@@ -170,6 +159,9 @@ void attn::registerPasses() {
   registerCanonicalizer();
   registerCSE();
   registerLoopInvariantCodeMotion();
+  registerPass([] { return createSCFToControlFlowPass(); });
+  registerPass([] { return createConvertToLLVMPass(); });
+  registerPass([] { return createReconcileUnrealizedCastsPass(); });
 
   PassPipelineRegistration<>(
       "attn-lower-to-cpu",

@@ -1,12 +1,13 @@
 //===- SelectSchedule.cpp - Choose schedules within the budget ------------===//
 
-#include "Candidates.h"
-#include "TuningTable.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "attn/Pipelines/Pipelines.h"
+#include "attn/Scheduling/Families.h"
+#include "attn/Scheduling/TuningTable.h"
 #include "attn/Support/Diagnostics.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn {
@@ -22,7 +23,13 @@ namespace {
 /// A schedule, with what the allocator makes of it.
 struct Trial {
   ScheduleAttr schedule;
-  attn_gpu::SharedMemoryUse memory;
+  attn_gpu::SharedMemoryUse memory = {};
+  Condition condition = nullptr;
+};
+
+/// What serves every call, and perhaps what serves some calls better.
+struct Choice {
+  Trial usual, special = {};
 };
 
 struct SelectSchedule : attn::impl::SelectScheduleBase<SelectSchedule> {
@@ -33,7 +40,9 @@ struct SelectSchedule : attn::impl::SelectScheduleBase<SelectSchedule> {
   }
 
   void runOnOperation() override {
-    if (failed(recordTarget()) || failed(readTables()) || failed(selectAll()))
+    tables = listed = {};
+    if (failed(recordTarget()) || failed(tables.read(tuning, &getContext())) ||
+        failed(selectAll()))
       return signalPassFailure();
     if (list)
       listed.print(llvm::outs());
@@ -54,15 +63,6 @@ private:
     return success();
   }
 
-  LogicalResult readTables() {
-    tables = listed = {};
-    if (tuning == "none")
-      return success();
-    if (!tuning.empty() && failed(tables.read(tuning, &getContext())))
-      return failure();
-    return tables.readBuiltIn(&getContext());
-  }
-
   LogicalResult selectAll() {
     SmallVector<AttentionOpInterface> ops;
     getOperation().walk([&](AttentionOpInterface op) { ops.push_back(op); });
@@ -71,14 +71,17 @@ private:
     Trial largest;
     Operation *neediest = nullptr;
     for (AttentionOpInterface op : ops) {
-      FailureOr<Trial> choice = select(op);
+      FailureOr<Choice> choice = select(op);
       if (failed(choice))
         return failure();
-      op.setScheduleAttr(choice->schedule);
-      if (choice->memory.bytes > largest.memory.bytes)
-        std::tie(largest, neediest) = std::pair(*choice, op.getOperation());
-      if (choice->memory.bytes <= budget)
-        report(op, *choice);
+      auto &[usual, special] = *choice;
+      if (usual.memory.bytes > largest.memory.bytes)
+        std::tie(largest, neediest) = std::pair(usual, op.getOperation());
+      if (usual.memory.bytes > budget)
+        continue;
+      if (special.schedule && special.schedule != usual.schedule)
+        apply(special, branchOff(op, special.condition));
+      apply(usual, op);
     }
     if (largest.memory.bytes <= budget)
       return success();
@@ -93,69 +96,84 @@ private:
     return error;
   }
 
-  void report(Operation *op, const Trial &choice) {
-    InFlightDiagnostic remark = emitRemark(op->getLoc());
-    remark << chip->name << ": " << choice.schedule;
+  /// Gives a copy of `op`, which runs instead of it where `condition` holds.
+  static AttentionOpInterface branchOff(AttentionOpInterface op,
+                                        Condition condition) {
+    ScalarBuilder b(op);
+    auto branch =
+        scf::IfOp::create(b, condition(b, op), /*withElseRegion=*/true);
+    op->moveBefore(branch.elseYield());
+    return cast<AttentionOpInterface>(branch.getThenBodyBuilder().clone(*op));
+  }
+
+  void apply(const Trial &trial, AttentionOpInterface op) {
+    op.setScheduleAttr(trial.schedule);
+    InFlightDiagnostic remark = emitRemark(op.getLoc());
+    remark << chip->name << ": " << trial.schedule;
     if (!chip->isCpu())
-      remark << ", " << choice.memory.bytes << " of " << budget
+      remark << ", " << trial.memory.bytes << " of " << budget
              << " bytes of shared memory";
   }
 
-  /// The best candidate that fits, or else the smallest.
-  FailureOr<Trial> select(AttentionOpInterface op) {
+  /// The usual one is the best candidate that fits, or else the smallest.
+  FailureOr<Choice> select(AttentionOpInterface op) {
     if (!op->getParentOfType<func::FuncOp>())
       return op.emitOpError("must be inside a func.func");
     if (chip->isCpu())
-      return Trial{ScheduleAttr::get(&getContext(), getCpuSchedule(op)), {}};
-    if (ScheduleAttr written = op.getScheduleAttr()) {
-      if (failed(verifyGpuSchedule(op, *chip)))
-        return failure();
-      return tryOut(op, written);
-    }
+      return Choice{{ScheduleAttr::get(&getContext(), getCpuSchedule(op))}};
 
-    Trial best;
-    bool bestFits = false;
-    SmallVector<ScheduleAttr> candidates = getCandidates(op).takeVector();
-    std::ranges::stable_partition(candidates, [&](ScheduleAttr candidate) {
-      return !isKnownToSpill(candidate);
-    });
-    for (ScheduleAttr candidate : candidates) {
+    Choice choice;
+    bool isSettled = false;
+    for (const Candidate &candidate : getCandidates(op)) {
       FailureOr<Trial> trial = tryOut(op, candidate);
       if (failed(trial))
         return failure();
       bool fits = trial->memory.bytes <= budget;
-      if (fits && list)
-        listed.add({TuningKey::of(op, *chip), candidate});
-      if (!bestFits &&
-          (fits || !best.schedule || trial->memory.bytes < best.memory.bytes))
-        std::tie(best, bestFits) = std::pair(*trial, fits);
-      if (fits && !list)
+      if (fits && list && !op.getScheduleAttr())
+        listed.add({TuningKey::of(Traits(op), *chip), trial->schedule});
+      if (isSettled)
+        continue;
+      if (candidate.condition) {
+        if (fits && !choice.special.schedule)
+          choice.special = *trial;
+        continue;
+      }
+      if (!choice.usual.schedule ||
+          trial->memory.bytes < choice.usual.memory.bytes)
+        choice.usual = *trial;
+      isSettled = fits;
+      if (isSettled && !list)
         break;
     }
-    return best;
+    return choice;
   }
 
-  bool isKnownToSpill(ScheduleAttr candidate) {
-    auto getNeeds = [](ScheduleAttr schedule) {
-      return std::tuple(schedule.getTile(), schedule.getWarps(),
-                        schedule.getMma(), schedule.getQuery(),
-                        schedule.getEarly());
+  Candidates getCandidates(AttentionOpInterface op) {
+    if (ScheduleAttr written = op.getScheduleAttr())
+      return {{.schedule = written.getFields()}};
+    Traits traits(op);
+    Candidates candidates;
+    for (ScheduleAttr tuned : tables.lookup(TuningKey::of(traits, *chip)))
+      if (suits(op, tuned))
+        candidates.push_back({.schedule = tuned.getFields()});
+    candidates.append(rankGpuCandidates(traits, *chip));
+    std::ranges::stable_partition(candidates, [&](const Candidate &candidate) {
+      return !isKnownToSpill(candidate.schedule);
+    });
+    return candidates;
+  }
+
+  bool isKnownToSpill(const Schedule &candidate) {
+    auto getNeeds = [](const Schedule &s) {
+      return std::tuple(s.tile, s.rowWarps * s.kvWarps * s.colWarps, s.mma,
+                        s.query, s.early);
     };
     auto spilling = getOperation()->getAttrOfType<ArrayAttr>(kSpillingAttrName);
     return spilling && llvm::any_of(spilling, [&](Attribute other) {
              return isa<ScheduleAttr>(other) &&
-                    getNeeds(cast<ScheduleAttr>(other)) == getNeeds(candidate);
+                    getNeeds(cast<ScheduleAttr>(other).getFields()) ==
+                        getNeeds(candidate);
            });
-  }
-
-  SetVector<ScheduleAttr> getCandidates(AttentionOpInterface op) {
-    SetVector<ScheduleAttr> candidates;
-    for (ScheduleAttr tuned : tables.lookup(TuningKey::of(op, *chip)))
-      if (suits(op, tuned))
-        candidates.insert(tuned);
-    for (const Schedule &ranked : rankGpuCandidates(op, *chip))
-      candidates.insert(ScheduleAttr::get(&getContext(), ranked));
-    return candidates;
   }
 
   /// An entry's ranges may take in ops that its schedule cannot run.
@@ -164,10 +182,7 @@ private:
     {
       ScopedDiagnosticHandler keep(
           &getContext(), [&](Diagnostic &error) { cause = error.str(); });
-      op.setScheduleAttr(tuned);
-      LogicalResult verdict = verifyGpuSchedule(op, *chip);
-      op.setScheduleAttr(nullptr);
-      if (succeeded(verdict) && succeeded(tryOut(op, tuned)))
+      if (succeeded(tryOut(op, {.schedule = tuned.getFields()})))
         return true;
     }
     emitRemark(op.getLoc())
@@ -176,7 +191,12 @@ private:
   }
 
   /// Lowers a clone of `op` as far as the allocator, and asks that.
-  FailureOr<Trial> tryOut(AttentionOpInterface op, ScheduleAttr schedule) {
+  FailureOr<Trial> tryOut(AttentionOpInterface op, const Candidate &candidate) {
+    if (std::string obstacle =
+            findObstacle(Traits(op), *chip, candidate.schedule);
+        !obstacle.empty())
+      return op.emitOpError(obstacle);
+    auto schedule = ScheduleAttr::get(&getContext(), candidate.schedule);
     OwningOpRef<ModuleOp> module = ModuleOp::create(op.getLoc());
     (*module)->setAttrs(getOperation()->getAttrs());
     IRMapping clones;
@@ -204,7 +224,7 @@ private:
     if (failed(pm.run(*module)))
       return failure();
 
-    Trial trial{schedule, {}};
+    Trial trial{schedule, {}, candidate.condition};
     for (auto kernel : module->getOps<attn_tile::KernelOp>())
       if (attn_gpu::SharedMemoryUse use =
               attn_gpu::allocateSharedMemory(kernel);

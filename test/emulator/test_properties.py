@@ -24,7 +24,6 @@ OPTIONAL_PASSES = (
     "attn-take-turns",
     "attn-pack-heads",
     "attn-separate-short",
-    "attn-separate-large",
     "attn-transpose-loads",
     "attn-prefetch",
 )

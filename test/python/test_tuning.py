@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from cases import DECODE
+from cases import DECODE, RAGGED
 
 import attnc
 from bench import tune
@@ -47,6 +47,24 @@ def test_the_first_legal_entry_for_the_target_wins(tmp_path):
     table = [ENTRY | {"target": "sm_86"}, illegal, ENTRY | {"schedule": other}, ENTRY]
     text = b"\xef\xbb\xbf" + tune.format_table(table).replace("\n", "\r\n").encode()
     assert other in schedules(tmp_path, text)
+
+
+TALL = "tile = [192, 64], row_warps = 12, mma = wgmma"
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "kernels"),
+    [
+        ([], [], 2),
+        ([], ["--smem-budget=131072"], 1),
+        ([{"target": "sm_90a", "features": ["ragged"], "schedule": TALL}], [], 1),
+    ],
+    ids=["ranked", "small budget", "tuned"],
+)
+def test_large_calls_get_a_kernel_only_if_it_differs(tmp_path, table, flags, kernels):
+    program = replace(RAGGED, head_size=128)
+    chosen = schedules(tmp_path, table, program, *flags, target="sm_90a")
+    assert chosen.count("mma = wgmma") == kernels
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,16 @@ def SelectSchedule : Pass<"attn-select-schedule", "ModuleOp"> {
     remark reports the choice; if nothing fits, the error names the smallest
     budget that would do.
 
+    A candidate may suit only some calls, such as large batches of prompts. If
+    it fits, ranks before the usual choice and differs from it, a copy of the op
+    takes it, under an `scf.if` on the call's shapes.
+
     Schedules in the module's `attn.spilling` are passed over, with those that
     need the same registers, as long as another fits.
   }];
   let options = [
     Option<"target", "target", "std::string", "\"sm_90a\"",
-           "cpu, sm_80, sm_86, sm_89 or sm_90a">,
+           "`cpu`, or a GPU such as `sm_80`">,
     Option<"smemBudget", "smem-budget", "int64_t", "-1",
            "Bytes of shared memory for a block; at most, and by default, all that the target has">,
     Option<"tuning", "tuning", "std::string", "\"\"",

@@ -133,7 +133,7 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
   if (op.getIfIrregular() && !op.getKvHeads())
     return op.emitOpError("is if_irregular, but has no kv_heads");
   if (op.getShare().has_value() != bool(op.getFewKeys()))
-    return op.emitOpError("takes a share and its few keys together");
+    return op.emitOpError("takes 'only' and its few keys together");
   if (!op.getQueryStarts() && (op.getShare() || op.getLongest()))
     return op.emitOpError("needs starts for 'longest' or 'only'");
   if (op.getQueryStarts() && op.getTokens() != 1 && !op.getShare())

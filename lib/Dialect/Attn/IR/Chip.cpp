@@ -5,12 +5,15 @@
 using namespace mlir::attn;
 
 llvm::ArrayRef<Chip> Chip::all() {
-  constexpr int64_t kKiB = 1024;
-  static constexpr Chip kChips[] = {{"cpu", 0, 0},
-                                    {"sm_80", 80, 163 * kKiB},
-                                    {"sm_86", 86, 99 * kKiB},
-                                    {"sm_89", 89, 99 * kKiB},
-                                    {"sm_90a", 90, 227 * kKiB}};
+  constexpr int64_t kKi = 1024;
+  static constexpr Chip kChips[] = {{"cpu"},
+                                    {"sm_80", 80, 0, 163 * kKi, 64 * kKi},
+                                    {"sm_86", 80, 0, 99 * kKi, 64 * kKi},
+                                    // It converts FP8 only from PTX 8.1 on.
+                                    {"sm_89", 80, 0, 99 * kKi, 64 * kKi},
+                                    {"sm_90a", 80,
+                                     kWgmma | kFp8Conversion | kDependentLaunch,
+                                     227 * kKi, 64 * kKi}};
   return kChips;
 }
 

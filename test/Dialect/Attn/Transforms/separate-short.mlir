@@ -1,6 +1,13 @@
-// RUN: attn-opt %s --attn-separate-short | FileCheck %s --check-prefixes=CHECK,APART
-// RUN: attn-opt %s --attn-separate-short=overlap | FileCheck %s --check-prefixes=CHECK,OVERLAP
-// RUN: attn-opt %s --attn-separate-short=drafts | FileCheck %s --check-prefix=DRAFTS
+// RUN: attn-opt %s --attn-separate-short=target=cpu | FileCheck %s --check-prefixes=CHECK,APART
+// RUN: attn-opt %s --attn-separate-short=target=sm_80 | FileCheck %s --check-prefix=DRAFTS
+// RUN: not attn-opt %s --attn-separate-short=target=sm_70 2>&1 | FileCheck %s --check-prefix=UNKNOWN
+
+// Heads of this size leave no room for drafts.
+// DEFINE: %{wide} = sed 's/64/256/' %s | attn-opt --attn-separate-short
+// RUN: %{wide}=target=sm_80 | FileCheck %s --check-prefixes=CHECK,APART
+// RUN: %{wide}=target=sm_90a | FileCheck %s --check-prefixes=CHECK,OVERLAP
+
+// UNKNOWN: error: unknown target 'sm_70'
 
 // DRAFTS: tokens(2) {{.*}} only long
 // DRAFTS: tokens(4) {{.*}} only short

@@ -40,8 +40,7 @@ def Attn_Dialect : Dialect {
   let useDefaultTypePrinterParser = 1;
   let discardableAttrs = (ins "::mlir::StringAttr":$name,
                               "::mlir::attn::TargetAttr":$target,
-                              "::mlir::UnitAttr":$unaligned,
-                              "::mlir::UnitAttr":$large);
+                              "::mlir::UnitAttr":$unaligned);
   let extraClassDeclaration = "void registerAttributes();";
 }
 

@@ -154,7 +154,6 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
   }];
   let extraClassDeclaration = [{
     Value getQueryStarts() { return getStarts(); }
-
   }];
 }
 
@@ -170,15 +169,15 @@ defvar Attn_MaxSumFormat = [{
 def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
   let summary = "Gives each sequence its partitions (internal)";
   let description = [{
-    Partial results lie in slots: a sequence's partitions are neighbours along
-    the buffer's third dimension, and the first counts its own `tokens`.
+    A sequence's partitions are neighbours along the third dimension of the
+    partial results, and the first dimension counts its own `tokens`.
 
     If `even` is positive, each sequence has that many partitions. Otherwise each
     has one, and each 128 sequences have `extra` more, which the device deals in
     proportion to their lengths, up to `reach`. It deals `fill` of them in
     partitions as small as a `granule` of keys, and the others only in those of a
     `piece`. A sequence of up to `whole` keys is not dealt any, and one with a
-    single partition takes no slot. With `most`, a sequence has one partition for
+    single partition has no partial result. With `most`, a sequence has one partition for
     each granule up to that many, whatever the others have.
 
     `starts` and `few` choose the short sequences among `rows` query rows, as
@@ -294,15 +293,19 @@ def Attn_YieldOp : Attn_Op<"yield", [Pure, Terminator, ReturnLike,
   let summary = "Ends a region of an attention op";
   let description = [{
     Gives the new score, an `f32`, or a condition, an `i1`.
+
+    ```mlir
+    attn.yield %visible : i1
+    ```
   }];
   let arguments = (ins AnyTypeOf<[F32, I1]>:$value);
   let assemblyFormat = "$value attr-dict `:` type($value)";
 }
 
 def Attn_ProcessorsOp : Attn_Op<"processors", [Pure]> {
-  let summary = "The number of processors of the device that runs the call";
+  let summary = "The number of SMs of the GPU that runs the call";
   let description = [{
-    Streaming multiprocessors on a GPU, threads on a CPU. It serves to size the
+    On a CPU it is the number of threads. It serves to size the
     partial results, which a `memref.alloc` takes from the call's workspace.
 
     ```mlir

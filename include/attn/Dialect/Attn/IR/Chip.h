@@ -9,17 +9,27 @@
 namespace mlir::attn {
 
 struct Chip {
-  llvm::StringLiteral name;
-  /// 80 for sm_80; 0 for the CPU.
-  int capability;
-  /// The most shared memory that one block can have, in bytes.
-  int64_t smemLimit;
+  enum InstructionSet : uint8_t {
+    /// With the tensor copies that feed it.
+    kWgmma = 1,
+    kFp8Conversion = 2,
+    kDependentLaunch = 4
+  };
 
-  bool isCpu() const { return capability == 0; }
-  bool hasWgmma() const { return capability == 90; }
-  /// sm_89 has it too, but only in a later PTX than is emitted.
-  bool hasFp8Conversion() const { return capability >= 90; }
-  bool hasDependentLaunch() const { return capability >= 90; }
+  llvm::StringLiteral name;
+  /// 80 for PTX 8.0; 0 for the CPU.
+  int ptxVersion = 0;
+  /// Those that it has in that PTX, beyond the instructions of sm_80.
+  unsigned instructionSets = 0;
+  /// The most shared memory that one block can have, in bytes.
+  int64_t smemLimit = 0;
+  int64_t registersPerSm = 0;
+
+  bool isCpu() const { return ptxVersion == 0; }
+  bool has(InstructionSet set) const { return (instructionSets & set) != 0; }
+  bool hasWgmma() const { return has(kWgmma); }
+  bool hasFp8Conversion() const { return has(kFp8Conversion); }
+  bool hasDependentLaunch() const { return has(kDependentLaunch); }
 
   static llvm::ArrayRef<Chip> all();
   /// Null if `name` is unknown.

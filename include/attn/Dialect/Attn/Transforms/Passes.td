@@ -39,37 +39,13 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
     two ops then gets the schedule that suits it, and is launched only if the
     call's shapes leave it something to do.
 
-    With `overlap`, decodes of moderate length stay with the prompts if those
-    fill the device. `attn-tile` spreads them among the prompts, so that some
-    processors wait for memory while others multiply.
-
-    With `drafts`, a third op takes the whole batch if `longest` shows that all
-    sequences have just a few queries, as when draft tokens are verified.
+    The target's families of schedules say which sequences are short. With
+    `wgmma`, decodes of moderate length stay with the prompts if those occupy the
+    device. On a GPU, a third op may take the whole batch if `longest` shows that
+    all sequences have just a few queries, as when draft tokens are verified.
   }];
   let options = [
-    Option<"overlap", "overlap", "bool", "false",
-           "The kernel for prompts can stream keys as fast as that for decodes">,
-    Option<"drafts", "drafts", "bool", "false",
-           "A warp can stream keys for 16 rows of a head size up to 128">
-  ];
-  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
-                           "scf::SCFDialect"];
-}
-
-def SeparateLarge : Pass<"attn-separate-large", "ModuleOp"> {
-  let summary = "Give large batches of prompts an op of their own";
-  let description = [{
-    Applies to an `attn.prefill` that has no schedule yet. A copy, marked by the
-    internal `attn.large`, takes calls that have many tiles for each processor and
-    each sequence. Its schedule would make a small call slower:
-
-    | Op | The copy gets |
-    |---|---|
-    | Ragged 16-bit keys, head sizes above 64 and up to 128, and either no mask or groups of at least 4 heads | Taller tiles |
-    | An 8-bit cache of head size 128, with no pages above 16 tokens, token scales or regions | A second tile of queries, in place of a second tile of bytes |
-  }];
-  let options = [
-    Option<"warpgroups", "warpgroups", "bool", "false", "The target has `wgmma`">
+    Option<"target", "target", "std::string", "\"sm_90a\"", "As for `attn-select-schedule`">
   ];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];
@@ -89,7 +65,7 @@ def Partition : Pass<"attn-partition", "ModuleOp"> {
   let description = [{
     Replaces `attn.decode` or `attn.prefill` by `attn.partial` into workspace,
     and `attn.merge`. With `splits = auto` there are about as many work
-    items as processors. Where lengths may differ by enough to matter, an
+    items as SMs. Where lengths may differ by enough to matter, an
     `attn.split` lets the device deal the partitions. Sequences that get one are
     written at once, and the merge is launched only if some may have more.
   }];

@@ -4,10 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_LIB_PIPELINES_TUNINGTABLE_H
-#define ATTN_LIB_PIPELINES_TUNINGTABLE_H
+#ifndef ATTN_SCHEDULING_TUNINGTABLE_H
+#define ATTN_SCHEDULING_TUNINGTABLE_H
 
-#include "attn/Dialect/Attn/IR/Attn.h"
+#include "attn/Scheduling/Traits.h"
 
 #include <map>
 #include <set>
@@ -21,7 +21,7 @@ struct TuningKey {
   };
 
   /// The narrowest key that covers `op`.
-  static TuningKey of(AttentionOpInterface op, const Chip &chip);
+  static TuningKey of(const Traits &op, const Chip &chip);
 
   bool covers(const TuningKey &other) const;
 
@@ -38,11 +38,12 @@ public:
     ScheduleAttr schedule;
   };
 
-  // These append entries, or report what is wrong with them.
+  /// Appends the entries of the file, if there is a path, and then the built-in
+  /// ones; or for "none" neither. Reports what is wrong with them.
   LogicalResult read(StringRef path, MLIRContext *context);
-  LogicalResult readBuiltIn(MLIRContext *context);
 
-  void add(Entry entry) { entries.push_back(std::move(entry)); }
+  /// Does nothing if an earlier entry says as much.
+  void add(Entry entry);
 
   /// The schedules of the entries that cover `key`, in order.
   SmallVector<ScheduleAttr> lookup(const TuningKey &key) const;
@@ -57,4 +58,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_PIPELINES_TUNINGTABLE_H
+#endif // ATTN_SCHEDULING_TUNINGTABLE_H

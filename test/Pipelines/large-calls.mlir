@@ -1,9 +1,18 @@
-// RUN: attn-opt %s --attn-separate-large=warpgroups | FileCheck %s
-// RUN: attn-opt %s --attn-separate-large | FileCheck %s --check-prefix=OFF
-// RUN: sed 's/128/64/' %s | attn-opt --attn-separate-large=warpgroups \
-// RUN:   | FileCheck %s --check-prefix=OFF
+// RUN: attn-opt %s --attn-select-schedule=target=sm_90a | FileCheck %s
 
-// OFF-NOT: attn.large
+// There is no branch if the candidate for large calls is illegal or not proposed,
+// RUN: attn-opt %s --attn-select-schedule=target=sm_80 | FileCheck %s --check-prefix=ONE
+// RUN: sed 's/128/64/' %s | attn-opt --attn-select-schedule=target=sm_90a | FileCheck %s --check-prefix=ONE
+// if it does not fit,
+// RUN: attn-opt %s --attn-select-schedule='target=sm_90a smem-budget=49152' | FileCheck %s --check-prefix=ONE
+// or if a tuning table goes before it.
+// RUN: echo '{"version": 1, "entries": [{"target": "sm_90a", "features": ["ragged"], \
+// RUN:   "schedule": "tile = [64, 32], row_warps = 4"}]}' > %t.json
+// RUN: attn-opt %s --attn-select-schedule='target=sm_90a tuning=%t.json' | FileCheck %s --check-prefix=ONE
+
+// ONE-NOT: scf.if
+// ONE-COUNT-3: attn.prefill {{.*}} {schedule =
+// ONE-NOT: attn.prefill
 
 !tokens = memref<?x8x128xf16>
 !rows = memref<?x2x128xf16>
@@ -18,10 +27,9 @@
 // CHECK: %[[MANY:.*]] = arith.maxsi %[[WAVES]], %[[RUNS]]
 // CHECK: %[[LARGE:.*]] = arith.cmpi sge, %[[TILES]], %[[MANY]]
 // CHECK: scf.if %[[LARGE]] {
-// CHECK-NEXT: attn.prefill {{.*}} {attn.large}
+// CHECK-NEXT: attn.prefill {{.*}}<tile = [192, 64]
 // CHECK-NEXT: } else {
-// CHECK-NEXT: attn.prefill
-// CHECK-NOT: attn.large
+// CHECK-NEXT: attn.prefill {{.*}}<tile = [128, 128]
 func.func @prompts(%q: !tokens, %rows: !rows, %starts: !list, %scale: f32, %out: !tokens) {
   %k = attn.ragged_kv %rows starts(%starts) : !rows -> !kv
   attn.prefill %q starts(%starts), %k, %k scale(%scale) into %out : !tokens, !kv, !kv -> !tokens
@@ -43,10 +51,13 @@ func.func @invariant(%q: !tokens, %rows: !rows, %starts: !list, %scale: f32, %ou
 // CHECK-LABEL: @bytes
 // CHECK: arith.muli %{{.*}}, %c24
 // CHECK: scf.if
-// CHECK-NEXT: attn.prefill {{.*}} {attn.large}
+// CHECK-NEXT: attn.prefill {{.*}} query_depth = 2, load = tma, widen = 1
+// CHECK-NEXT: } else {
+// CHECK-NEXT: attn.prefill {{.*}} widen = 2
 func.func @bytes(%q: !tokens, %pages: !pages, %table: memref<?x?xi32>, %list: !list, %scale: f32,
-                 %out: !tokens) {
+                 %out: !tokens, %values: !pages) {
   %k = attn.paged_kv %pages[%table] lengths(%list) : !pages, memref<?x?xi32> -> !paged
-  attn.prefill %q starts(%list), %k, %k scale(%scale) into %out : !tokens, !paged, !paged -> !tokens
+  %v = attn.paged_kv %values[%table] lengths(%list) : !pages, memref<?x?xi32> -> !paged
+  attn.prefill %q starts(%list), %k, %v scale(%scale) into %out : !tokens, !paged, !paged -> !tokens
   return
 }

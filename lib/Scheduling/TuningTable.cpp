@@ -1,6 +1,6 @@
 //===- TuningTable.cpp - Schedules that were measured ---------------------===//
 
-#include "TuningTable.h"
+#include "attn/Scheduling/TuningTable.h"
 #include "attn/Support/Files.h"
 #include "attn/Support/Json.h"
 #include "attn/Support/Nesting.h"
@@ -25,67 +25,36 @@ namespace {
 template <typename T>
 struct Property {
   StringLiteral name;
-  T (*get)(AttentionOpInterface);
+  T Traits::*trait;
 };
 } // namespace
 
-static bool hasView(AttentionOpInterface op,
-                    function_ref<bool(ViewOpInterface)> predicate) {
-  return predicate(getView(op.getKeys())) || predicate(getView(op.getValues()));
-}
-
-static bool lacksDenseRows(ViewOpInterface view) {
-  MemRefType memory = view.getMemory().getType();
-  return memory.getShape().back() != view.getViewType().getDim() ||
-         !memory.isLastDimUnitStride();
-}
-
-using Subject = AttentionOpInterface;
-
 static constexpr Property<int64_t> kSizes[] = {
-    {"rows",
-     [](Subject op) -> int64_t {
-       return op.getGroup() * (op.isRagged() ? 1 : op.getTokens());
-     }},
-    {"key_dim", [](Subject op) { return op.getKeys().getType().getDim(); }},
-    {"value_dim", [](Subject op) { return op.getValues().getType().getDim(); }},
-    {"page", [](Subject op) { return op.getKeys().getType().getPage(); }},
-    {"query_bits",
-     [](Subject op) -> int64_t {
-       return op.getQuery().getType().getElementTypeBitWidth();
-     }},
-    {"cache_bits", [](Subject op) -> int64_t {
-       return op.getKeys().getType().getElementType().getIntOrFloatBitWidth();
-     }}};
+    {"rows", &Traits::rows},
+    {"key_dim", &Traits::keyDim},
+    {"value_dim", &Traits::valueDim},
+    {"page", &Traits::page},
+    {"query_bits", &Traits::queryBits},
+    {"cache_bits", &Traits::cacheBits}};
 
 static constexpr Property<bool> kFeatures[] = {
-    {"ragged", [](Subject op) { return op.isRagged(); }},
-    {"partial", [](Subject op) { return isa<PartialOp>(op); }},
-    {"invariant", [](Subject op) { return op.getInvariant(); }},
-    {"score", [](Subject op) { return !op.getScore().empty(); }},
-    {"mask", [](Subject op) { return !op.getMask().empty(); }},
-    {"kv_heads", [](Subject op) { return bool(op.getKvHeads()); }},
-    {"kv_slice",
-     [](Subject op) {
-       return bool(op.getValues().getDefiningOp<KVSliceOp>());
-     }},
-    {"legacy_layout", [](Subject op) { return hasView(op, lacksDenseRows); }},
-    {"token_scales",
-     [](Subject op) {
-       return hasView(op, [](auto view) { return !!view.getTokenScales(); });
-     }},
-    {"unaligned", [](Subject op) {
-       return isUnaligned(op.getQuery()) || isUnaligned(op.getOut()) ||
-              hasView(op,
-                      [](auto view) { return isUnaligned(view.getMemory()); });
-     }}};
+    {"ragged", &Traits::isRagged},
+    {"partial", &Traits::isPartial},
+    {"invariant", &Traits::isInvariant},
+    {"score", &Traits::hasScoreRegion},
+    {"mask", &Traits::hasMaskRegion},
+    {"kv_heads", &Traits::hasHeadMap},
+    {"kv_slice", &Traits::hasSlice},
+    {"legacy_layout", &Traits::hasLegacyLayout},
+    {"token_scales", &Traits::hasTokenScales},
+    {"unaligned", &Traits::hasUnaligned}};
 
-TuningKey TuningKey::of(AttentionOpInterface op, const Chip &chip) {
+TuningKey TuningKey::of(const Traits &op, const Chip &chip) {
   TuningKey key{chip.name, {}, {}};
-  for (auto [name, get] : kSizes)
-    key.sizes[name] = {get(op), get(op)};
-  for (auto [name, holds] : kFeatures)
-    if (holds(op))
+  for (auto [name, size] : kSizes)
+    key.sizes[name] = {op.*size, op.*size};
+  for (auto [name, feature] : kFeatures)
+    if (op.*feature)
       key.features.insert(name);
   return key;
 }
@@ -98,6 +67,11 @@ bool TuningKey::covers(const TuningKey &other) const {
                   size.second.low <= inner->second.low &&
                   inner->second.high <= size.second.high;
          });
+}
+
+void TuningTable::add(Entry entry) {
+  if (!llvm::is_contained(lookup(entry.key), entry.schedule))
+    entries.push_back(std::move(entry));
 }
 
 SmallVector<ScheduleAttr> TuningTable::lookup(const TuningKey &key) const {
@@ -242,21 +216,23 @@ LogicalResult TuningTable::parse(StringRef text, StringRef name,
     FailureOr<Entry> entry = EntryReader(file, index + 1).read(value);
     if (failed(entry))
       return failure();
-    add(*entry);
+    entries.push_back(*entry);
   }
   return success();
 }
 
 LogicalResult TuningTable::read(StringRef path, MLIRContext *context) {
-  llvm::Expected<std::string> text = readText(path);
-  if (!text)
-    return emitError(FileLineColLoc::get(context, path, 0, 0),
-                     "cannot read the tuning table: ")
-           << llvm::toString(text.takeError());
-  return parse(*text, path, context);
-}
-
-LogicalResult TuningTable::readBuiltIn(MLIRContext *context) {
+  if (path == "none")
+    return success();
+  if (!path.empty()) {
+    llvm::Expected<std::string> text = readText(path);
+    if (!text)
+      return emitError(FileLineColLoc::get(context, path, 0, 0),
+                       "cannot read the tuning table: ")
+             << llvm::toString(text.takeError());
+    if (failed(parse(*text, path, context)))
+      return failure();
+  }
   return parse(kBuiltIn, "built-in tuning", context);
 }
 

@@ -1,6 +1,6 @@
-//===- CpuSchedule.cpp - Tile sizes for the CPU ---------------------------===//
+//===- Cpu.cpp - The one schedule for the CPU -----------------------------===//
 
-#include "Candidates.h"
+#include "attn/Scheduling/Families.h"
 
 using namespace mlir;
 using namespace mlir::attn;

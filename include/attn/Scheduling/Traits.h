@@ -1,0 +1,69 @@
+//===- Traits.h - The facts that choose a schedule --------------*- C++ -*-===//
+
+#ifndef ATTN_SCHEDULING_TRAITS_H
+#define ATTN_SCHEDULING_TRAITS_H
+
+#include "attn/Analysis/WorkDivision.h"
+#include "attn/Support/Formats.h"
+
+namespace mlir::attn {
+
+/// What the families of schedules and the tuning tables know of an op.
+class Traits {
+  AttentionOpInterface op;
+  ViewOpInterface keys = getView(op.getKeys());
+  ViewOpInterface values = getView(op.getValues());
+  KVType type = op.getKeys().getType();
+
+  static bool lacksDenseRows(ViewOpInterface view) {
+    MemRefType memory = view.getMemory().getType();
+    return memory.getShape().back() != view.getViewType().getDim() ||
+           !memory.isLastDimUnitStride();
+  }
+
+public:
+  explicit Traits(AttentionOpInterface op) : op(op) {}
+
+  bool isRagged = op.isRagged(), isPartial = isa<PartialOp>(op);
+  bool isInvariant = op.getInvariant(), isMasked = attn::isMasked(op);
+  /// It is launched with every call, but seldom has work.
+  bool isRare = op.getIfIrregular();
+  bool hasScoreRegion = !op.getScore().empty();
+  bool hasMaskRegion = !op.getMask().empty();
+  bool hasHeadMap = bool(op.getKvHeads());
+
+  int64_t group = op.getGroup(), kvHeads = type.getHeads();
+  /// Those that surely read one KV head of a sequence, and those that may.
+  int64_t rows = group * (isRagged ? 1 : static_cast<int64_t>(op.getTokens()));
+  int64_t mostRows = isRagged ? INT32_MAX : rows;
+  int64_t keyDim = type.getDim(), valueDim = op.getValues().getType().getDim();
+  /// The columns of the tile that holds the values, which may be the keys'.
+  int64_t valueTileDim = values.getViewType().getDim();
+  bool hasValuesInKeys = values == keys;
+  bool hasSlice = bool(op.getValues().getDefiningOp<KVSliceOp>());
+
+  int64_t queryBits = op.getQuery().getType().getElementTypeBitWidth();
+  int64_t cacheBits = type.getElementType().getIntOrFloatBitWidth();
+  int64_t bytesPerKey = getBytesPerKey(op);
+  bool isF32 = op.getOperandType().isF32();
+  bool hasBytes = isByteFormat(type.getElementType());
+  bool hasValueTokenScales = bool(values.getTokenScales());
+  bool hasTokenScales = hasValueTokenScales || keys.getTokenScales();
+
+  int64_t page = type.getPage();
+  bool hasCache = !isa<RaggedKVOp>(keys);
+  bool hasLegacyLayout = lacksDenseRows(keys) || lacksDenseRows(values);
+  bool suitsTensorCopies = attn::suitsTensorCopies(op);
+  bool hasUnaligned = isUnaligned(op.getQuery()) || isUnaligned(op.getOut()) ||
+                      isUnaligned(keys.getMemory()) ||
+                      isUnaligned(values.getMemory());
+};
+
+/// A GPU's SMs, or a CPU's threads.
+inline Scalar countProcessors(ScalarBuilder &b) {
+  return b.wrap(ProcessorsOp::create(b, b.getIndexType()));
+}
+
+} // namespace mlir::attn
+
+#endif // ATTN_SCHEDULING_TRAITS_H

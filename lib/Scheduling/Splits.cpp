@@ -1,0 +1,190 @@
+//===- Splits.cpp - How many partitions, and which merge ------------------===//
+
+#include "attn/Scheduling/Splits.h"
+#include "attn/Analysis/WorkDivision.h"
+#include "attn/Scheduling/Traits.h"
+
+using namespace mlir;
+using namespace mlir::attn;
+
+/// A block reads this much in about 10 microseconds, so work items that are no
+/// larger need no balancing.
+static constexpr int64_t kEvenBytes = 1 << 20;
+
+/// Ragged batches end no sooner in pieces smaller than this.
+static constexpr int64_t kPieceBytes = 1 << 19;
+
+/// A block reads this much in the time that it takes to split it and merge.
+static constexpr int64_t kWholeBytes = 1 << 18;
+
+/// The device reads this much in the time that a merge adds. It takes about 6
+/// of 11 SMs to read at that rate.
+static constexpr int64_t kMergeBytes = 6 << 20;
+
+/// Several groups of sequences use the ends of one another's waves, so each
+/// needs fewer. With only one each, ragged batches take up to 5% longer.
+static constexpr int64_t kMostWaves = 4, kMostWavesAmongGroups = 2;
+
+/// Up to this many partitions, more SMs gain more than their idle warps and the
+/// longer merge cost.
+static constexpr int64_t kThinPartitions = 16;
+
+/// An invariant op has a partition for each so many keys, up to the most.
+static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
+
+/// A partition of a prompt repays its partial results after this many tiles.
+static constexpr int64_t kTilesForPrompts = 4;
+
+/// The work items of a narrow merge that an SM runs at once.
+static constexpr int64_t kNarrowItems = 8;
+
+bool attn::shouldSplit(AttentionOpInterface op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  // A merge would not know whether an `if_irregular` op has run.
+  if (isa<PartialOp>(op) || !schedule || schedule.getSplits() == 1 ||
+      op.getIfIrregular())
+    return false;
+  return !(op.isRagged() && op.getInvariant() &&
+           schedule.getSplits() == kAutoSplits);
+}
+
+/// Prompts are split evenly, and only if there are few tiles of them.
+Scalar attn::countPromptPartitions(ScalarBuilder &b, AttentionOpInterface op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  if (schedule.getSplits() != kAutoSplits)
+    return b.index(schedule.getSplits());
+  WorkDivision work(op);
+  Scalar items = work.countTokenTiles(b) * work.headTiles;
+  return (countProcessors(b) * schedule.getItems() / items.max(1))
+      .min(getReach(b, op) / (schedule.getTile().columns * kTilesForPrompts))
+      .max(1);
+}
+
+namespace {
+class Dealer {
+public:
+  Dealer(ScalarBuilder &b, AttentionOpInterface op)
+      : b(b), op(op), schedule(op.getScheduleAttr()), work(op),
+        items(work.headTiles * work.tilesPerSequence),
+        bytesPerKey(getBytesPerKey(op)), sequences(work.countSequences(b)),
+        members(sequences.clamp(1, SplitOp::kGroup)), reach(getReach(b, op)),
+        places(countProcessors(b) * schedule.getItems()) {}
+
+  SplitOp deal() {
+    Scalar none = b.index(0);
+    if (schedule.getSplits() != kAutoSplits)
+      return build(b.index(schedule.getSplits()), none, none, none);
+    if (!op.getInvariant())
+      return dealByLoad();
+    Scalar most = reach.ceilDiv(kInvariantKeys).min(kInvariantPartitions);
+    SplitOp split = build((most <= 1).select(b.index(1), 0),
+                          members * (most - 1).max(0), none, none);
+    split.setGranule(kInvariantKeys);
+    split.setMost(kInvariantPartitions);
+    return split;
+  }
+
+private:
+  SplitOp dealByLoad() {
+    Scalar wanted = countWantedPartitions(), whole = getWholeKeys();
+    Scalar tiles = reach.ceilDiv(schedule.getTile().columns);
+    Scalar useful =
+        tiles.ceilDiv(schedule.getKvWarps()).max(tiles.min(kThinPartitions));
+    Scalar even = (wanted / sequences.max(1)).min(useful).max(1);
+    even = (even > kNarrowMerge.rows)
+               .select(even - even % kNarrowMerge.rows, even);
+    even = (reach > whole).select(even, 1);
+    Scalar isEven =
+        (sequences <= 1) | (reach <= even * (kEvenBytes / bytesPerKey));
+    // Blocks that start early pile up on some SMs unless they occupy all.
+    Scalar wave = schedule.hasRoles() ? wanted : wanted.max(places * 2 / items);
+    // A split that the device deals pays for most of the merge in any case.
+    return build(isEven.select(even, 0), getExtra(countWaves(wave) * wave),
+                 getExtra(wave), whole.min(kWholeBytes / bytesPerKey));
+  }
+
+  /// How many partitions, of all sequences, occupy the device once; or twice,
+  /// if equal sequences would otherwise leave much of it idle.
+  Scalar countWantedPartitions() {
+    Scalar once = places / items, count = sequences.max(1);
+    Scalar busy = (once / count).max(1) * count * items;
+    return (busy * 8 < places * 7).select(places * 2 / items, once).max(1);
+  }
+
+  /// The keys below which a merge costs more than the idle SMs do.
+  Scalar getWholeKeys() {
+    Scalar idle = places * 6 / 11 - sequences * items;
+    return (b.index(kMergeBytes) / idle.max(1)).min(kEvenBytes) / bytesPerKey;
+  }
+
+  /// The fewest waves of so many partitions that equal sequences would nearly
+  /// use up. A last wave that is mostly empty cannot keep the memory busy.
+  Scalar countWaves(Scalar wave) {
+    Scalar waves = b.index(kMostWaves);
+    for (int64_t fewer = kMostWaves - 1; fewer > 0; --fewer) {
+      Scalar total = wave * fewer;
+      waves = (total % members * 12 <= total).select(b.index(fewer), waves);
+    }
+    return (sequences > SplitOp::kGroup)
+        .select(waves.min(kMostWavesAmongGroups), waves);
+  }
+
+  /// A number of extra partitions with which equal sequences make at most
+  /// `total`, or else stay whole. The highest such number balances unequal
+  /// ones best. But what equal ones leave unused are spare blocks, which queue
+  /// for the few free SMs and hold up the merge.
+  Scalar getExtra(Scalar total) {
+    Scalar each = (total / members).max(1);
+    Scalar highest = (each * members - 1).min(total);
+    Scalar extra = schedule.getPersistent()
+                       ? highest
+                       : (each > 1).select(total - members, highest);
+    return extra.min(SplitOp::kMaxExtra);
+  }
+
+  SplitOp build(Value even, Value extra, Value firstWave, Value whole) {
+    // The partial results of a piece cost next to nothing beside its keys.
+    int64_t results = work.headsPerTile * work.tokensPerTile *
+                      op.getValues().getType().getDim() * 4;
+    return SplitOp::create(b, b.getType<SplitType>(), op.getKeys(),
+                           b.dim(op.getQuery(), 0), op.getQueryStarts(),
+                           op.getFewKeys(), even, extra, firstWave, reach,
+                           whole, op.getTokens(), schedule.getTile().columns,
+                           std::max(kPieceBytes, 128 * results) / bytesPerKey,
+                           /*most=*/nullptr);
+  }
+
+  ScalarBuilder &b;
+  AttentionOpInterface op;
+  ScheduleAttr schedule;
+  WorkDivision work;
+  /// The work items of one partition.
+  int64_t items;
+  int64_t bytesPerKey;
+  Scalar sequences;
+  /// The sequences of the largest group that the device deals among.
+  Scalar members;
+  Scalar reach;
+  /// The work items of one block on each SM.
+  Scalar places;
+};
+} // namespace
+
+SplitOp attn::splitDecodes(ScalarBuilder &b, AttentionOpInterface op) {
+  return Dealer(b, op).deal();
+}
+
+SmallVector<MergeCase> attn::chooseMerges(ScalarBuilder &b,
+                                          AttentionOpInterface op) {
+  MergeKind kind = op.getScheduleAttr().getMerge();
+  // The two merges add in different orders.
+  if (kind != MergeKind::Auto || op.getInvariant() || op.isRagged())
+    return {{b.i1(true), kind != MergeKind::Narrow}};
+  int64_t perSequence =
+      static_cast<int64_t>(op.getTokens()) * op.getHeads() *
+      llvm::divideCeilSigned(op.getValues().getType().getDim(),
+                             kNarrowMerge.columns);
+  Scalar items = getView(op.getKeys()).countSequences(b) * perSequence;
+  Scalar few = countProcessors(b) * kNarrowItems;
+  return {{items <= few, /*isWide=*/false}, {items > few, /*isWide=*/true}};
+}

@@ -1,0 +1,206 @@
+//===- Warpgroups.cpp - Many rows, by wgmma in wide steps -----------------===//
+
+#include "attn/Scheduling/Families.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace mlir::attn;
+
+/// The rows of a usual tile for prompts, and of one for three warpgroups.
+static constexpr int64_t kUsualRows = 128, kTallRows = 192;
+
+/// The columns of f32 that each of two warpgroups can hold, if another widens.
+static constexpr int64_t kColumnsBesideWidening = 352;
+
+/// Fewer early exponentials gain nothing, and may spill. More outlast the
+/// product that they are to overlap.
+static constexpr int64_t kFewestEarly = 16, kMostEarly = 48;
+
+/// With this many tiles for each SM and each sequence, little is lost to an
+/// uneven last wave or to a sequence's last tile.
+static constexpr int64_t kManyTiles = 8;
+
+/// With this many tiles for each sequence, most of them find their keys in the
+/// L2 cache.
+static constexpr int64_t kRereadingTiles = 24;
+
+/// The fewest heads in a group with which a tall tile has so few tokens that it
+/// wastes no more than a usual one along a mask's edge.
+static constexpr int64_t kMaskedGroup = 4;
+
+/// The keys that one SM streams in about a tenth of a millisecond. A longer
+/// decode is worth splitting, whatever else the batch holds.
+static constexpr int64_t kOverlappedKeys = 8192;
+
+/// A run is the keys of one KV head of one sequence.
+static Scalar countRuns(ScalarBuilder &b, AttentionOpInterface op) {
+  return getView(op.getKeys()).countSequences(b) *
+         (op.getHeads() / op.getGroup());
+}
+
+template <int64_t TilesPerRun>
+static Scalar isLargeCall(ScalarBuilder &b, AttentionOpInterface op) {
+  Scalar tiles = b.dim(op.getQuery(), 0) * op.getHeads() / kTallRows;
+  Scalar runs = countRuns(b, op), many = countProcessors(b) * kManyTiles;
+  return tiles >= many.max(runs * TilesPerRun);
+}
+
+/// The schedule of an invariant op must not depend on the batch.
+static bool mayTreatLargeCalls(const Traits &op) {
+  return op.isRagged && !op.isInvariant && !op.isPartial && !op.isRare;
+}
+
+/// Beside an 8-bit cache of these heads, a second tile of queries fits only in
+/// place of the second tile of bytes. The first must then be refilled within
+/// half a step: from the L2 cache, and by whole pages.
+static bool gainsFromQueryDepth(const Traits &op) {
+  return mayTreatLargeCalls(op) && op.hasBytes && op.keyDim == 128 &&
+         op.valueDim == 128 && op.page <= 16 && !op.hasValueTokenScales &&
+         !op.hasScoreRegion && !op.hasMaskRegion;
+}
+
+/// Whether a tile cuts pages no finer than one of a power of two would.
+static bool suitsPages(const Traits &op, int64_t keys) {
+  return std::gcd(op.page, keys) >= std::min(std::gcd(op.page, 128), keys);
+}
+
+/// Whether a step of so many keys suits a block that widens them.
+static bool suitsWidening(const Traits &op, int64_t warps, int64_t keys) {
+  // Scores, and the weights of two steps; token scales take a little more.
+  int64_t columns = op.valueDim + 2 * keys +
+                    (op.hasValueTokenScales && keys > 80 ? keys / 2 : 0);
+  return warps == kWarpgroup || columns <= kColumnsBesideWidening;
+}
+
+/// Adds the schedules of one tile, those that take more shared memory first.
+static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
+                    int64_t depth, double cost, Condition condition = nullptr) {
+  int64_t warps = tile.rows / 16, keys = tile.columns;
+  if (op.hasBytes ? !suitsWidening(op, warps, keys) : !suitsPages(op, keys))
+    return;
+  Schedule schedule{.tile = tile,
+                    .rowWarps = warps,
+                    .mma = MmaKind::Wgmma,
+                    .depth = depth,
+                    .rescale = Rescale::Lazy};
+  if (!op.suitsTensorCopies)
+    return candidates.push_back({cost, schedule, condition});
+  schedule.load = LoadKind::Tma;
+  if (!op.hasValueTokenScales)
+    schedule.rescale = Rescale::Speculative;
+  schedule.overlap = schedule.persistent = true;
+  schedule.pingPong = warps > kWarpgroup;
+  // Early exponentials take what registers the tiles leave.
+  int64_t spare = 2 * kTileRegisters - op.valueDim - keys * 3 / 2 - 16;
+  if (warps <= 8 && !op.hasBytes && spare >= kFewestEarly)
+    schedule.early = std::min({spare, keys, kMostEarly}) / 8 * 8;
+
+  // A large call waits longer for its next queries than for its next keys.
+  if (gainsFromQueryDepth(op)) {
+    Schedule large = schedule;
+    large.widen = 1;
+    large.queryDepth = 2;
+    large.early = kFewestEarly;
+    candidates.push_back({cost, large, isLargeCall<kRereadingTiles>});
+  }
+  for (int64_t widen :
+       op.hasBytes ? SmallVector<int64_t>{2, 1} : SmallVector<int64_t>{0})
+    for (int64_t queryDepth : {2, 1}) {
+      schedule.widen = widen;
+      schedule.queryDepth = queryDepth;
+      candidates.push_back({cost, schedule, condition});
+    }
+}
+
+/// A third warpgroup hides more of the softmax, and of an item's two ends.
+/// Heads above 128 lack the registers for it.
+static void addTallTiles(Candidates &candidates, const Traits &op) {
+  int64_t dim = std::max(op.keyDim, op.valueDim);
+  if (dim <= 64) {
+    addTile(candidates, op, {kTallRows, 96}, /*depth=*/2, /*cost=*/0);
+    addTile(candidates, op, {kTallRows, 64}, /*depth=*/4, /*cost=*/0);
+  } else if (dim <= 128 && mayTreatLargeCalls(op) && !op.hasCache &&
+             (!op.isMasked || op.group >= kMaskedGroup)) {
+    addTile(candidates, op, {kTallRows, 64}, /*depth=*/4, /*cost=*/0,
+            isLargeCall<kManyTiles>);
+  }
+}
+
+/// Each warpgroup accumulates some of the columns, for the same 64 rows.
+static Candidates proposeWide(const Traits &op) {
+  Candidates candidates;
+  for (int64_t groups : {2, 3})
+    for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
+      for (bool shares : {true, false})
+        if (op.mostRows > 16 && suitsPages(op, keys))
+          candidates.push_back({static_cast<double>(groups),
+                                {.tile = {64, keys},
+                                 .rowWarps = kWarpgroup,
+                                 .colWarps = groups,
+                                 .mma = MmaKind::Wgmma,
+                                 .depth = depth,
+                                 .load = LoadKind::Tma,
+                                 .rescale = Rescale::Lazy,
+                                 .pingPong = !shares,
+                                 .shareScores = shares,
+                                 .persistent = true}});
+  return candidates;
+}
+
+/// The tensor cores bound many rows, and wide steps feed them best.
+static Candidates propose(const Traits &op) {
+  if (op.valueDim > kWidestAccumulator)
+    return proposeWide(op);
+  Candidates candidates;
+  int64_t rows = op.mostRows;
+  if (rows > kUsualRows && !op.hasBytes && op.suitsTensorCopies)
+    addTallTiles(candidates, op);
+  for (int64_t keys : {128, 112, 96, 80, 64, 48})
+    if (rows > 32 && (keys != 112 || op.hasBytes))
+      addTile(candidates, op, {rows > 64 ? kUsualRows : 64, keys}, /*depth=*/2,
+              1 / static_cast<double>(keys));
+  return candidates;
+}
+
+static std::string findObstacleToWgmma(const Traits &op, const Chip &chip,
+                                       const Schedule &schedule) {
+  if (!chip.hasWgmma())
+    return chip.name.str() + " has no wgmma";
+  if (op.isF32)
+    return "wgmma does not multiply f32";
+  if (op.hasBytes && (op.keyDim % 16 != 0 || op.valueDim % 16 != 0))
+    return "wgmma needs the head sizes of an 8-bit cache to be multiples of 16";
+  if (op.hasBytes && (op.hasValuesInKeys || op.valueDim > kWidestAccumulator))
+    return "wgmma reads no 8-bit cache with a kv_slice or values wider than "
+           "256";
+  if ((schedule.widen > 0) != op.hasBytes)
+    return "needs widen exactly if wgmma reads an 8-bit cache";
+  if (schedule.load == LoadKind::Tma && !op.suitsTensorCopies)
+    return "load = tma needs contiguous, aligned rows, and pages of a multiple "
+           "of 8 tokens";
+  if (op.valueDim > schedule.colWarps * kWidestAccumulator)
+    return "wgmma needs col_warps enough for 256 columns each";
+  return {};
+}
+
+static int64_t countExtraColumns(const Schedule &schedule) {
+  int64_t lastWeights = schedule.overlap ? schedule.tile.columns / 2 : 0;
+  int64_t partialAddresses =
+      schedule.splits != 1 && schedule.widen == 0 ? 32 : 0;
+  return lastWeights + partialAddresses;
+}
+
+const Family attn::kWarpgroups = {propose, MmaKind::Wgmma, /*productRows=*/16,
+                                  countExtraColumns, findObstacleToWgmma};
+
+/// These kernels stream keys as fast as those for decodes. So if the prompts
+/// occupy the device, some SMs may wait for memory while others multiply.
+Scalar attn::getOverlappedKeys(ScalarBuilder &b, AttentionOpInterface op,
+                               const Chip &chip) {
+  if (!chip.hasWgmma())
+    return b.index(-1);
+  Scalar tiles = b.dim(op.getQuery(), 0) * op.getHeads() / kUsualRows;
+  Scalar items = tiles + countRuns(b, op);
+  return (items >= countProcessors(b) * 2).select(b.index(kOverlappedKeys), -1);
+}
