@@ -94,6 +94,8 @@ LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
       return emitError(module.getLoc())
              << "'" << stage.name << "' is not optional";
   }
+  if (options.instrument && failed(options.instrument(pm)))
+    return failure();
   return pm.run(module);
 }
 
@@ -209,7 +211,7 @@ private:
       return emitError(op->getLoc(),
                        "this is launched, but is no lowered kernel");
     FailureOr<KernelCode> code =
-        chip.isCpu() ? compileForCpu(function)
+        chip.isCpu() ? compileForCpu(function, chip)
                      : compileForGpu(function, chip, options.ptxas);
     if (failed(code))
       return failure();
@@ -244,6 +246,7 @@ private:
 static LogicalResult checkBudget(ModuleOp module, CompileOptions options) {
   ScopedDiagnosticHandler quiet(module.getContext(), dropRemarks);
   options.stopAfter = "attn-select-schedule";
+  options.instrument = nullptr;
   return success(llvm::all_of(options.targets, [&](StringRef target) {
     return succeeded(
         lowerProgram(*OwningOpRef<ModuleOp>(module.clone()), target, options));

@@ -3,17 +3,11 @@
 #include "attn/Support/Files.h"
 #include "attn/Target/KernelCode.h"
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/MC/TargetRegistry.h"
-#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
-#include "llvm/Support/TargetSelect.h"
-#include "llvm/Target/TargetMachine.h"
-
-#include <mutex>
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -27,26 +21,6 @@ static constexpr StringLiteral kPasses =
 
 /// The release of CUDA that brought PTX 8.0.
 static constexpr unsigned kOldestPtxas = 12;
-
-static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeNVPTXTargetInfo();
-    LLVMInitializeNVPTXTarget();
-    LLVMInitializeNVPTXTargetMC();
-    LLVMInitializeNVPTXAsmPrinter();
-  });
-  // Shared addresses have 32 bits, and only this option tells the back end. It
-  // is set each time, because linking a kernel for the CPU resets it.
-  llvm::cl::Option *isShort =
-      llvm::cl::getRegisteredOptions()["nvptx-short-ptr"];
-  isShort->addOccurrence(0, "", "true");
-  llvm::Triple triple("nvptx64-nvidia-cuda");
-  std::string error;
-  return std::unique_ptr<llvm::TargetMachine>(
-      llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, chip.name, "+ptx80", {}, std::nullopt));
-}
 
 /// The number before `unit` in ptxas's report.
 static unsigned findFigure(StringRef report, StringRef unit) {
@@ -95,9 +69,7 @@ static LogicalResult assemble(Location location, const Chip &chip,
 
 FailureOr<KernelCode> attn::compileForGpu(LLVM::LLVMFuncOp kernel,
                                           const Chip &chip, StringRef ptxas) {
-  FailureOr<std::string> ptx =
-      emitMachineCode(kernel, *createMachine(chip), kPasses,
-                      /*asObject=*/false);
+  FailureOr<std::string> ptx = emitMachineCode(kernel, chip, kPasses);
   if (failed(ptx))
     return failure();
   KernelCode code;
@@ -116,7 +88,7 @@ static void addWheelFolders(const Twine &root,
     folders.push_back(python->path() + "/site-packages/nvidia/cu13/bin");
 }
 
-/// Whether `ptxas` runs, and knows the PTX that `createMachine` asks for.
+/// Whether `ptxas` runs, and knows the PTX that the chips ask for.
 static bool isUsable(StringRef ptxas) {
   if (!fs::can_execute(ptxas))
     return false;

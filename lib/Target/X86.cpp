@@ -3,10 +3,7 @@
 #include "attn/Support/Files.h"
 #include "attn/Target/KernelCode.h"
 #include "lld/Common/Driver.h"
-#include "llvm/MC/TargetRegistry.h"
 #include "llvm/Object/ObjectFile.h"
-#include "llvm/Support/TargetSelect.h"
-#include "llvm/Target/TargetMachine.h"
 
 #include <mutex>
 
@@ -20,22 +17,6 @@ using namespace mlir::attn;
 static constexpr StringLiteral kPasses =
     "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(loop-rotate,licm),instsimplify,simplifycfg)";
-
-static std::unique_ptr<llvm::TargetMachine> createMachine() {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-  });
-  llvm::Triple triple("x86_64-unknown-linux-gnu");
-  std::string error;
-  return std::unique_ptr<llvm::TargetMachine>(
-      llvm::TargetRegistry::lookupTarget(triple, error)
-          ->createTargetMachine(triple, "x86-64-v3", "", {},
-                                llvm::Reloc::PIC_));
-}
 
 /// A kernel must load into any process, so it may call only what all have.
 static llvm::Error verifySelfContained(StringRef object) {
@@ -74,13 +55,13 @@ static llvm::Expected<std::vector<uint8_t>> linkShared(StringRef object) {
   return std::vector<uint8_t>(linked.begin(), linked.end());
 }
 
-FailureOr<KernelCode> attn::compileForCpu(LLVM::LLVMFuncOp kernel) {
+FailureOr<KernelCode> attn::compileForCpu(LLVM::LLVMFuncOp kernel,
+                                          const Chip &chip) {
   auto refuse = [&](llvm::Error error) -> LogicalResult {
     return emitError(kernel.getLoc(), "cannot link the kernel for the CPU: ")
            << llvm::toString(std::move(error));
   };
-  FailureOr<std::string> object =
-      emitMachineCode(kernel, *createMachine(), kPasses, /*asObject=*/true);
+  FailureOr<std::string> object = emitMachineCode(kernel, chip, kPasses);
   if (failed(object))
     return failure();
   if (llvm::Error error = verifySelfContained(*object))

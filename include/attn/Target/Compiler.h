@@ -8,6 +8,7 @@
 #define ATTN_TARGET_COMPILER_H
 
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/PassManager.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace mlir::attn {
@@ -25,6 +26,9 @@ struct CompileOptions {
 
   /// Called before each function is compiled, with the number of those done.
   std::function<void(StringRef name, size_t done, size_t total)> progress;
+  /// Called before the passes run, which is at least once for each function and
+  /// target.
+  std::function<LogicalResult(PassManager &)> instrument;
 
   // For testing the compiler: stages, by name.
   std::vector<std::string> skippedStages;

@@ -10,10 +10,6 @@
 #include "attn/Dialect/Attn/IR/Chip.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
-namespace llvm {
-class TargetMachine;
-} // namespace llvm
-
 namespace mlir::attn {
 
 struct KernelCode {
@@ -35,13 +31,12 @@ FailureOr<KernelCode> compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
 std::string findPtxas();
 
 /// Gives a shared object for x86-64-v3. The linker resets all `llvm::cl` flags.
-FailureOr<KernelCode> compileForCpu(LLVM::LLVMFuncOp kernel);
+FailureOr<KernelCode> compileForCpu(LLVM::LLVMFuncOp kernel, const Chip &chip);
 
 /// Translates the kernel's module to LLVM IR and runs `passes` on it, a
-/// pipeline in the syntax of `opt`. Returns the assembly, or the object file.
+/// pipeline in the syntax of `opt`. Returns PTX, or else an object file.
 FailureOr<std::string> emitMachineCode(LLVM::LLVMFuncOp kernel,
-                                       llvm::TargetMachine &machine,
-                                       StringRef passes, bool asObject);
+                                       const Chip &chip, StringRef passes);
 
 } // namespace mlir::attn
 
