@@ -64,13 +64,13 @@ if(ATTN_STATIC_TOOLS)
   attn_static_archives(archives
     MLIRArithToLLVM MLIRArithTransforms MLIRBuiltinToLLVMIRTranslation
     MLIRControlFlowToLLVM MLIRConvertToLLVMPass MLIRFuncToLLVM
-    MLIRGPUToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRMathToLLVM
-    MLIRMathTransforms MLIRMemRefToLLVM MLIRMemRefTransforms MLIRNVVMToLLVM
-    MLIRNVVMToLLVMIRTranslation MLIROptLib MLIRParser
+    MLIRGPUToLLVMIRTranslation MLIRLLVMToLLVMIRTranslation MLIRLspServerLib
+    MLIRMathToLLVM MLIRMathTransforms MLIRMemRefToLLVM MLIRMemRefTransforms
+    MLIRNVVMToLLVM MLIRNVVMToLLVMIRTranslation MLIROptLib MLIRParser
     MLIRReconcileUnrealizedCasts MLIRSCFToControlFlow MLIRSCFTransforms
     MLIRTargetLLVMIRExport MLIRTransforms MLIRUBToLLVM MLIRVectorToLLVMPass
     LLVMDTLTO LLVMFrontendOpenMP LLVMLTO LLVMNVPTXCodeGen LLVMOption LLVMPasses
-    LLVMX86AsmParser LLVMX86CodeGen lldELF)
+    LLVMSupportLSP LLVMX86AsmParser LLVMX86CodeGen lldELF)
   target_link_libraries(attn_mlir INTERFACE ${archives} -l:libz.a -l:libzstd.a)
   target_link_options(attn_mlir INTERFACE
     -Wl,--gc-sections -s -static-libstdc++ -static-libgcc)

@@ -21,9 +21,9 @@ install(FILES ${PROJECT_BINARY_DIR}/attncConfigVersion.cmake
 install(TARGETS attn_emulator COMPONENT tools)
 
 if(ATTN_BUILD_COMPILER)
-  set_target_properties(attn-compile attn-opt attn-run PROPERTIES
+  set_target_properties(attn-compile attn-lsp-server attn-opt attn-run PROPERTIES
     INSTALL_RPATH $ORIGIN/../${CMAKE_INSTALL_LIBDIR}
     INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS attn-compile COMPONENT compiler)
-  install(TARGETS attn-opt attn-run COMPONENT tools)
+  install(TARGETS attn-lsp-server attn-opt attn-run COMPONENT tools)
 endif()

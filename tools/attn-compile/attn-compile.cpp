@@ -8,6 +8,8 @@
 #include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
 #include "attn/Target/Program.h"
+#include "mlir/IR/AsmState.h"
+#include "mlir/Support/Timing.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/CommandLine.h"
@@ -32,9 +34,13 @@ struct Flags {
                              cl::cat(category)};
   cl::opt<std::string> output{"o", cl::desc("The bundle to write"),
                               cl::value_desc("file"), cl::cat(category)};
-  cl::list<std::string> targets{
-      "target", cl::desc("cpu, sm_80, sm_86, sm_89 or sm_90a; may be repeated"),
-      cl::CommaSeparated, cl::cat(category)};
+  std::string targetHelp =
+      llvm::join(llvm::map_range(attn::Chip::all(),
+                                 [](auto &chip) { return chip.name; }),
+                 ", ") +
+      "; may be repeated";
+  cl::list<std::string> targets{"target", cl::desc(targetHelp),
+                                cl::CommaSeparated, cl::cat(category)};
   cl::opt<unsigned> smemBudget{
       "smem-budget",
       cl::desc("Shared memory for a block; by default the target's"),
@@ -289,6 +295,13 @@ static LogicalResult compile(const Flags &flags) {
 
   if (flags.printProgram)
     return write(flags.output.empty() ? "-" : flags.output.c_str(), *text);
+  DefaultTimingManager timer;
+  applyDefaultTimingManagerCLOptions(timer);
+  TimingScope timing = timer.getRootScope();
+  options.instrument = [&](PassManager &pm) {
+    pm.enableTiming(timing);
+    return applyPassManagerCLOptions(pm);
+  };
   if (options.listSchedules) {
     options.stopAfter = "attn-select-schedule";
     return attn::lowerProgram(*module, options.targets.front(), options);
@@ -300,13 +313,11 @@ static LogicalResult compile(const Flags &flags) {
     llvm::raw_string_ostream(printed) << *module;
     return write(flags.output, printed);
   }
-  // Linking code for the CPU resets every flag.
-  std::string output = flags.output;
   FailureOr<std::vector<uint8_t>> bundle =
       attn::compileBundle(*module, *text, options);
   if (failed(bundle))
     return failure();
-  return write(output, llvm::toStringRef(*bundle));
+  return write(flags.output, llvm::toStringRef(*bundle));
 }
 
 int main(int argc, char **argv) {
@@ -319,7 +330,15 @@ int main(int argc, char **argv) {
       taken->removeArgument();
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
+  attn::registerPasses();
+  registerAsmPrinterCLOptions();
+  registerPassManagerCLOptions();
+  registerDefaultTimingManagerCLOptions();
   cl::ParseCommandLineOptions(argc, argv,
                               "Compiles an attn program to a bundle\n");
+  // Linking code for the CPU resets every option that is still registered.
+  for (auto [name, option] : llvm::to_vector(cl::getRegisteredOptions()))
+    if (name.starts_with("mlir-") || option == &flags.output)
+      option->removeArgument();
   return failed(flags.listPasses ? listPasses(flags) : compile(flags)) ? 1 : 0;
 }
