@@ -103,7 +103,7 @@ public:
     return check(api.streamSynchronize(stream), "finish the call");
   }
 
-  /// Replays a graph of many calls, so that the host's share is not timed.
+  /// Replays a graph of many calls, so that the host's work is not timed.
   Expected<double> time(Launch launch) override {
     constexpr int kCalls = 20;
     cuda::Graph graph = nullptr;

@@ -3,7 +3,7 @@
 #ifndef ATTN_TOOLS_RUN_FLAGS_H
 #define ATTN_TOOLS_RUN_FLAGS_H
 
-#include "Inputs.h"
+#include "Check/Inputs.h"
 #include "Inspect.h"
 #include "llvm/Support/CommandLine.h"
 

@@ -76,7 +76,7 @@ public:
   /// The numbers along the last dimension. Integers round and saturate.
   std::vector<double> getRow(Index index) const;
   void setRow(Index index, ArrayRef<double> row);
-  /// Fills a row from `source`, whose elements are of the same type.
+  /// Copies a row from `source`, whose elements are of the same type.
   void copyRow(Index index, Tensor &source, Index from);
 
   /// Aligned as a device's allocation would be.

@@ -2,8 +2,8 @@
 
 #include "../Tool.h"
 #include "Call.h"
+#include "Check/Tolerance.h"
 #include "Flags.h"
-#include "Tolerance.h"
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Support/Nesting.h"
 #include "mlir/Parser/Parser.h"

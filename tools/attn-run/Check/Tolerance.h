@@ -11,8 +11,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_TOOLS_RUN_TOLERANCE_H
-#define ATTN_TOOLS_RUN_TOLERANCE_H
+#ifndef ATTN_TOOLS_RUN_CHECK_TOLERANCE_H
+#define ATTN_TOOLS_RUN_CHECK_TOLERANCE_H
 
 #include "Reference.h"
 
@@ -35,4 +35,4 @@ SmallVector<Finding> compare(func::FuncOp function, const Environment &actual,
 
 } // namespace mlir::attn::run
 
-#endif // ATTN_TOOLS_RUN_TOLERANCE_H
+#endif // ATTN_TOOLS_RUN_CHECK_TOLERANCE_H

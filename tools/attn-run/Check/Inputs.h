@@ -1,9 +1,9 @@
 //===- Inputs.h - Seeded arguments for any function -------------*- C++ -*-===//
 
-#ifndef ATTN_TOOLS_RUN_INPUTS_H
-#define ATTN_TOOLS_RUN_INPUTS_H
+#ifndef ATTN_TOOLS_RUN_CHECK_INPUTS_H
+#define ATTN_TOOLS_RUN_CHECK_INPUTS_H
 
-#include "Tensor.h"
+#include "Draw.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace mlir::attn::run {
@@ -40,6 +40,12 @@ struct Inputs {
 Expected<Inputs> generateInputs(func::FuncOp function, Purpose purpose,
                                 const InputOptions &options);
 
+/// Makes the arguments that the cache operations among `ops` still lack. The
+/// last `queryLengths` tokens of each sequence are new. If attention has fixed
+/// their number, `tokens` says so.
+void drawCacheInputs(ArrayRef<Operation *> ops, Draw &draw,
+                     const Inputs &inputs, std::optional<int64_t> tokens);
+
 } // namespace mlir::attn::run
 
-#endif // ATTN_TOOLS_RUN_INPUTS_H
+#endif // ATTN_TOOLS_RUN_CHECK_INPUTS_H

@@ -1,9 +1,9 @@
 //===- View.h - Where a view's keys or values lie ---------------*- C++ -*-===//
 
-#ifndef ATTN_TOOLS_RUN_VIEW_H
-#define ATTN_TOOLS_RUN_VIEW_H
+#ifndef ATTN_TOOLS_RUN_CHECK_VIEW_H
+#define ATTN_TOOLS_RUN_CHECK_VIEW_H
 
-#include "Tensor.h"
+#include "../Tensor.h"
 #include "attn/Dialect/Attn/IR/Attn.h"
 
 namespace mlir::attn::run {
@@ -50,4 +50,4 @@ private:
 
 } // namespace mlir::attn::run
 
-#endif // ATTN_TOOLS_RUN_VIEW_H
+#endif // ATTN_TOOLS_RUN_CHECK_VIEW_H

@@ -1,9 +1,9 @@
 //===- Interpreter.h - Evaluates scalar ops in float64 ----------*- C++ -*-===//
 
-#ifndef ATTN_TOOLS_RUN_INTERPRETER_H
-#define ATTN_TOOLS_RUN_INTERPRETER_H
+#ifndef ATTN_TOOLS_RUN_CHECK_INTERPRETER_H
+#define ATTN_TOOLS_RUN_CHECK_INTERPRETER_H
 
-#include "Tensor.h"
+#include "../Tensor.h"
 #include "mlir/IR/Region.h"
 
 namespace mlir::attn::run {
@@ -36,4 +36,4 @@ private:
 
 } // namespace mlir::attn::run
 
-#endif // ATTN_TOOLS_RUN_INTERPRETER_H
+#endif // ATTN_TOOLS_RUN_CHECK_INTERPRETER_H

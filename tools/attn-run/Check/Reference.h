@@ -5,11 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_TOOLS_RUN_REFERENCE_H
-#define ATTN_TOOLS_RUN_REFERENCE_H
+#ifndef ATTN_TOOLS_RUN_CHECK_REFERENCE_H
+#define ATTN_TOOLS_RUN_CHECK_REFERENCE_H
 
-#include "Tensor.h"
-#include "attn/Dialect/Attn/IR/Attn.h"
+#include "View.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 #include <cmath>
@@ -50,6 +49,15 @@ struct Reference {
 Expected<Reference> evaluate(func::FuncOp function, Environment &arguments,
                              Arithmetic arithmetic, int64_t processors);
 
+inline bool isCacheOp(Operation *op) {
+  return isa<CacheWriteOp, RotateOp, CopyBlocksOp, MergeStatesOp,
+             ListedPositionsOp, NextPositionsOp, RotaryOp>(op);
+}
+
+/// Adds what such an op writes to `reference`.
+void evaluateCacheOp(Operation *op, const View::Lookup &read,
+                     Arithmetic arithmetic, Reference &reference);
+
 /// Attention over some keys, for one head of one token.
 struct Softmax {
   std::vector<double> out;
@@ -71,4 +79,4 @@ struct SoftmaxBuffers {
 
 } // namespace mlir::attn::run
 
-#endif // ATTN_TOOLS_RUN_REFERENCE_H
+#endif // ATTN_TOOLS_RUN_CHECK_REFERENCE_H

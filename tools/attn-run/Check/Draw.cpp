@@ -1,4 +1,4 @@
-//===- Draw.cpp - Makes and fills the arguments of a function -------------===//
+//===- Draw.cpp - Makes and draws the arguments of a function -------------===//
 
 #include "Draw.h"
 #include "View.h"
@@ -30,7 +30,7 @@ Tensor *Draw::find(Value buffer) {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
-void Draw::fillRow(Tensor &tensor, Index index, double deviation) {
+void Draw::drawRow(Tensor &tensor, Index index, double deviation) {
   std::vector<double> row(tensor.getShape().back());
   std::ranges::generate(row, [&] { return deviation * drawNormal(); });
   tensor.setRow(index, row);
@@ -38,13 +38,13 @@ void Draw::fillRow(Tensor &tensor, Index index, double deviation) {
 
 /// Drawing each element of a large cache would take minutes, so its rows are
 /// random stretches of one long draw.
-void Draw::fillCacheRow(Tensor &cache, Index index, double deviation) {
+void Draw::drawCacheRow(Tensor &cache, Index index, double deviation) {
   constexpr int64_t kStockSize = 1 << 18;
   Type element = cache.getElementType();
   if (!stock || stock->getElementType() != element ||
       stockDeviation != deviation) {
     stock.emplace(MemRefType::get({kStockSize}, element), kStockSize);
-    fillRow(*stock, {}, stockDeviation = deviation);
+    drawRow(*stock, {}, stockDeviation = deviation);
   }
   std::uniform_int_distribution<int64_t> start(0, kStockSize -
                                                       cache.getShape().back());
@@ -165,7 +165,7 @@ void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
       scales->forEachIndex(0, [&](Index at) { scales->set(at, drawScale()); });
   }
 
-  // Another view may have filled other slots of the same memory.
+  // Another view may have drawn other slots of the same memory.
   Tensor *memory = find(op.getMemory()), *scales = find(op.getTokenScales());
   if (!memory)
     return;
@@ -178,7 +178,7 @@ void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
       if (index.empty())
         continue;
       for (index.push_back(0); index.back() < heads; ++index.back()) {
-        fillCacheRow(*memory, index, deviation);
+        drawCacheRow(*memory, index, deviation);
         if (scales && scales->contains(index))
           scales->set(index, drawScale());
       }

@@ -1,9 +1,9 @@
-//===- Draw.h - Makes and fills the arguments of a function -----*- C++ -*-===//
+//===- Draw.h - Makes and draws the arguments of a function -----*- C++ -*-===//
 
-#ifndef ATTN_TOOLS_RUN_DRAW_H
-#define ATTN_TOOLS_RUN_DRAW_H
+#ifndef ATTN_TOOLS_RUN_CHECK_DRAW_H
+#define ATTN_TOOLS_RUN_CHECK_DRAW_H
 
-#include "Tensor.h"
+#include "../Tensor.h"
 #include "attn/Dialect/Attn/IR/Attn.h"
 
 #include <random>
@@ -43,7 +43,7 @@ public:
   /// The numbers below `count` in a random order; at least one.
   SmallVector<int64_t> shuffle(int64_t count);
   double drawNormal() { return normal(random); }
-  void fillRow(Tensor &tensor, Index index, double deviation = 1);
+  void drawRow(Tensor &tensor, Index index, double deviation = 1);
 
   ValueMap<Tensor> &tensors;
   std::mt19937_64 random;
@@ -54,7 +54,7 @@ private:
   SmallVector<int64_t> place(RaggedKVOp view, ArrayRef<int64_t> lengths);
   SmallVector<int64_t> place(BatchedKVOp view, ArrayRef<int64_t> lengths);
 
-  void fillCacheRow(Tensor &cache, Index index, double deviation);
+  void drawCacheRow(Tensor &cache, Index index, double deviation);
 
   std::normal_distribution<double> normal;
   std::optional<Tensor> stock;
@@ -63,4 +63,4 @@ private:
 
 } // namespace mlir::attn::run
 
-#endif // ATTN_TOOLS_RUN_DRAW_H
+#endif // ATTN_TOOLS_RUN_CHECK_DRAW_H

@@ -4,7 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CacheOps.h"
+#include "Inputs.h"
+#include "View.h"
 #include "attn/Support/Formats.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -101,7 +102,7 @@ private:
     double deviation = getElementTypeOrSelf(buffer).isInteger() ? 32 : 1;
     if (Tensor *tensor = draw.create(buffer, {rows}))
       tensor->forEachIndex(
-          1, [&](Index index) { draw.fillRow(*tensor, index, deviation); });
+          1, [&](Index index) { draw.drawRow(*tensor, index, deviation); });
   }
 
   /// An empty state keeps its NaN.
@@ -115,7 +116,7 @@ private:
       bool isEmpty = draw.random() % 4 == 0;
       logarithms->set(index, isEmpty ? logarithm * HUGE_VAL : logarithm);
       if (!isEmpty && values->contains(index))
-        draw.fillRow(*values, index);
+        draw.drawRow(*values, index);
     });
   }
 

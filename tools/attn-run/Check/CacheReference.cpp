@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "CacheOps.h"
+#include "Reference.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cfloat>

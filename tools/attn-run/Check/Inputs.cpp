@@ -1,7 +1,7 @@
 //===- Inputs.cpp - Seeded arguments for any function ---------------------===//
 
 #include "Inputs.h"
-#include "CacheOps.h"
+#include "Reference.h"
 
 #include <cmath>
 #include <numeric>
@@ -31,7 +31,7 @@ static std::optional<int64_t> getStaticBatch(AttentionOpInterface op) {
   return std::nullopt;
 }
 
-/// Fills in the lengths that the user has left open.
+/// Chooses the lengths that the user has left open.
 static void chooseLengths(ArrayRef<AttentionOpInterface> ops, Purpose purpose,
                           Inputs &inputs) {
   SmallVector<int64_t> &keys = inputs.lengths, &queries = inputs.queryLengths;
@@ -158,7 +158,7 @@ private:
 
   void makeHeadLists(AttentionOpInterface op) {
     if (Tensor *sinks = create(op.getSinks(), {op.getHeads()}))
-      fillRow(*sinks, {}, 3);
+      drawRow(*sinks, {}, 3);
     SmallVector<int64_t> mapping(op.getKvHeads() ? op.getHeads() : 0);
     std::ranges::generate(
         mapping, [&] { return random() % op.getKeys().getType().getHeads(); });
@@ -177,7 +177,7 @@ private:
         // In some rows a few keys take nearly all the weight.
         bool isPeaked = (index[0] + index[1]) % 5 == 0;
         if (index[0] < used)
-          fillRow(*query, index, isPeaked ? 4 : 1);
+          drawRow(*query, index, isPeaked ? 4 : 1);
       });
     heads = std::max(heads, op.getHeads());
     auto query = tensors.find(op.getQuery());
@@ -201,7 +201,7 @@ private:
       set(op.getMax(), index, logarithm);
       set(op.getSum(), index, isEmpty ? 0 : 1 + std::exp(drawNormal()));
       if (!isEmpty)
-        fillRow(parts, index);
+        drawRow(parts, index);
     });
   }
 

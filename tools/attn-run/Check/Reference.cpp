@@ -1,9 +1,7 @@
 //===- Reference.cpp - What a function should compute ---------------------===//
 
 #include "Reference.h"
-#include "CacheOps.h"
 #include "Interpreter.h"
-#include "View.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/Support/Parallel.h"
@@ -41,10 +39,10 @@ Softmax SoftmaxBuffers::mergePartitions(int64_t token, int64_t head) const {
   for (int64_t part : present)
     merged.sum += getWeight(part);
   for (int64_t part : present) {
-    double share = getWeight(part) / merged.sum;
+    double fraction = getWeight(part) / merged.sum;
     for (auto [total, value] :
          llvm::zip_equal(merged.out, out->getRow({token, head, part})))
-      total += share * value;
+      total += fraction * value;
   }
   return merged;
 }
