@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import lit.formats
@@ -16,6 +17,7 @@ config.test_source_root = str(source / "test")
 config.test_exec_root = str(build / "test")
 
 config.substitutions.append(("%examples", str(source / "examples")))
+config.substitutions.append(("%python", sys.executable))
 config.environment["PATH"] = os.pathsep.join(
     [str(build / "bin"), config.llvm_tools_dir, os.environ["PATH"]]
 )
