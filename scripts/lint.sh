@@ -24,6 +24,7 @@ mapfile -t sources < <(find "${folders[@]}" \
 
 check clang-format clang-format-22 --dry-run --Werror "${sources[@]}"
 check clang-tidy .venv/bin/python scripts/tidy.py
+check includes .venv/bin/python scripts/includes.py
 check "ruff check" .venv/bin/ruff check
 check "ruff format" .venv/bin/ruff format --check
 check mypy .venv/bin/mypy
