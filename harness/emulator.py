@@ -1,6 +1,6 @@
 """Reaches into the PTX emulator. Both hooks affect only the calling thread.
 
-The seed and the number of multiprocessors are part of the device's name, as in
+The seed and the number of SMs are part of the device's name, as in
 'emulator:seed=7,processors=132'.
 """
 

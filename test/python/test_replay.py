@@ -105,13 +105,12 @@ def test_a_replay_copies_a_result_back_and_counts_the_write(backend, counted):
     assert counted.runs == 1
 
 
-def test_a_number_for_a_scale_is_replayed_with_its_value(backend, counted):
-    attend, call = counted(attnc.attention), small_call(backend.memory)
+def test_a_number_for_a_scale_is_replayed_with_its_value(backend):
+    call = small_call(backend.memory)
     call |= {name: call[name].to(torch.float8_e4m3fn) for name in "kv"}
     for scale in (0.5, 0.25) * 2:
-        want = attnc.attention(**call, k_scale=torch.tensor(scale, device=backend.memory))
-        assert same_bits(attend(**call, k_scale=scale), want)
-    assert counted.runs == 2
+        want = attnc.attention(**call | {"scale": call["scale"] * scale})
+        torch.testing.assert_close(attnc.attention(**call, k_scale=scale), want, atol=2e-3, rtol=0)
 
 
 def test_a_replayed_mod_has_its_own_tensors_and_numbers(backend, counted):

@@ -6,19 +6,13 @@ import torch
 from torch import Tensor
 
 from attnc._attention.api import attention
-from attnc._runtime.ops import Op, go_direct
+from attnc._runtime.ops import Op, go_direct, names_in
 
-_NUMBERS = {
-    "scale": "float?",
-    "q_scale": "float?",
-    "k_scale": "float?",
-    "max_queries": "SymInt?",
-    "causal": "bool?",
-    "window": "SymInt[]?",
-    "chunk": "SymInt?",
-    "softcap": "float?",
-    "invariant": "bool",
-}
+_NUMBERS_SCHEMA = (
+    "float? scale, float? q_scale, float? k_scale, SymInt? max_queries, bool? causal, "
+    "SymInt[]? window, SymInt? chunk, float? softcap, bool invariant"
+)
+_NUMBERS = names_in(_NUMBERS_SCHEMA)
 
 
 def join_columns(first: Tensor, second: Tensor) -> Tensor:
@@ -66,6 +60,6 @@ def _implement(*arguments: Any) -> None:
 _op = Op(
     "attention_qv",
     "Tensor q, Tensor k, Tensor v, Tensor qv, Tensor(a!) out, Tensor(b!)? lse, str names, "
-    f"Tensor[] tensors, {', '.join(f'{kind} {name}' for name, kind in _NUMBERS.items())}",
+    f"Tensor[] tensors, {_NUMBERS_SCHEMA}",
     _implement,
 )

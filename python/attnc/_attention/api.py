@@ -1,16 +1,30 @@
 """The one call that every attention interface comes down to."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from torch import Tensor
 
 from attnc._attention.call import Call
-from attnc._attention.mods import record_mods, trace_functions
+from attnc._attention.mods import record_mods, trace_for_one_call
 from attnc._attention.op import attention_op
-from attnc._launch.recording import as_factor
+from attnc._launch.operands import as_factor
 from attnc._launch.replay import replayed
 from attnc._mods.trace import MaskMod, ScoreMod, Traced
 
 
-@replayed(simplify=trace_functions)
+def _simplify(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Traces the mods that are functions, and makes tensors of the scales that are numbers."""
+    q, simpler = args[0] if args else kwargs.get("q"), dict[str, Any]()
+    for name, value in kwargs.items():
+        if name in ("score_mod", "mask_mod") and callable(value):
+            simpler[name] = trace_for_one_call(name.removesuffix("_mod"), value, q)
+        elif name in ("q_scale", "k_scale", "v_scale") and isinstance(value, (int, float)):
+            simpler[name] = as_factor(value, q)
+    return simpler
+
+
+@replayed(simplify=_simplify)
 def attention(
     q: Tensor,
     k: Tensor,

@@ -8,12 +8,19 @@ import torch
 from torch import Tensor
 
 from attnc import kernels
-from attnc._attention.checked import check_contents
-from attnc._attention.limits import COUNTED, Counted, Limit, check_limits, find_tightest
+from attnc._attention.checked import (
+    COUNTED,
+    Counted,
+    Limit,
+    check_contents,
+    check_limits,
+    find_tightest,
+)
 from attnc._attention.mods import bind_mod
 from attnc._attention.variant import Layout, Memory, Variant
 from attnc._ir.region import Region
 from attnc._launch.operands import (
+    AS_F32,
     BYTES,
     FP8,
     INTEGERS,
@@ -27,7 +34,6 @@ from attnc._launch.operands import (
     refuse_type,
 )
 
-_F32 = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 _BOOL = (torch.bool,)
 
 
@@ -214,18 +220,13 @@ class Binder:
         memory = (tensor.dtype, head_size, columns, transposed, unaligned)
         if self.has(token_scales):
             operands.forbid(f"with '{token_scales}'", scale)
-            operands.check(token_scales, _F32, self.slots)
+            operands.check(token_scales, AS_F32, self.slots)
             operands.cast(token_scales, torch.float32)
             return Memory(*memory, "token_scales")
         if self.has(scale):
-            self.bind_factors(scale, self.kv_heads)
+            operands.factors(scale, [self.sequences, self.kv_heads])
             return Memory(*memory, "scale")
         return Memory(*memory)
-
-    def bind_factors(self, name: str, heads: int) -> None:
-        self.operands.check(name, _F32)
-        self.operands.cast(name, torch.float32)
-        self.operands.broadcast(name, _F32, [self.sequences, heads])
 
     def check_head_sizes(self, is_slice: bool) -> None:
         v_name = "v_head_size" if is_slice else "v"
@@ -242,7 +243,7 @@ class Binder:
         elif self.heads % self.kv_heads:
             refuse("q", f"a multiple of the {self.kv_heads} heads of 'k'", f"{self.heads} heads")
         if self.given("sinks"):
-            self.operands.dense("sinks", _F32, [self.heads])
+            self.operands.dense("sinks", AS_F32, [self.heads])
 
     def bind_positions(self, is_decode: bool) -> None:
         """Calls that mean the same get the same kernel."""
@@ -360,7 +361,7 @@ class Binder:
             self.features.add("softcap")
         for name, heads in (("q_scale", self.kv_heads), ("alibi_slopes", self.heads)):
             if self.given(name):
-                self.bind_factors(name, heads)
+                self.operands.factors(name, [self.sequences, heads])
 
     def bind_results(self, dtype: torch.dtype) -> int | None:
         """Returns the size of a partition, if the caller wants their results."""
@@ -373,7 +374,10 @@ class Binder:
             return tensor
 
         if not self.has("out"):
-            operands.allocate("out", (*rows, self.v_head_size), dtype)
+            shape = (*rows, self.v_head_size)
+            make = functools.partial(torch.empty, shape, dtype=dtype, device=operands.device)
+            # A replay makes it faster itself.
+            operands.convert("out", lambda out: make() if out is None else out)
         bind("out", (dtype,), self.v_head_size)
         if self.given("lse"):
             bind("lse", (torch.float32,))

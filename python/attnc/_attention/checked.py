@@ -1,14 +1,44 @@
 """Reports bad indices, for which a kernel could only give NaN."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple, get_args
 
 from torch import Tensor
 
-from attnc._attention.call import Call
-from attnc._attention.limits import Limit, check_limits
 from attnc._launch.operands import refuse
+
+Counted = Literal["queries", "keys", "early_queries"]
+"""Early queries come before the first key, and so have negative positions."""
+
+COUNTED = get_args(Counted)
+_WORDS = {"early_queries": "queries before the first key"}
+
+
+class Limit(NamedTuple):
+    """The longest sequences that a mask, a bias or a captured tensor has entries for."""
+
+    argument: str
+    counted: Counted
+    most: int
+    holder: str = "entries"
+    """What the argument needs, for so many."""
+
+
+def check_limits(limits: Iterable[Limit], queries: int | None, keys: int | None) -> None:
+    """Of one sequence. None is for a number that is not known."""
+    if queries == 0 or keys == 0:
+        return
+    early = None if queries is None or keys is None else queries - keys
+    counts = {"queries": queries, "keys": keys, "early_queries": early}
+    for argument, counted, most, holder in limits:
+        if (count := counts[counted]) is not None and count > most:
+            refuse(argument, f"{holder} for {count} {_WORDS.get(counted, counted)}", f"{most}")
+
+
+def find_tightest(limits: Iterable[Limit], counted: Counted) -> int:
+    return min([2**30, *(limit.most for limit in limits if limit.counted == counted)])
 
 
 def _check_range(name: str, at: list[int], value: int, bounds: range, meaning: str) -> int:
@@ -26,7 +56,7 @@ def _read_spans(name: str, starts: Tensor, end: int, buffer: str) -> list[range]
     return list(itertools.starmap(range, itertools.pairwise(offsets)))
 
 
-def _count_queries(call: Call) -> dict[int, int]:
+def _count_queries(call: SimpleNamespace) -> dict[int, int]:
     """By sequence. Nothing is read for one without queries, so it is left out."""
     if call.q_starts is None:
         counts = [call.q.shape[1] if call.q.ndim == 4 else 1] * len(call.q)
@@ -35,7 +65,9 @@ def _count_queries(call: Call) -> dict[int, int]:
     return {sequence: count for sequence, count in enumerate(counts) if count}
 
 
-def _count_paged_keys(call: Call, sequences: list[int], entries: list[range]) -> list[int]:
+def _count_paged_keys(
+    call: SimpleNamespace, sequences: list[int], entries: list[range]
+) -> list[int]:
     page = call.k.shape[1]
     if call.lengths is not None:
         lengths, meaning = call.lengths.tolist(), "what 'page_table' holds"
@@ -43,7 +75,6 @@ def _count_paged_keys(call: Call, sequences: list[int], entries: list[range]) ->
             _check_range("lengths", [s], lengths[s], range(len(entries[s]) * page + 1), meaning)
             for s in sequences
         ]
-    assert call.last_page is not None
     last, meaning = call.last_page.tolist(), "the tokens of a page"
     return [
         (len(entries[s]) - 1) * page
@@ -54,13 +85,13 @@ def _count_paged_keys(call: Call, sequences: list[int], entries: list[range]) ->
     ]
 
 
-def _find_first_key(call: Call, position: int) -> int:
+def _find_first_key(call: SimpleNamespace, position: int) -> int:
     """No query from `position` on sees an earlier key."""
     by_window = position - call.left if call.left >= 0 else 0
     return max(0, by_window, position - position % call.chunk if call.chunk else 0)
 
 
-def _check_pages(call: Call, table: Tensor, queries: dict[int, int]) -> list[int]:
+def _check_pages(call: SimpleNamespace, table: Tensor, queries: dict[int, int]) -> list[int]:
     if call.page_starts is None:
         width = table.shape[1]
         entries = [range(row * width, (row + 1) * width) for row in range(len(table))]
@@ -82,7 +113,7 @@ def _check_pages(call: Call, table: Tensor, queries: dict[int, int]) -> list[int
     return keys
 
 
-def _count_batched_keys(call: Call, sequences: list[int]) -> list[int]:
+def _count_batched_keys(call: SimpleNamespace, sequences: list[int]) -> list[int]:
     rows, lengths, padding = (
         None if t is None else t.tolist() for t in (call.rows, call.lengths, call.left_padding)
     )
@@ -100,7 +131,7 @@ def _count_batched_keys(call: Call, sequences: list[int]) -> list[int]:
     return counts
 
 
-def _count_keys(call: Call, queries: dict[int, int]) -> list[int]:
+def _count_keys(call: SimpleNamespace, queries: dict[int, int]) -> list[int]:
     if call.page_table is not None:
         return _check_pages(call, call.page_table, queries)
     if call.k_starts is None:
@@ -111,7 +142,7 @@ def _count_keys(call: Call, queries: dict[int, int]) -> list[int]:
 
 def check_contents(limits: Sequence[Limit], arguments: dict[str, Any]) -> None:
     """Their shapes and types are known to be right."""
-    call = Call._make(arguments[name] for name in Call._fields)
+    call = SimpleNamespace(**arguments)
     queries = _count_queries(call)
     keys = _count_keys(call, queries)
     if call.kv_head_map is not None:
@@ -120,7 +151,7 @@ def check_contents(limits: Sequence[Limit], arguments: dict[str, Any]) -> None:
             _check_range("kv_head_map", [head], kv_head, heads, "the heads of 'k'")
     for count, length in zip(queries.values(), keys, strict=True):
         check_limits(limits, count, length)
-    if call.bit_mask is not None and call.bit_mask_starts is not None:
+    if call.bit_mask is not None:
         spans = _read_spans("bit_mask_starts", call.bit_mask_starts, len(call.bit_mask), "bit_mask")
         for (sequence, count), length in zip(queries.items(), keys, strict=True):
             if (room := len(spans[sequence])) * 8 < count * length:

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -33,14 +32,9 @@ def record_mods(
     return tuple([value for pair in zip(score, mask, strict=True) for value in pair])
 
 
-def trace_functions(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Traced]:
-    """The mods of a call of `attention` that are functions, traced for that call alone."""
-    traced = {}
-    for kind, keyword in (("score", "score_mod"), ("mask", "mask_mod")):
-        if callable(mod := kwargs.get(keyword)):
-            text, tensors, numbers = _record(kind, mod, args[0] if args else kwargs.get("q"))
-            traced[keyword] = Traced(kind, None, tuple(tensors), text, numbers, ())
-    return traced
+def trace_for_one_call(kind: str, mod: ScoreMod | MaskMod, q: object) -> Traced:
+    text, tensors, numbers = _record(kind, mod, q)
+    return Traced(kind, None, tuple(tensors), text, numbers, ())
 
 
 def _record(kind: str, mod: ScoreMod | MaskMod | Traced, q: object) -> Recording:
@@ -75,35 +69,28 @@ def _name(*counts: int) -> tuple[str, ...]:
     return "score_mod", "mask_mod", *numbered
 
 
-@dataclass
-class _History:
-    """Of the numbers of one recording."""
-
-    first: list[str] | None = None
-    changed: frozenset[int] = frozenset()
-
-
 @functools.lru_cache(maxsize=1024)
-def _history(recording: str) -> _History:
-    return _History()
+def _history(recording: str) -> tuple[list[str], set[int]]:
+    """The first numbers that came with a recording, and the places of those that have changed."""
+    return [], set()
 
 
 def _specialize(recording: str | None, numbers: Sequence[float]) -> str | None:
     """What `lower` takes. A number is a constant there until a call has another value for it."""
     if recording is None:
         return None
-    history, spelled = _history(recording), list(map(repr, numbers))
-    if history.first is None:
-        history.first = spelled
-    if spelled == history.first:
-        return f"{recording}\n{' '.join(spelled)}"
+    (first, changed), spelled = _history(recording), list(map(repr, numbers))
+    first[:] = first or spelled
 
     def source(arguments: Collection[int]) -> str:
         words = [_argument_type(numbers[s]) if s in arguments else n for s, n in enumerate(spelled)]
         return f"{recording}\n{' '.join(words)}"
 
-    history.changed |= {slot for slot, first in enumerate(history.first) if spelled[slot] != first}
-    changed = history.changed
+    if spelled == first:
+        return source(())
+    changed |= {slot for slot, number in enumerate(first) if spelled[slot] != number}
+    # Another thread may add to it.
+    changed = changed.copy()
     _, constants, divisors = lower(source(changed))
     return source(changed - constants - {slot for slot in divisors if numbers[slot] == 0})
 

@@ -6,28 +6,13 @@ from torch import Tensor
 
 from attnc._attention import mods
 from attnc._attention.binder import Binder, result_type
-from attnc._attention.call import WRITTEN, Call
+from attnc._attention.call import SCHEMA, Call
 from attnc._attention.program import Program
 from attnc._launch.operands import Operands
 from attnc._launch.plan import launch
 from attnc._runtime.ops import Op
 
 _FIELDS, _OUT = len(Call._fields), Call._fields.index("out")
-_SCHEMA_TYPES = {
-    Tensor: "Tensor",
-    Tensor | None: "Tensor?",
-    int: "SymInt",
-    int | None: "SymInt?",
-    float | None: "float?",
-    bool: "bool",
-}
-
-
-def _schema() -> str:
-    types = {name: _SCHEMA_TYPES[kind] for name, kind in Call.__annotations__.items()}
-    types |= {name: f"Tensor(a{number}!)?" for number, name in enumerate(WRITTEN)}
-    arguments = ", ".join(f"{kind} {name}" for name, kind in types.items())
-    return f"{arguments}, {mods.SCHEMA}"
 
 
 def _bind(operands: Operands) -> list[Program]:
@@ -42,7 +27,7 @@ def _run(*values: Any) -> Tensor | None:
 class _Attention(Op):
     """Takes the fields of `Call` and then the mods, and returns `out` if it had to make that."""
 
-    def dispatch(self, *values: Any) -> Tensor:
+    def dispatch(self, *values: Any) -> Any:
         # The op only ever writes to its arguments.
         call = Call(*values[:_FIELDS])
         q, k, v, out = call.q, call.k, call.v, call.out
@@ -56,4 +41,4 @@ class _Attention(Op):
         return out
 
 
-attention_op = _Attention("attention", _schema(), _run)
+attention_op = _Attention("attention", f"{SCHEMA}, {mods.SCHEMA}", _run)

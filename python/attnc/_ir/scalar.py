@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import torch
@@ -92,6 +92,12 @@ def literal(value: float) -> str:
     return "0x" + struct.pack(">f", value * float("inf")).hex().upper()
 
 
+def _operator(
+    integer: str | None, real: str | None, least: str = "i32"
+) -> Callable[[Scalar, object], Scalar]:
+    return lambda x, y: x.body.apply(integer, real, x, y, least=least)
+
+
 class Scalar:
     """One value of a region. Operands of its operators are converted to the widest type."""
 
@@ -112,32 +118,21 @@ class Scalar:
     def __bool__(self) -> NoReturn:
         raise TypeError("a scalar has no truth value until its kernel runs")
 
-    def __add__(self, other: object) -> Scalar:
-        return self.body.apply("arith.addi", "arith.addf", self, other)
-
-    def __sub__(self, other: object) -> Scalar:
-        return self.body.apply("arith.subi", "arith.subf", self, other)
-
-    def __mul__(self, other: object) -> Scalar:
-        return self.body.apply("arith.muli", "arith.mulf", self, other, least="i1")
-
-    def __truediv__(self, other: object) -> Scalar:
-        return self.body.apply(None, "arith.divf", self, other)
-
-    def __and__(self, other: object) -> Scalar:
-        return self.body.apply("arith.andi", None, self, other, least="i1")
-
-    def __or__(self, other: object) -> Scalar:
-        return self.body.apply("arith.ori", None, self, other, least="i1")
-
-    def __xor__(self, other: object) -> Scalar:
-        return self.body.apply("arith.xori", None, self, other, least="i1")
-
-    def __lshift__(self, other: object) -> Scalar:
-        return self.body.apply("arith.shli", None, self, other)
-
-    def __rshift__(self, other: object) -> Scalar:
-        return self.body.apply("arith.shrsi", None, self, other)
+    __add__ = __radd__ = _operator("arith.addi", "arith.addf")
+    __sub__ = _operator("arith.subi", "arith.subf")
+    __mul__ = __rmul__ = _operator("arith.muli", "arith.mulf", least="i1")
+    __truediv__ = _operator(None, "arith.divf")
+    __and__ = __rand__ = _operator("arith.andi", None, least="i1")
+    __or__ = __ror__ = _operator("arith.ori", None, least="i1")
+    __xor__ = __rxor__ = _operator("arith.xori", None, least="i1")
+    __lshift__ = _operator("arith.shli", None)
+    __rshift__ = _operator("arith.shrsi", None)
+    __eq__ = _operator("arith.cmpi eq,", "arith.cmpf oeq,")  # type: ignore[assignment]
+    __ne__ = _operator("arith.cmpi ne,", "arith.cmpf une,")  # type: ignore[assignment]
+    __lt__ = _operator("arith.cmpi slt,", "arith.cmpf olt,")
+    __le__ = _operator("arith.cmpi sle,", "arith.cmpf ole,")
+    __gt__ = _operator("arith.cmpi sgt,", "arith.cmpf ogt,")
+    __ge__ = _operator("arith.cmpi sge,", "arith.cmpf oge,")
 
     def __neg__(self) -> Scalar:
         return self * -1
@@ -148,31 +143,8 @@ class Scalar:
     def __abs__(self) -> Scalar:
         return self.body.apply("math.absi", "math.absf", self)
 
-    def _compare(self, integer: str, real: str, other: object) -> Scalar:
-        return self.body.apply(f"arith.cmpi {integer},", f"arith.cmpf {real},", self, other)
-
-    def __eq__(self, other: object) -> Scalar:  # type: ignore[override]
-        return self._compare("eq", "oeq", other)
-
-    def __ne__(self, other: object) -> Scalar:  # type: ignore[override]
-        return self._compare("ne", "une", other)
-
-    def __lt__(self, other: object) -> Scalar:
-        return self._compare("slt", "olt", other)
-
-    def __le__(self, other: object) -> Scalar:
-        return self._compare("sle", "ole", other)
-
-    def __gt__(self, other: object) -> Scalar:
-        return self._compare("sgt", "ogt", other)
-
-    def __ge__(self, other: object) -> Scalar:
-        return self._compare("sge", "oge", other)
-
     def __rsub__(self, other: object) -> Scalar:
         return self.body.lift(other) - self
 
     def __rtruediv__(self, other: object) -> Scalar:
         return self.body.lift(other) / self
-
-    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__

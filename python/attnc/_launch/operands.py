@@ -1,6 +1,5 @@
 """Checks single arguments, and notes how each must be converted to suit a kernel."""
 
-import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
@@ -13,6 +12,7 @@ Conversion = Callable[[Any], Tensor]
 Shape = Sequence[int | None]
 
 REALS = (torch.float16, torch.bfloat16, torch.float32)
+AS_F32 = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 BYTES = (*FP8, torch.int8)
 INTEGERS = (torch.int32, torch.int64)
@@ -31,6 +31,13 @@ def refuse_type(name: str, expected: str, value: object) -> NoReturn:
 
 def require_tensor(name: str, value: object) -> Tensor:
     return value if isinstance(value, Tensor) else refuse_type(name, "a tensor", value)
+
+
+def as_factor(scale: Tensor | float | None, beside: object) -> Tensor | None:
+    """A number becomes a tensor on the device of `beside`, which may not be checked yet."""
+    if isinstance(scale, (int, float)):
+        return torch.full((), scale, dtype=torch.float32, device=getattr(beside, "device", None))
+    return scale
 
 
 def identify(value: object) -> object:
@@ -85,8 +92,6 @@ class Operands:
         self.constants: dict[str, int | float] = {}
         self.staged: list[str] = []
         """Results that are computed in a copy, and then copied back."""
-        self.results: list[tuple[str, Callable[[], Tensor]]] = []
-        """Those that the caller left out, and what makes each."""
         self.check_contents: Callable[[dict[str, Any]], None] | None = None
         """Reads the indices of a call's own arguments, where that is due."""
 
@@ -129,11 +134,6 @@ class Operands:
         converted = self.values[name] = conversion(self.values[name])
         return converted
 
-    def allocate(self, name: str, shape: Sequence[int], dtype: torch.dtype) -> None:
-        make = functools.partial(torch.empty, *shape, dtype=dtype, device=self.device)
-        self.results.append((name, make))
-        self.values[name] = make()
-
     def cast(self, name: str, dtype: torch.dtype) -> None:
         if self.values[name].dtype != dtype:
             self.convert(name, lambda tensor: tensor.to(dtype))
@@ -170,6 +170,11 @@ class Operands:
             self.convert(name, lambda t: t.as_strided(full, strides))
         self.as_bytes(name)
         return tensor.dtype
+
+    def factors(self, name: str, shape: Shape) -> None:
+        self.check(name, AS_F32)
+        self.cast(name, torch.float32)
+        self.broadcast(name, (), shape)
 
     def as_bytes(self, name: str) -> None:
         """Regions read booleans and unsigned bytes from buffers of i8."""

@@ -5,10 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from attnc._runtime import native
 from attnc._runtime.function import Function
-
-_INVALID_ARGUMENT = -1
 
 
 def count_spanned(tensor: Tensor) -> int:
@@ -28,23 +25,10 @@ def _copy(tensor: Tensor) -> Tensor:
     return span.as_strided(tensor.shape, tensor.stride())
 
 
-def retry_apart(
-    function: Function, status: int, launch: Sequence[int | None], arguments: Sequence[Any]
-) -> None:
-    """Repeats a refused launch on copies of the inputs that results may overlap, or raises.
-
-    `launch` holds the code, and the address and size of the workspace.
-    """
-    if status == _INVALID_ARGUMENT:
-        pairs = list(zip(function.arguments, arguments, strict=True))
-        results = [value for argument, value in pairs if argument.is_written]
-        arguments = [
-            _copy(value)
-            if argument.is_tensor
-            and not argument.is_written
-            and any(_may_meet(value, result) for result in results)
-            else value
-            for argument, value in pairs
-        ]
-        status = native.binding().run(*launch, *arguments)
-    function.check(status, tuple(arguments))
+def copy_overlapped(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    """The arguments, with a copy for each input that a result may overlap."""
+    pairs = list(zip(function.arguments, arguments, strict=True))
+    results = [value for argument, value in pairs if argument.is_written]
+    inputs = [value for argument, value in pairs if argument.is_tensor and not argument.is_written]
+    copies = {id(v): _copy(v) for v in inputs if any(_may_meet(v, result) for result in results)}
+    return tuple(v if argument.is_written else copies.get(id(v), v) for argument, v in pairs)

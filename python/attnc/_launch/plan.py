@@ -5,25 +5,53 @@ only in their tensors' contents. The binding tells those apart by a fingerprint.
 """
 
 import operator
+import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.cuda import is_current_stream_capturing
 
 from attnc import kernels
 from attnc._ir.function import FunctionBuilder
 from attnc._launch.operands import Operands
-from attnc._launch.overlap import retry_apart
-from attnc._launch.recording import Launch, Run, recording
+from attnc._launch.overlap import copy_overlapped
 from attnc._runtime import native
+from attnc._runtime.function import Function
+from attnc._runtime.guard import Picker
 
 Bind = Callable[[Operands], Sequence[FunctionBuilder]]
 """Checks a call's operands, notes what they need, and gives the functions to run on them."""
 
+_INVALID_ARGUMENT = -1
 _MOST_PLANS = 4096
 _CHECKED_DEVICES = ("cpu",)
 """On a GPU, reading the indices would synchronise."""
+
+
+class Launch(NamedTuple):
+    function: Function
+    code: int | None
+    workspace_bytes: int
+    pick: Picker
+    """Its arguments, from the converted operands."""
+
+
+class Run(NamedTuple):
+    plan: "Plan"
+    inputs: Sequence[Any]
+    made: Tensor | None
+    """The result among the inputs, if the caller gave none."""
+    converted: Sequence[Any]
+
+
+class _Recording(threading.local):
+    runs: list[Run] | None = None
+    """Those of the call that is being recorded."""
+
+
+recording = _Recording()
 
 
 class Plan:
@@ -38,7 +66,6 @@ class Plan:
         self.constants = tuple(operands.constants.values())
         self.conversions = [(places[name], convert) for name, convert in operands.conversions]
         self.staged = [places[name] for name in operands.staged]
-        self.results = [(places[name], make) for name, make in operands.results]
         is_checked = self.device.type in _CHECKED_DEVICES or kernels.settings().checked
         self.check_contents = operands.check_contents if is_checked else None
 
@@ -59,16 +86,14 @@ class Plan:
     def run(self, given: Sequence[Any]) -> Tensor | None:
         """Returns the result that it made, if the call gave none."""
         # A check reads tensors back, so a graph cannot capture it.
-        if self.check_contents and not _is_capturing(self.device):
+        if self.check_contents and not (given[0].is_cuda and is_current_stream_capturing()):
             self.check_contents(dict(zip(self.names, given, strict=True)))
         values: list[Any] = [*given, *self.constants]
-        made = None
-        for place, make in self.results:
-            if values[place] is None:
-                made = values[place] = make()
-        unconverted = values.copy()
+        inputs, made = list(given), None
         for place, convert in self.conversions:
             values[place] = convert(values[place])
+            if inputs[place] is None and place in self.written:
+                made = inputs[place] = values[place]
 
         for function, code, size, pick in self.launches:
             arguments, address = pick(values), 0
@@ -76,20 +101,15 @@ class Plan:
                 # Freeing it on return is safe: the allocator reuses it only on this stream.
                 workspace = torch.empty(size, dtype=torch.uint8, device=self.device)
                 address = workspace.data_ptr()
-            if status := self.launch(code, address, size, *arguments):
-                retry_apart(function, status, (code, address, size), arguments)
+            if (status := self.launch(code, address, size, *arguments)) == _INVALID_ARGUMENT:
+                arguments = copy_overlapped(function, arguments)
+                status = self.launch(code, address, size, *arguments)
+            function.check(status, arguments)
         for place in self.staged:
-            unconverted[place].copy_(values[place].view_as(unconverted[place]))
-        if (notes := recording.notes) is not None:
-            # A launch alone would leave out the checks.
-            only = self.launches[0] if len(self.launches) == 1 and not self.check_contents else None
-            inputs = unconverted[: len(given)]
-            notes.runs.append(Run(self.run, inputs, self.written, made, only, values))
+            inputs[place].copy_(values[place].view_as(inputs[place]))
+        if (runs := recording.runs) is not None:
+            runs.append(Run(self, inputs, made, values))
         return made
-
-
-def _is_capturing(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
 _plans: dict[tuple[Bind, str, int], Plan] = kernels.memo()

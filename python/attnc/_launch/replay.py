@@ -15,7 +15,8 @@ from torch._C import _increment_version
 from torch.compiler import is_dynamo_compiling
 
 from attnc import kernels
-from attnc._launch.recording import Notes, Replay, make_replay, recording
+from attnc._launch.plan import Run, recording
+from attnc._launch.recording import Replay, make_replay
 from attnc._mods.trace import Traced
 from attnc._runtime import native
 from attnc._runtime.guard import MOST_GUARDS, Guard, Picker, find_firsts, make_guard, picker
@@ -81,15 +82,16 @@ class _Form:
             if replay := self.replays.get(key):
                 _keep(self.latest, numbers, replay)
             return call()
-        notes = recording.notes = Notes()
+        runs: list[Run] = []
+        recording.runs = runs
         try:
             result = call()
         finally:
-            recording.notes = None
-        replay = make_replay(notes, tensors, result)
+            recording.runs = None
+        replay = make_replay(runs[0], tensors, result) if len(runs) == 1 else None
         _keep(self.replays, key, replay)
         if replay or numbers not in self.latest:
-            is_hopeless = len(notes.runs) > 1 or isinstance(result, tuple)
+            is_hopeless = len(runs) > 1 or isinstance(result, tuple)
             _keep(self.latest, numbers, False if is_hopeless else replay)
         return result
 
@@ -105,13 +107,11 @@ def replayed(
 ) -> Callable[[F], F]:
     """Decorates a function that prepares arguments for an operation, and ignores its `hints`.
 
-    If a call ran one plan, on nothing but its own tensors, views of them and `as_factor`'s, and
-    returned its result or None, then like calls only repeat that. So in such a case the function
-    must have no other effect, and depend on nothing but its arguments' numbers, types, shapes and
-    strides. It may read a tensor that it is given for a parameter of another declared type, such
-    as a flag, and so such a call is not repeated.
-
-    Of a call that cannot be replayed as it is, `simplify` may give other values for some keywords.
+    If a call ran one plan, on nothing but its own tensors or views of them, and returned its result
+    or None, then like calls only repeat that. So in such a case the function must have no other
+    effect, and depend on nothing but its arguments' numbers, types, shapes and strides. It may read
+    a tensor that it is given for a parameter of another declared type, such as a flag, and so such
+    a call is not repeated. `simplify` replaces the keywords that would prevent a replay.
     """
 
     def decorate(function: F) -> F:
@@ -145,7 +145,7 @@ def replayed(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if is_dynamo_compiling() or recording.notes is not None:
+            if is_dynamo_compiling() or recording.runs is not None:
                 return function(*args, **kwargs)
             given = args + tuple(kwargs.values()) if kwargs else args
             form: _Form | None
@@ -159,9 +159,9 @@ def replayed(
                 if guard(tensors := form.tensors(given)):
                     break
             else:
+                if simplify and (simpler := simplify(args, kwargs)):
+                    return call(*args, **kwargs | simpler)
                 if (form := find_form(len(args), kwargs, given)) is None:
-                    if simplify and (simpler := simplify(args, kwargs)):
-                        return call(*args, **kwargs | simpler)
                     return function(*args, **kwargs)
                 tensors, numbers = form.tensors(given), form.numbers(given)
                 replay = form.latest.get(numbers)

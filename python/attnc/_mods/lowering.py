@@ -186,7 +186,6 @@ def lower(source: str) -> Lowered:
     )
 
 
-@functools.lru_cache(maxsize=16384)
 def step_dtype(step: str, default: torch.dtype) -> torch.dtype:
     """The type of a step's result, while torch's default type is `default`."""
     return _Replay("step", None).run([step], default).dtype

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from types import SimpleNamespace
 
 import torch
 
@@ -24,17 +25,8 @@ class Kernel:
     """Empty for the CPU."""
 
 
-def _describe(info: native.KernelInfo) -> Kernel:
-    return Kernel(
-        name=native.text(info.name),
-        target=native.text(info.target),
-        schedule=native.text(info.schedule),
-        threads=info.threads,
-        smem_bytes=info.smem_bytes,
-        registers=info.registers,
-        spill_bytes=info.spill_bytes,
-        ptx=native.text(info.ptx),
-    )
+def _describe(info: SimpleNamespace) -> Kernel:
+    return Kernel(**{field.name: getattr(info, field.name) for field in fields(Kernel)})
 
 
 class Bundle(Mapping[str, Function]):
@@ -42,11 +34,11 @@ class Bundle(Mapping[str, Function]):
 
     def __init__(self, handle: native.Handle, device: str | None, target: str | None) -> None:
         runtime = native.runtime()
-        info = runtime.attn_bundle_describe(handle.pointer).contents
-        self.producer: str = native.text(info.producer)
-        self.source: str = native.text(info.source)
+        info = native.read(runtime.attn_bundle_describe(handle.pointer))
+        self.producer: str = info.producer
+        self.source: str = info.source
         self.kernels: tuple[Kernel, ...] = tuple(
-            _describe(runtime.attn_bundle_kernel(handle.pointer, index).contents)
+            _describe(native.read(runtime.attn_bundle_kernel(handle.pointer, index)))
             for index in range(info.kernel_count)
         )
         functions = (Function(handle, i, device, target) for i in range(info.function_count))

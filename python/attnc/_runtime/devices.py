@@ -1,6 +1,7 @@
 """The devices that can run a bundle."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import torch
 
@@ -15,17 +16,13 @@ class Device:
     memory: torch.device
     """Where its tensors must live."""
     processors: int
-    """Streaming multiprocessors, or CPU threads."""
+    """A GPU's SMs, or the CPU's threads."""
 
 
-def describe(info: native.DeviceInfo) -> Device:
+def describe(info: SimpleNamespace) -> Device:
     on_gpu = info.memory_type == native.MEMORY_CUDA
-    return Device(
-        name=native.text(info.name),
-        description=native.text(info.description),
-        memory=torch.device("cuda", info.memory_index) if on_gpu else torch.device("cpu"),
-        processors=info.processors,
-    )
+    memory = torch.device("cuda", info.memory_index) if on_gpu else torch.device("cpu")
+    return Device(info.name, info.description, memory, info.processors)
 
 
 def devices() -> list[Device]:
@@ -33,5 +30,5 @@ def devices() -> list[Device]:
     found: list[Device] = []
     with native.no_fork:
         while info := native.runtime().attn_device_at(len(found)):
-            found.append(describe(info.contents))
+            found.append(describe(native.read(info)))
     return found

@@ -5,9 +5,11 @@ import uuid
 import weakref
 from dataclasses import dataclass
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from attnc._runtime import devices, native
 from attnc._runtime.errors import ArgumentError, NoKernelError
@@ -44,9 +46,9 @@ class Argument:
     """None where the caller chooses."""
 
 
-def _describe(info: native.ArgumentInfo) -> Argument:
+def _describe(info: SimpleNamespace) -> Argument:
     return Argument(
-        name=native.text(info.name),
+        name=info.name,
         dtype=_DTYPES[info.code, info.bits],
         is_tensor=bool(info.is_tensor),
         is_written=bool(info.is_written),
@@ -78,7 +80,8 @@ class _Loaded(native.Handle):
             target.encode() if target else None,
         )
         self.address = self.pointer.value
-        self.memory = devices.describe(runtime.attn_function_device(self.pointer).contents).memory
+        info = native.read(runtime.attn_function_device(self.pointer))
+        self.memory = devices.describe(info).memory
 
 
 class Function:
@@ -88,10 +91,10 @@ class Function:
         self, bundle: native.Handle, index: int, device: str | None, target: str | None
     ) -> None:
         runtime = native.runtime()
-        info = runtime.attn_bundle_function(bundle.pointer, index).contents
-        self.name: str = native.text(info.name)
+        info = native.read(runtime.attn_bundle_function(bundle.pointer, index))
+        self.name: str = info.name
         self.arguments: tuple[Argument, ...] = tuple(
-            _describe(runtime.attn_bundle_argument(bundle.pointer, index, position).contents)
+            _describe(native.read(runtime.attn_bundle_argument(bundle.pointer, index, position)))
             for position in range(info.argument_count)
         )
         self._names = tuple(argument.name for argument in self.arguments)
@@ -99,6 +102,7 @@ class Function:
         """The places of the arguments that each list of the op holds."""
         for place, argument in enumerate(self.arguments):
             self._groups[_find_group(argument)].append(place)
+        self._tensors = picker(self._groups[_READ] + self._groups[_WRITTEN])
         self._written = picker(self._groups[_WRITTEN])
         self._key = f"{self.name} {uuid.uuid4()}"
         _functions[self._key] = self
@@ -116,10 +120,11 @@ class Function:
         contiguous tensor of at least `workspace_bytes(...)` bytes.
         """
         workspace = None if "workspace" in self._names else kwargs.pop("workspace", None)
-        values = self._order(args, kwargs)
-        if go_direct(tensors_in((*values, workspace))):
+        values, own = self._order(args, kwargs), () if workspace is None else (workspace,)
+        # torch.compile cannot follow a picker.
+        if go_direct((values if is_dynamo_compiling() else self._tensors(values)) + own):
             self._run(values, workspace)
-            torch._C._increment_version(tensors_in((*self._written(values), workspace)))
+            torch._C._increment_version(tensors_in(self._written(values) + own))
         else:
             lists = ([values[place] for place in group] for group in self._groups)
             _op.dispatch(self._key, *lists, workspace)
@@ -160,7 +165,10 @@ class Function:
         raise TypeError(f"{self.name}({', '.join(self._names)}) {cause}")
 
     def _load_for(self, values: tuple[Value, ...]) -> _Loaded:
-        return self.load(self._device or _first_device(values))
+        for value in values:
+            if isinstance(value, torch.Tensor):
+                return self.load(value.device)
+        return self.load("cpu")
 
     def load(self, where: str | torch.device) -> _Loaded:
         """Internal: the code for tensors on `where`."""
@@ -212,10 +220,3 @@ _op = Op(
     "Tensor(b!)? workspace",
     _run_by_key,
 )
-
-
-def _first_device(values: tuple[Value, ...]) -> torch.device:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            return value.device
-    return torch.device("cpu")

@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 from attnc._runtime.errors import ArgumentError, BundleError, DeviceError, Error, NoKernelError
 
@@ -21,56 +22,27 @@ os.register_at_fork(
 )
 
 
-class BundleInfo(ctypes.Structure):
-    _fields_ = (
-        ("producer", c_char_p),
-        ("source", c_char_p),
-        ("function_count", c_size_t),
-        ("kernel_count", c_size_t),
-    )
+def _info(*fields: tuple[Any, str]) -> Any:
+    """The type of a pointer to a structure, given the type and the names of each run of fields."""
+    members = [(name, kind) for kind, names in fields for name in names.split()]
+    return POINTER(type("Info", (ctypes.Structure,), {"_fields_": members}))
 
 
-class FunctionInfo(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("argument_count", c_size_t))
-
-
-class ArgumentInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("is_tensor", c_int32),
-        ("is_written", c_int32),
-        ("rank", c_int32),
-        ("shape", POINTER(c_int64)),
-        ("strides", POINTER(c_int64)),
-    )
-
-
-class KernelInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("target", c_char_p),
-        ("schedule", c_char_p),
-        ("ptx", c_char_p),
-        ("binary_bytes", c_size_t),
-        ("threads", c_uint32),
-        ("smem_bytes", c_uint32),
-        ("registers", c_uint32),
-        ("spill_bytes", c_uint32),
-    )
-
-
-class DeviceInfo(ctypes.Structure):
-    _fields_ = (
-        ("name", c_char_p),
-        ("description", c_char_p),
-        ("memory_type", c_int32),
-        ("memory_index", c_int32),
-        ("processors", c_int32),
-    )
-
+_BUNDLE = _info((c_char_p, "producer source"), (c_size_t, "function_count kernel_count"))
+_FUNCTION = _info((c_char_p, "name"), (c_size_t, "argument_count"))
+_ARGUMENT = _info(
+    (c_char_p, "name"),
+    (ctypes.c_uint8, "code bits"),
+    (ctypes.c_uint16, "lanes"),
+    (c_int32, "is_tensor is_written rank"),
+    (POINTER(c_int64), "shape strides"),
+)
+_KERNEL = _info(
+    (c_char_p, "name target schedule ptx"),
+    (c_size_t, "binary_bytes"),
+    (c_uint32, "threads smem_bytes registers spill_bytes"),
+)
+_DEVICE = _info((c_char_p, "name description"), (c_int32, "memory_type memory_index processors"))
 
 # Each function's result type, then its parameter types.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -78,14 +50,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "attn_bundle_open_file": (c_int, c_char_p, POINTER(c_void_p)),
     "attn_bundle_open_memory": (c_int, c_char_p, c_size_t, POINTER(c_void_p)),
     "attn_bundle_close": (None, c_void_p),
-    "attn_bundle_describe": (POINTER(BundleInfo), c_void_p),
-    "attn_bundle_function": (POINTER(FunctionInfo), c_void_p, c_size_t),
-    "attn_bundle_argument": (POINTER(ArgumentInfo), c_void_p, c_size_t, c_size_t),
-    "attn_bundle_kernel": (POINTER(KernelInfo), c_void_p, c_size_t),
-    "attn_device_at": (POINTER(DeviceInfo), c_size_t),
+    "attn_bundle_describe": (_BUNDLE, c_void_p),
+    "attn_bundle_function": (_FUNCTION, c_void_p, c_size_t),
+    "attn_bundle_argument": (_ARGUMENT, c_void_p, c_size_t, c_size_t),
+    "attn_bundle_kernel": (_KERNEL, c_void_p, c_size_t),
+    "attn_device_at": (_DEVICE, c_size_t),
     "attn_function_load": (c_int, c_void_p, c_char_p, c_char_p, c_char_p, POINTER(c_void_p)),
     "attn_function_release": (None, c_void_p),
-    "attn_function_device": (POINTER(DeviceInfo), c_void_p),
+    "attn_function_device": (_DEVICE, c_void_p),
 }
 
 _EXCEPTIONS = {1: ArgumentError, 2: BundleError, 4: NoKernelError, 5: DeviceError}
@@ -118,15 +90,6 @@ def runtime() -> ctypes.CDLL:
     return library
 
 
-class Binding(NamedTuple):
-    """The functions of Binding.cpp."""
-
-    workspace_bytes: Callable[..., int]
-    run: Callable[..., int]
-    fingerprint: Callable[..., int]
-    record: Callable[..., Callable[..., int]]
-
-
 def _may_keep_on_side_stream() -> bool:
     """torch.compile warms a CUDA graph up on a side stream, where nothing is captured yet.
 
@@ -136,7 +99,8 @@ def _may_keep_on_side_stream() -> bool:
 
 
 @functools.cache
-def binding() -> Binding:
+def binding() -> Any:
+    """The functions of Binding.cpp."""
     with no_fork:
         # Its import starts CUDA, after which a process cannot fork workers that use it.
         import tvm_ffi
@@ -144,25 +108,30 @@ def binding() -> Binding:
         tvm_ffi.register_global_func(
             "attnc.may_keep_on_side_stream", _may_keep_on_side_stream, override=True
         )
-        module = tvm_ffi.load_module(_find_library("libattn_python.so"))
-        return Binding(*(module[name] for name in Binding._fields))
+        return tvm_ffi.load_module(_find_library("libattn_python.so"))
 
 
 def fingerprint(values: Sequence[object]) -> int:
     """Hashes all but the contents of tensors. Gives 0 if a value is of an unknown kind."""
     try:
-        return binding().fingerprint(*values)
+        return int(binding().fingerprint(*values))
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError):
         return 0
 
 
-def text(value: bytes) -> str:
-    return value.decode(errors="replace")
+def read(pointer: Any) -> SimpleNamespace:
+    """The fields of a structure, with its strings decoded."""
+    fields = {name: getattr(pointer.contents, name) for name, _ in pointer.contents._fields_}
+    return SimpleNamespace(**{name: _decode(value) for name, value in fields.items()})
+
+
+def _decode(value: Any) -> Any:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
 def last_error(status: int) -> Error:
     """The exception for the call that just failed on this thread."""
-    return _EXCEPTIONS.get(status, Error)(text(runtime().attn_last_error()))
+    return _EXCEPTIONS.get(status, Error)(_decode(runtime().attn_last_error()))
 
 
 class Handle:

@@ -104,6 +104,10 @@ class _Opaque(torch.autograd.Function):
         return torch.empty(0)
 
 
+def names_in(schema: str) -> list[str]:
+    return [argument.split()[-1] for argument in schema.split(",")]
+
+
 class Op:
     """`run`, which writes only to the arguments that `schema` marks, as torch.ops.attnc.`name`."""
 

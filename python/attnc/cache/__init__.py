@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from attnc._launch.operands import refuse_type, require_tensor
-from attnc._launch.recording import as_factor
+from attnc._launch.operands import as_factor, refuse_type, require_tensor
 from attnc._launch.replay import replayed
 from attnc.cache import _blocks, _states, _tokens
 

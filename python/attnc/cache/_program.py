@@ -8,7 +8,7 @@ from attnc._ir.types import ELEMENTS, buffer_type
 from attnc._launch.operands import Operands, is_aligned, refuse
 from attnc._launch.plan import Bind, launch
 from attnc._launch.replay import replayed
-from attnc._runtime.ops import Op
+from attnc._runtime.ops import Op, names_in
 
 _WIDEST_HEAD = 1024
 
@@ -51,7 +51,7 @@ class Program(FunctionBuilder):
 
 def define(name: str, schema: str, bind: Bind) -> Callable[..., None]:
     """A torch op whose operands are its arguments, by the names in `schema`."""
-    names = [argument.split()[-1] for argument in schema.split(",")]
+    names = names_in(schema)
     op = Op(name, schema, lambda *values: launch(bind, names, values))
 
     # For the calls that their front end cannot replay.

@@ -1,7 +1,6 @@
 """The programs that merge attention over disjoint sets of keys."""
 
 import torch
-from torch import Tensor
 
 from attnc._ir.types import ELEMENTS
 from attnc._launch.operands import REALS, Operands, dense_copy, has_unit_stride, is_aligned, refuse
@@ -35,10 +34,6 @@ def _bind_two(operands: Operands) -> list[Program]:
     return [program]
 
 
-def _as_partitions(states: Tensor) -> Tensor:
-    return states.movedim(0, 2)
-
-
 def _bind_many(operands: Operands) -> list[Program]:
     outs = operands.check("outs", REALS, [None] * 4)
     operands.check("lses", _F32, outs.shape[:3])
@@ -48,7 +43,7 @@ def _bind_many(operands: Operands) -> list[Program]:
     if not (has_unit_stride(outs) and is_aligned(outs)):
         operands.convert("outs", dense_copy)
     for name in ("outs", "lses"):
-        operands.convert(name, _as_partitions)
+        operands.convert(name, lambda states: states.movedim(0, 2))
     program = Program(operands, "merge_many", f"h{heads}", ELEMENTS[outs.dtype])
     parts = program.declare("outs", ["?", heads, "?", size])
     lses = program.buffer("lses", ["?", heads, "?"])

@@ -110,9 +110,7 @@ class _Tokens(Program):
         if not operands.has(given):
             return ""
         shape = [heads] if self.sequences is None else [self.sequences, heads]
-        operands.check(given, (*REALS, torch.float64))
-        operands.cast(given, torch.float32)
-        operands.broadcast(given, (), shape)
+        operands.factors(given, shape)
         self.words.append("scale")
         return f" scales({self.buffer(given, ['?'] * len(shape))})"
 

@@ -26,7 +26,8 @@ def register() -> None:
     _wrap(PreTrainedModel, "get_correct_attn_implementation", _load)
     _wrap(PreTrainedModel, "set_attn_implementation", _switch)
     _wrap(ContinuousBatchingManager, "switch_to_cb_friendly_attn", _start_batching)
-    _wrap(input_outputs, "attn_mask_is_needed", _needs_masks)
+    # Other models need only the offsets of the sequences.
+    _wrap(input_outputs, "attn_mask_is_needed", lambda own, c: own(c) or _batching.makes_masks(c))
 
 
 def _wrap(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
@@ -60,9 +61,3 @@ def _start_batching(method: Any, manager: Any, model: Any, *args: Any, **kwargs:
         _batching.admit(model)
     else:
         method(manager, model, *args, **kwargs)
-
-
-def _needs_masks(function: Any, config: Any) -> bool:
-    return function(config) or (
-        config._attn_implementation == NAME and _batching.needs_masks(config)
-    )

@@ -44,7 +44,7 @@ def attend(
     )
     if isinstance(rest.get("cache"), PagedAttentionCache):
         key, value = _update_paged_cache(module, key, value, rest)
-        if _batching.needs_masks(module.config):
+        if _batching.makes_masks(module.config):
             refuse("attention_mask", f"{type(module).__name__} to mask the cached keys too", None)
         # The mask is for the new tokens alone, and the model was seen to leave it as it is.
         attention_mask = None

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 
 from attnc._runtime.errors import ArgumentError
+from attnc.transformers._models import NAME
 
-_needing_masks: set[type] = set()
+_making_masks: set[type] = set()
 """The classes of the configs whose layers make masks of their own, from the one they are given."""
 
 
@@ -14,9 +15,8 @@ class Probe(list[Any]):
     """Stands for the `read_index` of a batch. A layer that makes a mask adds itself."""
 
 
-def needs_masks(config: Any) -> bool:
-    """Else the offsets of the sequences say all, and transformers need not make any."""
-    return type(config.get_text_config()) in _needing_masks
+def makes_masks(config: Any) -> bool:
+    return config._attn_implementation == NAME and type(config.get_text_config()) in _making_masks
 
 
 def admit(model: Any) -> None:
@@ -30,4 +30,4 @@ def admit(model: Any) -> None:
     except ArgumentError as error:
         raise ArgumentError(f"{type(model).__name__} cannot use generate_batch: {error}") from None
     if probe:
-        _needing_masks.add(type(model.config.get_text_config()))
+        _making_masks.add(type(model.config.get_text_config()))
