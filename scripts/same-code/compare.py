@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 RESULTS = Path(os.environ["ATTN_RESULTS"])
 TARGETS = ("sm_90a", "sm_80", "cpu")
 HEADER_BYTES = 32
-LEAVES = ("Constant", "Scalar", "Address", "Size", "Stride", "Workspace", "Processors")
+LEAVES = ("Constant", "Scalar", "Address", "Size", "Stride", "Workspace", "Processors", "Alarm")
 
 Facts = dict[str, Any]
 """What must stay the same about a bundle, by the words that a difference is reported in."""
