@@ -46,7 +46,7 @@ def flash_attn_func(
     With `return_attn_probs`, returns (out, lse, an empty tensor), as FA2 does without dropout.
     """
     adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
-    _require_rank(q, 4)
+    adapt.require_rank(q, 4)
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, num_splits)
     options["alibi_slopes"] = alibi_slopes
     out, lse = _attend(return_attn_probs, q, k, v, qv, q_descale, k_descale, v_descale, **options)
@@ -88,7 +88,7 @@ def flash_attn_varlen_func(
     With `return_attn_probs`, returns (out, lse, an empty tensor), as FA2 does without dropout.
     """
     adapt.unsupported("attnc is for inference", dropout_p=dropout_p)
-    _require_rank(q, 3)
+    adapt.require_rank(q, 3)
     # Each of these has a row for each sequence, or none.
     each: dict[str, Tensor | None]
     if block_table is not None:
@@ -157,7 +157,7 @@ def flash_attn_with_kvcache(
 
     Returns the output, or with `return_softmax_lse` (out, lse).
     """
-    _require_rank(q, 4 if cu_seqlens_q is None else 3)
+    adapt.require_rank(q, 4 if cu_seqlens_q is None else 3)
     # Before the append, so that a refused call leaves the cache as it was.
     refuse_gradients((q, k, v, qv, alibi_slopes, q_descale, k_descale, v_descale))
     if page_table is None:
@@ -231,12 +231,6 @@ def flash_attn_with_kvcache(
         **options,
     )  # fmt: skip
     return out if lse is None else (out, lse)
-
-
-def _require_rank(q: Tensor, rank: int) -> None:
-    if q.ndim != rank:
-        expected = "[sequences, tokens, heads, size]" if rank == 4 else "[tokens, heads, size]"
-        refuse("q", expected, f"shape {list(q.shape)}")
 
 
 def _options(

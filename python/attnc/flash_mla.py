@@ -4,7 +4,6 @@ from torch import Tensor
 
 from attnc._adapters import adapt
 from attnc._attention.api import attention
-from attnc._launch.operands import refuse
 
 __all__ = ["FlashMLASchedMeta", "flash_mla_with_kvcache", "get_mla_metadata"]
 
@@ -50,8 +49,7 @@ def flash_mla_with_kvcache(
         topk_length=topk_length,
         extra_topk_length=extra_topk_length,
     )
-    if q.ndim != 4:
-        refuse("q", "[sequences, tokens, heads, size]", f"shape {list(q.shape)}")
+    adapt.require_rank(q, 4)
     lse = adapt.new_lse(q)
     out = attention(
         q,

@@ -21,6 +21,12 @@ def unsupported(reason: str, **arguments: object) -> None:
             raise ArgumentError(f"argument '{name}' is not supported: {reason}")
 
 
+def require_rank(q: Tensor, rank: int) -> None:
+    if q.ndim != rank:
+        expected = "[sequences, tokens, heads, size]" if rank == 4 else "[tokens, heads, size]"
+        refuse("q", expected, f"shape {list(q.shape)}")
+
+
 def scale_of(tensor: Tensor, scale: Tensor | float | None) -> Tensor | float | None:
     """Callers pass scales whatever the type, and mean them for 8-bit tensors only."""
     return scale if scale is not None and tensor.element_size() == 1 else None

@@ -14,7 +14,6 @@ from attnc._attention.checked import (
     Limit,
     check_contents,
     check_limits,
-    find_tightest,
 )
 from attnc._attention.mods import bind_mod
 from attnc._attention.variant import Layout, Memory, Variant
@@ -339,7 +338,8 @@ class Binder:
             check_limits(self.limits, self.queries, self.keys)
         self.operands.check_contents = functools.partial(check_contents, self.limits)
         for counted in COUNTED if self.limits else ():
-            self.operands.constants[f"most_{counted}"] = find_tightest(self.limits, counted)
+            bounds = [limit.most for limit in self.limits if limit.counted == counted]
+            self.operands.constants[f"most_{counted}"] = min([2**30, *bounds])
 
     def bind_real(self, name: str) -> float:
         value = self.operands.values[name]

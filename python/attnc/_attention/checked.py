@@ -37,10 +37,6 @@ def check_limits(limits: Iterable[Limit], queries: int | None, keys: int | None)
             refuse(argument, f"{holder} for {count} {_WORDS.get(counted, counted)}", f"{most}")
 
 
-def find_tightest(limits: Iterable[Limit], counted: Counted) -> int:
-    return min([2**30, *(limit.most for limit in limits if limit.counted == counted)])
-
-
 def _check_range(name: str, at: list[int], value: int, bounds: range, meaning: str) -> int:
     """`meaning` says where the bounds come from."""
     if value not in bounds:

@@ -17,9 +17,6 @@ class Program(FunctionBuilder):
         """Empty if the variant has no such argument."""
         return f" {keyword}({self.use(name, kind)})" if name in self.variant.features else ""
 
-    def typed_clause(self, keyword: str, name: str, kind: str) -> str:
-        return f" {keyword}({self.typed(name, kind)})"
-
     def view_type(self, memory: Memory, head_size: int) -> str:
         page = f", page = {self.variant.page}" if self.variant.page else ""
         heads, element = self.variant.kv_heads, ELEMENTS[memory.dtype]

@@ -24,8 +24,8 @@ class FunctionBuilder:
         self.arguments.setdefault(name, kind)
         return f"%{name}"
 
-    def typed(self, name: str, kind: str) -> str:
-        return f"{self.use(name, kind)} : {kind}"
+    def typed_clause(self, keyword: str, name: str, kind: str) -> str:
+        return f" {keyword}({self.use(name, kind)} : {kind})"
 
     def text(self) -> str:
         arguments = ",".join(

@@ -1,7 +1,6 @@
 """The devices that can run a bundle."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import torch
 
@@ -19,7 +18,8 @@ class Device:
     """A GPU's SMs, or the CPU's threads."""
 
 
-def describe(info: SimpleNamespace) -> Device:
+def describe(pointer: object) -> Device:
+    info = native.read(pointer)
     on_gpu = info.memory_type == native.MEMORY_CUDA
     memory = torch.device("cuda", info.memory_index) if on_gpu else torch.device("cpu")
     return Device(info.name, info.description, memory, info.processors)
@@ -30,5 +30,5 @@ def devices() -> list[Device]:
     found: list[Device] = []
     with native.no_fork:
         while info := native.runtime().attn_device_at(len(found)):
-            found.append(describe(native.read(info)))
+            found.append(describe(info))
     return found

@@ -80,8 +80,7 @@ class _Loaded(native.Handle):
             target.encode() if target else None,
         )
         self.address = self.pointer.value
-        info = native.read(runtime.attn_function_device(self.pointer))
-        self.memory = devices.describe(info).memory
+        self.memory = devices.describe(runtime.attn_function_device(self.pointer)).memory
 
 
 class Function:

@@ -3,7 +3,7 @@
 These functions get a call's arguments by name, once their types and shapes have passed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,8 @@ from attnc._launch.operands import refuse
 Arguments = dict[str, Any]
 
 
-def _caches(call: Arguments) -> Iterator[Tensor]:
-    for name in ("cache", "key_cache", "value_cache"):
-        if call.get(name) is not None:
-            yield call[name]
+def _caches(call: Arguments) -> list[Tensor]:
+    return [call[n] for n in ("cache", "key_cache", "value_cache") if call.get(n) is not None]
 
 
 def _require(name: str, values: Tensor, holds: Tensor, expected: str) -> None:

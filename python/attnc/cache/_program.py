@@ -28,7 +28,7 @@ class Program(FunctionBuilder):
 
     def buffer(self, name: str, shape: Sequence[object], unit: int | None = None) -> str:
         """An operand and its type, for a clause."""
-        return self.typed(name, self.declare(name, shape, unit))
+        return f"%{name} : {self.declare(name, shape, unit)}"
 
     def heads(self, name: str, *, written: bool = False) -> str:
         """Declares a [tokens, heads, size] operand, or one whose tokens have two dimensions."""
