@@ -18,7 +18,7 @@ has_no_conflict_markers() {
   ! grep -rInE '^(<{7}|>{7}) ' README.md bench cmake docs "${folders[@]}"
 }
 
-folders=(examples include lib python runtime scripts test tools)
+folders=(examples harness include lib python runtime scripts test tools)
 mapfile -t sources < <(find "${folders[@]}" \
   -name '*.c' -o -name '*.cpp' -o -name '*.h' -o -name '*.hpp')
 
@@ -28,6 +28,7 @@ check includes .venv/bin/python scripts/includes.py
 check "ruff check" .venv/bin/ruff check
 check "ruff format" .venv/bin/ruff format --check
 check mypy .venv/bin/mypy
+check imports .venv/bin/lint-imports --no-cache
 check "conflict markers" has_no_conflict_markers
 check "the reference" scripts/reference.sh --check
 

@@ -64,8 +64,8 @@ Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {
   return (left < 0).select(capacity, capacity.min(left + queries));
 }
 
-Scalar attn::countSlots(Scalar members, Scalar extra) {
-  // Only a sequence that gets one of them needs a slot for its own.
+Scalar attn::countParts(Scalar members, Scalar extra) {
+  // Only a sequence that gets one of them needs a part for its own.
   return extra + members.min(extra);
 }
 
@@ -74,7 +74,7 @@ int64_t attn::getBytesPerKey(AttentionOpInterface op) {
   int64_t columns = keys.getDim();
   if (getView(op.getValues()) != getView(op.getKeys()))
     columns += op.getValues().getType().getDim();
-  return columns * keys.getElementType().getIntOrFloatBitWidth() / 8;
+  return countBytes(columns, keys.getElementType());
 }
 
 /// A box must be whole periods of the swizzle, which are 8 rows.

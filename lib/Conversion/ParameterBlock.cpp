@@ -1,7 +1,9 @@
 //===- ParameterBlock.cpp - How a kernel receives its arguments -----------===//
 
 #include "attn/Conversion/ParameterBlock.h"
+#include "attn/Dialect/Attn/IR/ScalarOps.h"
 #include "attn/Dialect/GPU/IR/GPU.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -24,9 +26,7 @@ ParameterBlock::ParameterBlock(TypeRange arguments) {
     };
     auto buffer = dyn_cast<MemRefType>(type);
     if (!buffer) {
-      add(Kind::Scalar, 0,
-          type.isIndex() ? 8
-                         : llvm::divideCeil(type.getIntOrFloatBitWidth(), 8));
+      add(Kind::Scalar, 0, countBytes(1, type));
       continue;
     }
     add(Kind::Address, 0, 8);
@@ -47,4 +47,31 @@ int64_t ParameterBlock::getOffset(unsigned argument, Kind kind,
            field.dimension == dimension;
   };
   return llvm::find_if(fields, isWanted)->offset;
+}
+
+static bool isParameter(Type type) {
+  if (auto buffer = dyn_cast<MemRefType>(type))
+    return buffer.isStrided() && buffer.getElementType().isIntOrFloat();
+  return isScalarType(type) || isa<attn_gpu::TensorMapType>(type);
+}
+
+LogicalResult attn::verifyParameters(attn_tile::KernelOp kernel) {
+  Region &body = kernel.getBodyRegion();
+  for (BlockArgument argument : body.getArguments())
+    if (!isParameter(argument.getType()))
+      return emitError(argument.getLoc())
+             << "a kernel takes scalars and strided memrefs, not "
+             << argument.getType();
+  WalkResult result = body.walk([&](Operation *op) -> WalkResult {
+    if (!isa<attn_tile::AccessOpInterface, attn_tile::FetchOp,
+             attn_gpu::ClaimOp, memref::DimOp>(op))
+      return WalkResult::advance();
+    for (Value operand : op->getOperands())
+      if (isa<BaseMemRefType>(operand.getType()) &&
+          !llvm::is_contained(body.getArguments(), operand))
+        return op->emitOpError(
+            "needs a buffer that is an argument of the kernel");
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
 }

@@ -106,7 +106,6 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
        makeStage("attn-require-alignment", createRequireAlignment),
        makeStage("attn-describe-tensors", createDescribeTensors, kCleanUp),
        makeStage("convert-attn-gpu-to-nvvm", createGPUToNVVM),
-       makeStage("attn-group-items", createGroupItems),
        Stage{"convert-to-llvm", /*isOptional=*/false, addLoweringToLLVM}});
   return stages;
 }

@@ -4,6 +4,8 @@
 #include "attn/Analysis/WorkDivision.h"
 #include "attn/Scheduling/Traits.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::attn;
 
@@ -187,4 +189,25 @@ SmallVector<MergeCase> attn::chooseMerges(ScalarBuilder &b,
   Scalar items = getView(op.getKeys()).countSequences(b) * perSequence;
   Scalar few = countProcessors(b) * kNarrowItems;
   return {{items <= few, /*isWide=*/false}, {items > few, /*isWide=*/true}};
+}
+
+SmallVector<UnitShape> attn::getMergeShapes(MergeOp op, const Chip &chip) {
+  int64_t dim = op.getParts().getType().getDimSize(3);
+  if (chip.isCpu())
+    return {{1, 8, dim > 256 ? 64 : dim}};
+  if (!op.getWide())
+    return {{1, kNarrowMerge.rows, std::gcd(dim, kNarrowMerge.columns)}};
+  int64_t columns = std::gcd(dim, kWideMerge.columns);
+  UnitShape few{.heads = std::min<int64_t>(512 / columns, 16),
+                .partitions = 2,
+                .columns = columns,
+                .most = 4};
+  UnitShape some{1, kWideMerge.rows, columns, /*most=*/16};
+  UnitShape many{1, 32, std::gcd<int64_t>(dim, 32)};
+  if (columns == many.columns)
+    return {few, many};
+  // Without a split each unit is an item, and narrow ones would be too many.
+  if (!op.getSplit())
+    return {few, some};
+  return {few, some, many};
 }

@@ -1,4 +1,4 @@
-//===- Formats.cpp - The 8-bit number formats -----------------------------===//
+//===- Formats.cpp - Number formats, and the sizes of elements ------------===//
 
 #include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -15,18 +15,32 @@ static Scalar reinterpret(ScalarBuilder &b, Value value, Type element) {
       b, withElement(value.getType(), element), value));
 }
 
-bool attn::isByteFormat(Type type) {
-  return isa<Float8E4M3FNType, Float8E5M2Type>(type) ||
-         type.isSignlessInteger(8);
+const Format *Format::lookup(Type type) {
+  static const TypeID kFloats[] = {TypeID::get<Float16Type>(),
+                                   TypeID::get<BFloat16Type>(),
+                                   TypeID::get<Float32Type>()};
+  static const std::pair<bool (*)(Type), Format> kFormats[] = {
+      {[](Type t) { return isa<Float8E4M3FNType>(t); }, {8, 448, kFloats}},
+      {[](Type t) { return isa<Float8E5M2Type>(t); }, {8, 57344, kFloats}},
+      {[](Type t) { return t.isSignlessInteger(8); }, {8, 127, kFloats}}};
+  for (const auto &[matches, format] : kFormats)
+    if (matches(type))
+      return &format;
+  return nullptr;
 }
 
-double attn::getLargestValue(Type format) {
-  auto real = dyn_cast<FloatType>(format);
-  return real ? APFloat::getLargest(real.getFloatSemantics()).convertToDouble()
-              : INT8_MAX;
+bool attn::isOrWidensTo(Type stored, Type operand) {
+  const Format *format = Format::lookup(stored);
+  return stored == operand || (format && format->widensTo(operand));
 }
 
-// Adding a large power of two makes the processor round to a known step, and
+int64_t attn::getBits(Type element) {
+  if (const Format *format = Format::lookup(element))
+    return format->bits;
+  return element.isIndex() ? 64 : std::max(element.getIntOrFloatBitWidth(), 8U);
+}
+
+// Adding a large power of two makes the hardware round to a known step, and
 // leaves the number of steps in the lowest bits.
 Scalar attn::narrowToByte(ScalarBuilder &b, Scalar value, Type format) {
   auto bitsOf = [&](Value x) { return reinterpret(b, x, b.getI32Type()); };
@@ -39,7 +53,7 @@ Scalar attn::narrowToByte(ScalarBuilder &b, Scalar value, Type format) {
   int fraction = static_cast<int>(real.getFPMantissaWidth()) - 1;
   int least = APFloat::semanticsMinExponent(real.getFloatSemantics());
   int dropped = kF32Fraction - fraction;
-  Scalar magnitude = value.abs().min(getLargestValue(format));
+  Scalar magnitude = value.abs().min(Format::lookup(format)->largest);
   Scalar subnormal =
       bitsOf(magnitude + std::ldexp(1.0, least + dropped)) & 0xff;
 
@@ -66,5 +80,6 @@ Scalar attn::widenByte(ScalarBuilder &b, Scalar bits, Type format) {
     return fromHalf(extended * 256);
   // The exponent has one bit less than f16's, and a bias that is 8 less.
   Scalar value = fromHalf((extended * 128) & ~0x4000) * 256;
-  return (value.abs() > getLargestValue(format)).select(double(NAN), value);
+  return (value.abs() > Format::lookup(format)->largest)
+      .select(double(NAN), value);
 }

@@ -1,7 +1,7 @@
 //===- EmulatorDriver.cpp - The emulator as a device of the runtime -------===//
 //
 // This is all that libattn_emulator.so exports: the driver, and hooks through
-// which attnc.testing.emulator reaches into it. The hooks are internal.
+// which harness/emulator.py reaches into it. The hooks are internal.
 //
 //===----------------------------------------------------------------------===//
 

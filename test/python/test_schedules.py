@@ -28,6 +28,7 @@ def test_default_schedule_neither_spills_nor_serializes(program, tmp_path):
     assert not any(kernel.spill_bytes for kernel in kernels)
     assert "another schedule" not in diagnostics
     assert "warning" not in diagnostics
+    assert "has no effect" not in diagnostics
 
 
 def test_a_spill_is_reported(tmp_path):

@@ -19,7 +19,7 @@ static attn_dtype getDtype(Type element) {
     code = isa<Float8E5M2Type>(element) ? ATTN_FLOAT8_E5M2 : ATTN_FLOAT8_E4M3FN;
   else if (isa<FloatType>(element))
     code = element.isBF16() ? ATTN_BFLOAT : ATTN_FLOAT;
-  return {code, static_cast<uint8_t>(getBits(element)), 1};
+  return {code, static_cast<uint8_t>(getWidth(element)), 1};
 }
 
 Error Call::addTensor(Tensor &tensor) {

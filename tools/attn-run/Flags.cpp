@@ -60,9 +60,9 @@ static Expected<Number> parseScalar(Type type, StringRef name, StringRef text) {
     return Number::get(type, text == "1");
   }
   int64_t integer = 0;
-  if (text.getAsInteger(10, integer) || !llvm::isIntN(getBits(type), integer))
+  if (text.getAsInteger(10, integer) || !llvm::isIntN(getWidth(type), integer))
     return makeError("--set: '{0}' takes an integer of {1} bits, not '{2}'",
-                     name, getBits(type), text);
+                     name, getWidth(type), text);
   return Number::get(type, integer);
 }
 

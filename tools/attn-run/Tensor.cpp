@@ -12,14 +12,14 @@ using namespace mlir::attn::run;
 
 static constexpr size_t kRowAlignment = 16;
 
-unsigned run::getBits(Type type) {
+unsigned run::getWidth(Type type) {
   return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
 }
 
 Number Number::get(Type type, int64_t value) {
   if (isa<FloatType>(type))
     return static_cast<double>(value);
-  return APInt(64, value).trunc(getBits(type));
+  return APInt(64, value).trunc(getWidth(type));
 }
 
 // APFloat would do for all types, but is too slow for large tensors.
@@ -60,7 +60,7 @@ double run::roundTo(Type type, double value) {
 
 Tensor::Tensor(MemRefType type, Index wanted, bool isUnaligned)
     : element(type.getElementType()),
-      elementBytes(llvm::divideCeil(getBits(element), 8)),
+      elementBytes(llvm::divideCeil(getWidth(element), 8)),
       isFloat(isa<FloatType>(element)), shape(type.getShape()),
       strides(type.getStridesAndOffset().first),
       origin(isUnaligned ? elementBytes : 0) {
@@ -164,7 +164,7 @@ std::vector<double> Tensor::getRow(Index index) const {
 }
 
 void Tensor::setRow(Index index, ArrayRef<double> row) {
-  int64_t most = llvm::maxIntN(getBits(element));
+  int64_t most = llvm::maxIntN(getWidth(element));
   auto round = [&](double value) {
     return Number::get(element,
                        std::clamp<int64_t>(std::llround(value), -most, most));

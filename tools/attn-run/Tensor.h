@@ -31,7 +31,7 @@ struct Number {
   double real = 0;
 };
 
-unsigned getBits(Type type);
+unsigned getWidth(Type type);
 /// The nearest number of a float type.
 double roundTo(Type type, double value);
 APInt encodeFloat(Type type, double value);

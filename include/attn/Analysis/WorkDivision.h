@@ -47,8 +47,8 @@ Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
 /// The same for the keys that a sequence's queries see, given the window.
 Scalar getReach(ScalarBuilder &b, AttentionOpInterface op);
 
-/// The slots that a group of `members` sequences needs for `extra` partitions.
-Scalar countSlots(Scalar members, Scalar extra);
+/// The parts that a group of `members` sequences needs for `extra` partitions.
+Scalar countParts(Scalar members, Scalar extra);
 
 /// Of one head's key and value together.
 int64_t getBytesPerKey(AttentionOpInterface op);

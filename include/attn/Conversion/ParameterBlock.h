@@ -8,8 +8,7 @@
 #ifndef ATTN_CONVERSION_PARAMETERBLOCK_H
 #define ATTN_CONVERSION_PARAMETERBLOCK_H
 
-#include "mlir/IR/BuiltinTypes.h"
-#include "mlir/IR/TypeRange.h"
+#include "attn/Dialect/Tile/IR/Tile.h"
 
 namespace mlir::attn {
 
@@ -39,6 +38,10 @@ private:
   SmallVector<Field> fields;
   int64_t end = 0;
 };
+
+/// Reports an argument that no parameter block can hold, or a buffer that is no
+/// argument.
+LogicalResult verifyParameters(attn_tile::KernelOp kernel);
 
 /// A lowered kernel is an `llvm.func` that keeps what the bundle records in
 /// these attributes: a ScheduleAttr, and an integer.

@@ -1,6 +1,6 @@
 //===- Splits.h - How many partitions, and which merge ----------*- C++ -*-===//
 //
-// Each function takes an op that has its schedule, and builds host arithmetic.
+// An attention op must have its schedule. What is built is host arithmetic.
 //
 //===----------------------------------------------------------------------===//
 
@@ -26,6 +26,16 @@ struct MergeCase {
 
 /// Exactly one of the conditions holds for a call.
 SmallVector<MergeCase> chooseMerges(ScalarBuilder &b, AttentionOpInterface op);
+
+/// What a warp merges in one step.
+struct UnitShape {
+  int64_t heads, partitions, columns;
+  /// Unless it is the last shape, the most partitions that it is used for.
+  int64_t most = 0;
+};
+
+/// For ever more partitions.
+SmallVector<UnitShape> getMergeShapes(MergeOp op, const Chip &chip);
 
 } // namespace mlir::attn
 

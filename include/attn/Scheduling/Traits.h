@@ -4,7 +4,6 @@
 #define ATTN_SCHEDULING_TRAITS_H
 
 #include "attn/Analysis/WorkDivision.h"
-#include "attn/Support/Formats.h"
 
 namespace mlir::attn {
 
@@ -45,8 +44,8 @@ public:
   int64_t queryBits = op.getQuery().getType().getElementTypeBitWidth();
   int64_t cacheBits = type.getElementType().getIntOrFloatBitWidth();
   int64_t bytesPerKey = getBytesPerKey(op);
-  bool isF32 = op.getOperandType().isF32();
-  bool hasBytes = isByteFormat(type.getElementType());
+  bool isF32 = op.getProductTypes().scores.isF32();
+  bool hasBytes = isFormat(type.getElementType());
   bool hasValueTokenScales = bool(values.getTokenScales());
   bool hasTokenScales = hasValueTokenScales || keys.getTokenScales();
 

@@ -1,8 +1,7 @@
-//===- Formats.h - The 8-bit number formats ---------------------*- C++ -*-===//
+//===- Formats.h - Number formats, and the sizes of elements ----*- C++ -*-===//
 //
-// FP8 (e4m3 and e5m2) and INT8 are formats for storage only. Each of their
-// values is also an `f16` and a `bf16`, so widening is exact. The conversions
-// here use no instruction that a target might lack.
+// A format is a type that is only stored, and is widened to be computed with.
+// The conversions here use no instruction that a target might lack.
 //
 //===----------------------------------------------------------------------===//
 
@@ -13,11 +12,40 @@
 
 namespace mlir::attn {
 
-/// Whether `type` is `f8E4M3FN`, `f8E5M2` or `i8`.
-bool isByteFormat(Type type);
+struct Format {
+  int64_t bits;
+  /// The largest finite value.
+  double largest;
+  /// The types that hold each of its values exactly.
+  ArrayRef<TypeID> wideTypes;
 
-/// The largest finite value of an 8-bit format.
-double getLargestValue(Type format);
+  bool widensTo(Type type) const {
+    return llvm::is_contained(wideTypes, type.getTypeID());
+  }
+
+  /// Null unless `type` is a format.
+  static const Format *lookup(Type type);
+};
+
+inline bool isFormat(Type type) { return Format::lookup(type) != nullptr; }
+
+/// Whether an element that is stored as `stored` can be multiplied as
+/// `operand`.
+bool isOrWidensTo(Type stored, Type operand);
+
+/// What an element takes in memory. An `i1` takes a byte.
+int64_t getBits(Type element);
+
+/// For a number or a Scalar. The elements must make whole bytes.
+template <typename Number>
+Number countBytes(Number elements, Type element) {
+  int64_t bits = getBits(element);
+  return bits < 8 ? elements / (8 / bits) : elements * (bits / 8);
+}
+
+inline int64_t countElements(int64_t bytes, Type element) {
+  return 8 * bytes / getBits(element);
+}
 
 /// Rounds an `f32` to the nearest finite value of `format`, ties to even, and
 /// gives its bits as an `i32` below 256. A NaN stays one, or in `i8` becomes 0.

@@ -1,8 +1,7 @@
 //===- WidenQueries.cpp - Give FP8 queries 16 bits ------------------------===//
 
-#include "AttnToTile.h"
+#include "Common/KernelBuilder.h"
 #include "attn/Conversion/Passes.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -50,7 +49,7 @@ static void launchWidening(Operation *before, TypedValue<MemRefType> query,
 
 static LogicalResult widen(AttentionOpInterface op) {
   TypedValue<MemRefType> query = op.getQuery();
-  if (!isByteFormat(query.getType().getElementType()))
+  if (!isFormat(query.getType().getElementType()))
     return success();
   if (!op->getParentOfType<func::FuncOp>())
     return op.emitOpError("must be inside a func.func");
@@ -59,7 +58,8 @@ static LogicalResult widen(AttentionOpInterface op) {
   if (query.getType().isDynamicDim(0))
     extents.push_back(b.dim(query, 0));
   auto wide = memref::AllocOp::create(
-      b, MemRefType::get(query.getType().getShape(), op.getOperandType()),
+      b,
+      MemRefType::get(query.getType().getShape(), op.getProductTypes().scores),
       extents);
   // Messages about its extents are about the caller's queries.
   wide->setAttr(AttnDialect::NameAttrHelper::getNameStr(),

@@ -24,12 +24,12 @@ class CopyLowering {
 public:
   CopyLowering(ThreadBuilder &b, CopyOp op, Converted<CopyOp> operands)
       : b(b), op(op), operands(operands), type(op.getBuffer().getType()),
-        elementBytes(type.getElementBytes()), chunk(getVectorWidth(op)),
+        element(type.getElementType()), chunk(getVectorWidth(op)),
         condition(op.getCondition() ? operands.getCondition().front()
                                     : Value()) {}
 
   void lower() {
-    if (chunk * elementBytes < kSmallestChunkBytes)
+    if (countBytes(chunk, element) < kSmallestChunkBytes)
       return copyByElements();
     Scalar rowBegin = b.wrap(operands.getRowBegin().front());
     if (!op.getTransposed() || matchPattern(rowBegin, m_Zero()))
@@ -92,23 +92,24 @@ private:
           (b.wrap(operands.getRowEnd().front()) - column.get()).min(chunk);
     // ptxas miscompiles a cache hint unless the address can be made opaque.
     bool streaming = op.getStreaming() && type.isSwizzled() &&
-                     chunk * elementBytes == kVectorBytes;
+                     countBytes(chunk, element) == kVectorBytes;
     Value to = (streaming ? getOpaqueSharedAddress : getSharedAddress)(
         b, type, operands.getBuffer().front(), row, column);
-    ptx::copyAsync(b, to, from.address, chunk * elementBytes,
-                   from.isPresent.select(elements * elementBytes, 0), condition,
-                   streaming);
+    ptx::copyAsync(b, to, from.address, countBytes(chunk, element),
+                   from.isPresent.select(countBytes(elements, element), 0),
+                   condition, streaming);
   }
 
   /// Assumes nothing of strides or alignment, and is done when it returns.
   void copyByElements() {
     if (condition)
       b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
-    int64_t width = kVectorBytes / elementBytes, perWord = 4 / elementBytes;
+    int64_t width = countElements(kVectorBytes, element),
+            perWord = countElements(4, element);
     int64_t threads = kWarpSize * op.getWarpsAttr().getInt();
     int64_t chunks = type.getRows() * type.getColumns() / width;
     TileLocator locator(b, op, operands);
-    Scalar thread = ptx::getThread(b) % threads;
+    Scalar thread = b.getThread() % threads;
     Scalar number = b.enterRolledLoop(chunks, threads) + thread;
     Position row{number % type.getRows(), type.getRows()};
     Position column{number / type.getRows() * width,
@@ -118,7 +119,7 @@ private:
     for (int64_t offset : llvm::seq(width)) {
       Place from = locator.locate(row, column + offset);
       elements.append(ptx::loadGlobal(b, from.address,
-                                      b.getIntegerType(8 * elementBytes), 1,
+                                      b.getIntegerType(getBits(element)), 1,
                                       from.isPresent));
     }
     Values words;
@@ -135,7 +136,7 @@ private:
   CopyOp op;
   Converted<CopyOp> operands;
   BufferType type;
-  int64_t elementBytes;
+  Type element;
   /// In elements.
   int64_t chunk;
   /// May be null.

@@ -53,15 +53,15 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
                             Converted<BulkCopyOp> operands) {
   auto access = cast<attn_tile::AccessOpInterface>(*op);
   BufferType type = op.getBuffer().getType();
-  int64_t boxes = access.getFilledRows() / access.getRowsPerBox();
+  int64_t boxes = access.getCoveredRows() / access.getRowsPerBox();
   SmallVector<Scalar> origin = getOrigin(b, op, operands.getIndices());
   auto enterOneLane = [&] {
     b.setInsertionPoint(scf::IfOp::create(b, ptx::elect(b)).thenYield());
   };
   auto expectBytes = [&] {
     ptx::expectBytes(b, operands.getBarrier().front(),
-                     access.getFilledRows() * type.getColumns() *
-                         type.getElementBytes());
+                     countBytes(access.getCoveredRows() * type.getColumns(),
+                                type.getElementType()));
   };
   // While the lanes are still together, each tells the index that it holds.
   auto getIndex = [&](Value holder, Value lane) {

@@ -6,7 +6,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bytes.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <cmath>
@@ -21,9 +20,9 @@ struct BytePair {
   Value bytes;
   int low, high;
 
-  /// Each byte at the bottom of its half, below a copy of `filler`.
-  Scalar below(int filler) const {
-    return ptx::permuteBytes(b, bytes, b.i32(filler), {low, 4, high, 4});
+  /// Each byte at the bottom of its half, below a copy of `top`.
+  Scalar below(int top) const {
+    return ptx::permuteBytes(b, bytes, b.i32(top), {low, 4, high, 4});
   }
   /// Each byte at the top of its half, above zeros.
   Scalar atTop() const {

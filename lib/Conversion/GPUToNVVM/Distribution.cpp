@@ -24,17 +24,17 @@ int64_t Axis::getCount() const {
                            vector * blocks;
 }
 
-Position Axis::getBase(ScalarBuilder &b) const {
+Position Axis::getBase(ThreadBuilder &b) const {
   Scalar lane = ptx::getLane(b) / laneStride % lanes;
-  Scalar warp = ptx::getThread(b) / kWarpSize % warps;
+  Scalar warp = b.getThread() / kWarpSize % warps;
   int64_t perWarp = vector * lanes * blocks;
-  Scalar part = ptx::getThread(b) / (kWarpSize * partWarps) % parts;
+  Scalar part = b.getThread() / (kWarpSize * partWarps) % parts;
   return {lane * vector + warp * perWarp + part * getPartExtent(),
           (lanes - 1) * vector + (warps - 1) * perWarp +
               (parts - 1) * getPartExtent() + 1};
 }
 
-Position Axis::getPosition(ScalarBuilder &b, int64_t index) const {
+Position Axis::getPosition(ThreadBuilder &b, int64_t index) const {
   if (extent == 1)
     return {b.i32(0), 1};
   int64_t element = index % vector, block = index / vector % blocks;
@@ -42,7 +42,7 @@ Position Axis::getPosition(ScalarBuilder &b, int64_t index) const {
                        index / (vector * blocks) * getPeriod());
 }
 
-Scalar Axis::isFirstCopy(ScalarBuilder &b) const {
+Scalar Axis::isFirstCopy(ThreadBuilder &b) const {
   return extent == 1 ? getBase(b).base.equals(0) : b.i1(true);
 }
 

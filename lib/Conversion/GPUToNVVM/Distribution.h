@@ -16,8 +16,8 @@
 #ifndef ATTN_LIB_CONVERSION_GPUTONVVM_DISTRIBUTION_H
 #define ATTN_LIB_CONVERSION_GPUTONVVM_DISTRIBUTION_H
 
+#include "KernelFrame.h"
 #include "attn/Dialect/GPU/IR/GPU.h"
-#include "attn/Support/Scalar.h"
 
 namespace mlir::attn {
 
@@ -60,12 +60,12 @@ struct Axis {
   }
   /// How many positions a thread holds. Some may lie beyond the extent.
   int64_t getCount() const;
-  Position getPosition(ScalarBuilder &b, int64_t index) const;
+  Position getPosition(ThreadBuilder &b, int64_t index) const;
   /// Whether this thread is the first of those that hold the same positions.
-  Scalar isFirstCopy(ScalarBuilder &b) const;
+  Scalar isFirstCopy(ThreadBuilder &b) const;
 
 private:
-  Position getBase(ScalarBuilder &b) const;
+  Position getBase(ThreadBuilder &b) const;
 };
 
 struct Distribution {

@@ -2,7 +2,6 @@
 
 #include "Bytes.h"
 #include "Patterns.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -173,7 +172,7 @@ static Values lowerConvert(ThreadBuilder &b, ConvertOp op,
       values.append(Values{convert(ArrayRef(input).slice(index, count))});
     from = result;
   };
-  if (isByteFormat(from)) {
+  if (isFormat(from)) {
     Type half = to.isF32() ? b.getF16Type() : to;
     convertEach(1, half, [&](ValueRange bytes) {
       return widenBytes(b, bytes.front(), from, half);
@@ -183,7 +182,7 @@ static Values lowerConvert(ThreadBuilder &b, ConvertOp op,
     convertEach(1, b.getF32Type(), [&](ValueRange pair) {
       return ptx::unpackPair(b, pair.front(), from);
     });
-  if (isByteFormat(to))
+  if (isFormat(to))
     convertEach(4, to,
                 [&](ValueRange four) { return narrowToBytes(b, four, to); });
   if (from != to)

@@ -24,18 +24,6 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn_tile;
 
-Scalar ThreadBuilder::enterRolledLoop(int64_t end, int64_t step) {
-  Value zero = i32(0), limit = i32(end);
-  auto loop = scf::ForOp::create(*this, zero, limit, i32(step));
-  auto never = LLVM::LoopUnrollAttr::get(context, /*disable=*/getBoolAttr(true),
-                                         {}, {}, {}, {}, {}, {});
-  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
-                                       context, {}, {}, {}, never, {}, {}, {},
-                                       {}, {}, {}, {}, {}, {}, {}, {}));
-  setInsertionPointToStart(loop.getBody());
-  return wrap(loop.getInductionVar());
-}
-
 /// Whether threads can fold `from` onto `to` without shared memory.
 static bool canReduce(const Axis &from, const Axis &to) {
   if (from.extent == to.extent)
@@ -104,7 +92,7 @@ static void dissolveParallelOps(KernelOp kernel, const KernelFrame &frame) {
 
   kernel.walk([&](ForWorkOp work) {
     ScalarBuilder b(work);
-    Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+    Scalar block = frame.getBlock(b);
     b.setInsertionPoint(
         scf::IfOp::create(b, block < work.getCount()).thenYield());
     if (work.getRound())
@@ -176,13 +164,16 @@ static void keepBeforeVote(scf::IfOp branch) {
 }
 
 static LogicalResult lowerKernel(KernelOp kernel, const Chip &chip) {
-  if (failed(attn_gpu::verifyParameters(kernel)) ||
+  if (failed(verifyParameters(kernel)) ||
       failed(attn_gpu::verifyAllocated(kernel)) ||
       kernel.walk([](Operation *op) { return WalkResult(checkSupport(op)); })
           .wasInterrupted())
     return failure();
   makeJoinExplicit(kernel);
   KernelFrame frame(kernel, chip);
+  frame.lowerIds();
+  if (failed(lowerBarriers(kernel, frame)))
+    return failure();
   expandMasks(kernel);
   kernel.walk(expandScan);
   dissolveParallelOps(kernel, frame);
@@ -220,6 +211,13 @@ struct GPUToNVVM : attn::impl::GPUToNVVMBase<GPUToNVVM> {
     FailureOr<TargetAttr> target = TargetAttr::lookup(module);
     if (failed(target))
       return signalPassFailure();
+    for (auto &[kernel, launches] : getLaunches(module))
+      for (LaunchOp launch : launches)
+        if (int64_t items = kernel.getSchedule().getItems(); items > 1) {
+          ScalarBuilder b(launch);
+          launch.getBlocksMutable().assign(
+              b.wrap(launch.getBlocks()).ceilDiv(items));
+        }
     for (KernelOp kernel :
          llvm::make_early_inc_range(module.getOps<KernelOp>()))
       if (failed(lowerKernel(kernel, target->getChipInfo())))

@@ -112,10 +112,11 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
 static Values lowerPrefetch(ThreadBuilder &b, attn_gpu::PrefetchOp op,
                             Converted<attn_gpu::PrefetchOp> operands) {
   auto access = cast<attn_tile::AccessOpInterface>(*op);
-  int64_t line = kPrefetchBytes * 8 / op.getTileType().getElementTypeBitWidth();
-  int64_t lines = llvm::divideCeilSigned(access.getFilledColumns(), line);
+  int64_t line =
+      countElements(kPrefetchBytes, op.getTileType().getElementType());
+  int64_t lines = llvm::divideCeilSigned(access.getCoveredColumns(), line);
   int64_t across = std::gcd(lines, kWarpSize);
-  Axis rows{.extent = access.getFilledRows(),
+  Axis rows{.extent = access.getCoveredRows(),
             .lanes = kWarpSize / across,
             .laneStride = across,
             .warps = op.getWarpsAttr().getInt()};

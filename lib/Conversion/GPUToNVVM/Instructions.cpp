@@ -101,13 +101,11 @@ static Values assemble(ScalarBuilder &b, const Twine &text, ValueRange inputs,
   return results == 0 ? Values() : unpackStruct(b, op.getRes());
 }
 
-/// The result has the type of the first operand, unless another is given.
-static Scalar callIntrinsic(ScalarBuilder &b, StringRef name,
-                            ValueRange operands, Type result = {}) {
-  return b.wrap(LLVM::CallIntrinsicOp::create(
-                    b, result ? result : operands.front().getType(),
-                    b.getStringAttr(name), operands)
-                    .getResult(0));
+/// For functions that have no NVVM op.
+static Scalar callIntrinsic(ScalarBuilder &b, StringRef name, Value x) {
+  return b.wrap(
+      LLVM::CallIntrinsicOp::create(b, x.getType(), b.getStringAttr(name), x)
+          .getResult(0));
 }
 
 static std::string getVectorSuffix(int64_t count) {
@@ -151,6 +149,9 @@ Scalar ptx::voteAny(ScalarBuilder &b, Value condition) {
 
 //===----------------------------------------------------------------------===//
 // Memory
+//
+// LLVM's and NVVM's ops for these take no predicate, nor cp.async a cache hint.
+// A branch around each access would keep them from being in flight together.
 //===----------------------------------------------------------------------===//
 
 Values ptx::loadGlobal(ScalarBuilder &b, Value address, Type type,
@@ -247,24 +248,25 @@ Scalar ptx::elect(ScalarBuilder &b) {
 
 void ptx::initBarrier(ScalarBuilder &b, Value barrier, int64_t arrivals,
                       Value condition) {
-  assemble(b,
-           "@$0 mbarrier.init.shared::cta.b64 [$1], " + Twine(arrivals) + ";",
-           {condition, barrier});
+  NVVM::MBarrierInitOp::create(b, toSharedPointer(b, barrier), b.i32(arrivals),
+                               condition);
 }
 
-// A branch around this would cost ptxas its uniform registers.
+// The NVVM op has no predicate, and a branch around it would cost ptxas its
+// uniform registers.
 void ptx::arrive(ScalarBuilder &b, Value barrier, Value condition) {
   assemble(b, "@$0 mbarrier.arrive.shared::cta.b64 _, [$1];",
            {condition, barrier});
 }
 
 void ptx::expectBytes(ScalarBuilder &b, Value barrier, int64_t bytes) {
-  assemble(b,
-           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], " +
-               Twine(bytes) + ";",
-           barrier);
+  NVVM::MBarrierArriveExpectTxOp::create(b, Type(), toSharedPointer(b, barrier),
+                                         b.i32(bytes), NVVM::MemScopeKind::CTA,
+                                         /*relaxed=*/false,
+                                         /*predicate=*/Value());
 }
 
+// The NVVM op for this loop also passes a time limit.
 void ptx::waitForPhase(ScalarBuilder &b, Value barrier, Value parity) {
   assemble(b,
            "{ .reg .pred done; AGAIN: "
@@ -273,6 +275,7 @@ void ptx::waitForPhase(ScalarBuilder &b, Value barrier, Value parity) {
            {barrier, parity});
 }
 
+// With the NVVM op, ptxas forms the address of the map anew in each branch.
 void ptx::copyTensor(ScalarBuilder &b, Value to, Value map,
                      ValueRange coordinates, Value barrier) {
   Values inputs = {to, map, barrier};
@@ -298,6 +301,7 @@ Values ptx::loadMatrices(ScalarBuilder &b, Value address, bool transpose) {
              NVVM::LdStMatrixEltType::B16));
 }
 
+// NVVM has no op for this.
 Value ptx::transposeMatrix(ScalarBuilder &b, Value block) {
   return assemble(b, "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;", block,
                   b.getI32Type(), 1)
@@ -408,27 +412,31 @@ Scalar ptx::permuteBytes(ScalarBuilder &b, Value low, Value high,
   int64_t selector = 0;
   for (int choice : llvm::reverse(choices))
     selector = selector * 16 + choice;
-  return callIntrinsic(b, "llvm.nvvm.prmt", {low, high, b.i32(selector)});
+  return b.wrap(NVVM::PermuteOp::create(b, b.getI32Type(), low, high,
+                                        b.i32(selector),
+                                        NVVM::PermuteMode::DEFAULT));
 }
 
 Values ptx::widenE4M3(ScalarBuilder &b, Value bytes) {
   Values pairs = unpackVector(
       b, LLVM::BitcastOp::create(b, VectorType::get(2, b.getI16Type()), bytes));
-  for (Value &pair : pairs)
-    pair = LLVM::BitcastOp::create(
-        b, b.getI32Type(),
-        callIntrinsic(b, "llvm.nvvm.e4m3x2.to.f16x2.rn", pair,
-                      VectorType::get(2, b.getF16Type())));
+  for (Value &pair : pairs) {
+    pair = LLVM::BitcastOp::create(b, VectorType::get(2, b.getI8Type()), pair);
+    pair = NVVM::ConvertF8x2ToF16x2Op::create(
+        b, VectorType::get(2, b.getF16Type()), pair, /*relu=*/false,
+        b.getType<Float8E4M3FNType>());
+    pair = LLVM::BitcastOp::create(b, b.getI32Type(), pair);
+  }
   return pairs;
 }
 
 Value ptx::narrowToFp8(ScalarBuilder &b, ValueRange values, Type format) {
-  StringRef name = isa<Float8E5M2Type>(format) ? "llvm.nvvm.ff.to.e5m2x2.rn"
-                                               : "llvm.nvvm.ff.to.e4m3x2.rn";
   Values pairs;
   for (size_t low : {0, 2})
-    pairs.push_back(
-        callIntrinsic(b, name, {values[low + 1], values[low]}, b.getI16Type()));
+    pairs.push_back(NVVM::ConvertF32x2ToF8x2Op::create(
+        b, b.getI16Type(), values[low + 1], values[low],
+        NVVM::FPRoundingMode::RN, NVVM::SaturationMode::SATFINITE,
+        /*relu=*/false, format));
   return LLVM::BitcastOp::create(b, b.getI32Type(), packVector(b, pairs));
 }
 

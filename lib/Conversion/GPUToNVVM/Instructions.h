@@ -15,6 +15,7 @@ namespace mlir::attn::ptx {
 
 using Values = SmallVector<Value>;
 
+/// In the real block; see KernelFrame.
 Scalar getThread(ScalarBuilder &b);
 Scalar getLane(ScalarBuilder &b);
 

@@ -1,8 +1,11 @@
-//===- KernelFrame.cpp - A kernel's parameters and shared memory ----------===//
+//===- KernelFrame.cpp - A kernel's parameters, threads and memory --------===//
 
 #include "KernelFrame.h"
 #include "Instructions.h"
+#include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -29,8 +32,52 @@ KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
   b.setInsertionPointToStart(kernel.getBody());
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),
                                 b.getLoc());
-  warp = ptx::shuffleFrom(b, ptx::getThread(b) / kWarpSize, b.i32(0));
+  Value shared = LLVM::AddressOfOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext(), kSharedSpace), kSharedName);
+  if (int64_t items = schedule.getItems(); items > 1) {
+    Scalar own = ptx::getThread(b) / (schedule.getThreads() / items);
+    part = own = ptx::shuffleFrom(b, own, b.i32(0));
+    int64_t bytes =
+        attn_gpu::getBytesPerItem(kernel.getSmemBytesAttr().getInt(), items);
+    shared = LLVM::GEPOp::create(b, shared.getType(), b.getI8Type(), shared,
+                                 ValueRange(own * bytes));
+  }
+  sharedBase = LLVM::PtrToIntOp::create(b, b.getI32Type(), shared);
+  warp = buildWarp(b);
   readParameters();
+}
+
+Scalar KernelFrame::getThread(ScalarBuilder &b) const {
+  Scalar thread = ptx::getThread(b);
+  return part ? thread % (schedule.getThreads() / schedule.getItems()) : thread;
+}
+
+Scalar KernelFrame::buildWarp(ScalarBuilder &b) const {
+  return ptx::shuffleFrom(b, getThread(b) / kWarpSize, b.i32(0));
+}
+
+Scalar KernelFrame::getBlock(ScalarBuilder &b) const {
+  Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+  return part ? block * schedule.getItems() + part : block;
+}
+
+void KernelFrame::lowerIds() const {
+  kernel->walk([&](Operation *op) {
+    ScalarBuilder b(op);
+    Scalar id =
+        TypeSwitch<Operation *, Scalar>(op)
+            .Case([&](gpu::BlockIdOp) { return getBlock(b); })
+            .Case([&](gpu::SubgroupIdOp) { return buildWarp(b); })
+            .Case([&](gpu::GridDimOp) {
+              return b.wrap(NVVM::GridDimXOp::create(b, b.getI32Type())) *
+                     schedule.getItems();
+            })
+            .Default(Scalar());
+    if (!id)
+      return;
+    op->replaceAllUsesWith(ValueRange(id.to(b.getIndexType())));
+    op->erase();
+  });
 }
 
 void KernelFrame::readParameters() {
@@ -50,9 +97,6 @@ void KernelFrame::readParameters() {
     if (field.kind == Kind::Scalar)
       argument.replaceAllUsesWith(b.wrap(value).to(argument.getType()));
   }
-  Value shared = LLVM::AddressOfOp::create(
-      b, LLVM::LLVMPointerType::get(b.getContext(), kSharedSpace), kSharedName);
-  sharedBase = LLVM::PtrToIntOp::create(b, b.getI32Type(), shared);
 }
 
 void KernelFrame::warmParameters() {
@@ -93,14 +137,14 @@ Scalar KernelFrame::getStride(ScalarBuilder &b, Value buffer,
   Scalar elements = ShapedType::isStatic(stride)
                         ? b.i64(stride)
                         : b.wrap(getField(buffer, Kind::Stride, dimension));
-  return elements * llvm::divideCeil(type.getElementTypeBitWidth(), 8);
+  return countBytes(elements, type.getElementType());
 }
 
-/// The blocks that must share a processor's registers. ptxas is not held to
+/// The blocks that must share an SM's registers. ptxas is not held to
 /// fewer than 128 a thread, with which few kernels would do.
-static int32_t countSharingBlocks(ScheduleAttr schedule) {
-  constexpr int64_t kRegisters = 1 << 16, kFewest = 128;
-  int64_t most = kRegisters / (kFewest * schedule.getThreads());
+static int32_t countSharingBlocks(ScheduleAttr schedule, const Chip &chip) {
+  constexpr int64_t kFewest = 128;
+  int64_t most = chip.registersPerSm / (kFewest * schedule.getThreads());
   return static_cast<int32_t>(
       std::max<int64_t>(std::min(schedule.getOccupancy(), most), 1));
 }
@@ -130,9 +174,8 @@ gpu::GPUModuleOp KernelFrame::finish() {
                     b.getUnitAttr());
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(),
                     b.getDenseI32ArrayAttr({threads, 1, 1}));
-  function->setAttr(
-      NVVM::NVVMDialect::getMinctasmAttrName(),
-      b.getI32IntegerAttr(countSharingBlocks(kernel.getSchedule())));
+  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
+                    b.getI32IntegerAttr(countSharingBlocks(schedule, chip)));
   function->setAttr(kScheduleAttrName, kernel.getSchedule());
   function->setAttr(kSmemBytesAttrName, kernel.getSmemBytesAttr());
 
@@ -144,4 +187,16 @@ gpu::GPUModuleOp KernelFrame::finish() {
   function.getBody().takeBody(kernel.getBodyRegion());
   kernel.erase();
   return module;
+}
+
+Scalar ThreadBuilder::enterRolledLoop(int64_t end, int64_t step) {
+  Value zero = i32(0), limit = i32(end);
+  auto loop = scf::ForOp::create(*this, zero, limit, i32(step));
+  auto never = LLVM::LoopUnrollAttr::get(context, /*disable=*/getBoolAttr(true),
+                                         {}, {}, {}, {}, {}, {});
+  loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
+                                       context, {}, {}, {}, never, {}, {}, {},
+                                       {}, {}, {}, {}, {}, {}, {}, {}));
+  setInsertionPointToStart(loop.getBody());
+  return wrap(loop.getInductionVar());
 }

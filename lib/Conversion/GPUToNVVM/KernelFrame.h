@@ -1,4 +1,5 @@
-//===- KernelFrame.h - A kernel's parameters and shared memory --*- C++ -*-===//
+//===- KernelFrame.h - A kernel's parameters, threads and memory -*- C++
+//-*-===//
 
 #ifndef ATTN_LIB_CONVERSION_GPUTONVVM_KERNELFRAME_H
 #define ATTN_LIB_CONVERSION_GPUTONVVM_KERNELFRAME_H
@@ -11,7 +12,12 @@
 namespace mlir::attn {
 
 /// Turns a kernel into an `llvm.func` in two steps. In between, the kernel's
-/// body is lowered in place, and asks the frame about its buffers.
+/// body is lowered in place, and asks the frame about its buffers and threads.
+///
+/// A kernel is written for one work item in a block. With several `items`, each
+/// has a part of the real block, which the frame presents as a block of its
+/// own. Neighbouring items read neighbouring heads, and on one SM they keep in
+/// step, so the memory serves both from one open row.
 class KernelFrame {
 public:
   KernelFrame(attn_tile::KernelOp kernel, const Chip &chip);
@@ -37,15 +43,23 @@ public:
   Value getSharedBase() const { return sharedBase; }
 
   const Chip &getChip() const { return chip; }
-  bool hasRoles() const { return schedule.getLoad() == LoadKind::Tma; }
+  bool hasRoles() const { return schedule.hasRoles(); }
 
   /// This warp's number, in a form that ptxas knows to be uniform.
   Value getWarp() const { return warp; }
+  Scalar getThread(ScalarBuilder &b) const;
+  Scalar getBlock(ScalarBuilder &b) const;
+  /// The number of this thread's part of the real block; null with one item.
+  Value getPart() const { return part; }
+
+  /// Replaces `gpu.block_id`, `gpu.grid_dim` and `gpu.subgroup_id`.
+  void lowerIds() const;
 
   /// Replaces the kernel, whose buffers must have no uses left.
   gpu::GPUModuleOp finish();
 
 private:
+  Scalar buildWarp(ScalarBuilder &b) const;
   Value getField(Value buffer, ParameterBlock::Kind kind,
                  unsigned dimension) const;
 
@@ -55,7 +69,22 @@ private:
   ParameterBlock parameters;
   /// By their offset in the block.
   DenseMap<int64_t, Value> fields;
-  Value sharedBase, warp;
+  Value sharedBase, warp, part;
+};
+
+/// What the lowering of one op works with. A tile has become its registers, in
+/// the order of its Distribution, and a buffer its address.
+class ThreadBuilder : public ScalarBuilder {
+public:
+  ThreadBuilder(Location location, const OpBuilder &builder,
+                const KernelFrame &frame)
+      : ScalarBuilder(location, builder), frame(frame) {}
+
+  Scalar getThread() { return frame.getThread(*this); }
+  /// Goes on in the body of a loop that is never unrolled; gives its variable.
+  Scalar enterRolledLoop(int64_t end, int64_t step);
+
+  const KernelFrame &frame;
 };
 
 } // namespace mlir::attn

@@ -71,7 +71,7 @@ private:
     Scalar down = lane / 8 % 2, across = lane / 16;
     if (transpose != asPairs)
       std::swap(down, across);
-    int64_t width = 16 / type.getElementBytes();
+    int64_t width = countElements(16, type.getElementType());
     Position rows = row + 8 < type.getRows() ? Position{order(down), 16, row}
                                              : Position{lane % 8, 8, row};
     Position columns = column + width < type.getColumns()
@@ -103,7 +103,7 @@ private:
           row, [&](Scalar down) { return getRightRow(down); }, first,
           rowsContract, asPairs);
     };
-    if (rhsType.getElementBytes() == 2)
+    if (!isFormat(rhsType.getElementType()))
       return load(column, /*asPairs=*/!swapped);
 
     // One load serves two squares, each an upper and a lower register.
@@ -131,7 +131,7 @@ private:
         pairs.emplace_back(lhs.slice(tile.getRegister(row, 4 * step), 2));
       return pairs;
     }
-    if (op.getTransposed() && rhsType.getElementBytes() == 1) {
+    if (op.getTransposed() && isFormat(rhsType.getElementType())) {
       // ldmatrix cannot give a doubled layout.
       Position column{ptx::getLane(b) % 4 * 4, 13, 16 * step};
       Axis rows{.extent = buffer.getRows(), .lanes = 8, .laneStride = 4};

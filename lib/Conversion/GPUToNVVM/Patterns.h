@@ -12,20 +12,6 @@ namespace mlir::attn {
 
 using ptx::Values;
 
-/// What the lowering of one op works with. A tile has become its registers, in
-/// the order of its Distribution, and a buffer its address.
-class ThreadBuilder : public ScalarBuilder {
-public:
-  ThreadBuilder(Location location, const OpBuilder &builder,
-                const KernelFrame &frame)
-      : ScalarBuilder(location, builder), frame(frame) {}
-
-  /// Goes on in the body of a loop that is never unrolled; gives its variable.
-  Scalar enterRolledLoop(int64_t end, int64_t step);
-
-  const KernelFrame &frame;
-};
-
 template <typename Op>
 using Converted = typename Op::template GenericAdaptor<ArrayRef<ValueRange>>;
 
@@ -81,6 +67,10 @@ void addWgmmaLowerings(Lowerings &lowerings);
 void addRoleLowerings(Lowerings &lowerings);
 void addBulkCopyLowering(Lowerings &lowerings);
 void addWidenLowering(Lowerings &lowerings);
+
+/// Numbers and lowers barriers and turns.
+LogicalResult lowerBarriers(attn_tile::KernelOp kernel,
+                            const KernelFrame &frame);
 
 void expandScan(attn_tile::ScanOp scan);
 

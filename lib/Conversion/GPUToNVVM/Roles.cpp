@@ -12,10 +12,7 @@ using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
 static constexpr int64_t kGroupThreads = kWarpgroup * kWarpSize;
-static constexpr int64_t kRegistersPerProcessor = 1 << 16;
 static constexpr int64_t kMostRegisters = 248;
-/// Barrier 0 is the whole block's.
-static constexpr int64_t kFirstTurnBarrier = 1;
 
 static void moveBody(Region &from, Operation *before) {
   before->getBlock()->getOperations().splice(
@@ -55,7 +52,8 @@ void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
                        .getHelperGroups();
   if (int64_t all = groups + others; all > 2) {
     int64_t helpers = groups <= 2 ? 40 : 32;
-    int64_t atLaunch = kRegistersPerProcessor / kGroupThreads / all / 8 * 8;
+    int64_t atLaunch =
+        frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
     int64_t computing = std::min(
         kMostRegisters, (atLaunch * all - helpers * others) / groups / 8 * 8);
     b.setInsertionPoint(split.thenYield());
@@ -84,32 +82,6 @@ void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   roles.erase();
 }
 
-/// Moves the builder under the op's `only`, and gives the warpgroup's number.
-template <typename Op>
-static Scalar enterTurn(ThreadBuilder &b, Op op) {
-  Scalar group = b.wrap(b.frame.getWarp()) / kWarpgroup;
-  if (std::optional<uint64_t> only = op.getOnly())
-    b.setInsertionPoint(scf::IfOp::create(b, group.equals(*only)).thenYield());
-  return group;
-}
-
-// Each warpgroup has a named barrier, where it meets the one before it.
-static Values lowerTakeTurn(ThreadBuilder &b, TakeTurnOp op,
-                            Converted<TakeTurnOp>) {
-  Value barrier = enterTurn(b, op) + kFirstTurnBarrier;
-  NVVM::BarrierOp::create(b, Type(), barrier, b.i32(2 * kGroupThreads),
-                          /*reductionOp=*/nullptr,
-                          /*reductionPredicate=*/nullptr);
-  return {};
-}
-
-static Values lowerPassTurn(ThreadBuilder &b, PassTurnOp op,
-                            Converted<PassTurnOp>) {
-  Value barrier = (enterTurn(b, op) + 1) % op.getAmong() + kFirstTurnBarrier;
-  NVVM::BarrierArriveOp::create(b, barrier, b.i32(2 * kGroupThreads));
-  return {};
-}
-
 static Values lowerClaim(ThreadBuilder &b, ClaimOp op, Converted<ClaimOp>) {
   Value old = ptx::increment(b, b.frame.getAddress(b, op.getCounter()),
                              ptx::getLane(b).equals(0));
@@ -119,7 +91,7 @@ static Values lowerClaim(ThreadBuilder &b, ClaimOp op, Converted<ClaimOp>) {
 static Values lowerInitBarrier(ThreadBuilder &b, InitBarrierOp op,
                                Converted<InitBarrierOp> operands) {
   ptx::initBarrier(b, operands.getBarrier().front(),
-                   op.getArrivalsAttr().getInt(), ptx::getThread(b).equals(0));
+                   op.getArrivalsAttr().getInt(), b.getThread().equals(0));
   return {};
 }
 
@@ -137,8 +109,6 @@ static Values lowerWait(ThreadBuilder &b, WaitOp, Converted<WaitOp> operands) {
 }
 
 void attn::addRoleLowerings(Lowerings &lowerings) {
-  lowerings.add(lowerTakeTurn);
-  lowerings.add(lowerPassTurn);
   lowerings.add(lowerClaim);
   lowerings.add(lowerInitBarrier);
   lowerings.add(lowerArrive);

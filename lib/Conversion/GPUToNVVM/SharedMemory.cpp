@@ -27,7 +27,7 @@ static SwizzledAddress locateSwizzled(ScalarBuilder &b, BufferType type,
   if (type.getInterleaved())
     start = start + line / (8 * pitch) * (type.getGroupStride() - 8 * pitch);
   return {start + panel.base * type.getPanelStride(),
-          inPanel.get() * type.getElementBytes(),
+          countBytes(inPanel.get(), type.getElementType()),
           line / 128 % (pitch / 16) * 16,
           row.offset / 8 * type.getGroupStride() +
               panel.offset * type.getPanelStride()};
@@ -72,15 +72,15 @@ static Values lowerScratch(ThreadBuilder &b, ScratchOp op,
   return {b.wrap(b.frame.getSharedBase()) + op.getOffsetAttr().getInt()};
 }
 
-static Values lowerSlot(ThreadBuilder &b, SlotOp op,
-                        Converted<SlotOp> operands) {
+static Values lowerPick(ThreadBuilder &b, PickOp op,
+                        Converted<PickOp> operands) {
   return {b.wrap(operands.getIndex().front()) * op.getType().getBytes() +
           operands.getStack().front()};
 }
 
 /// Calls `visit` for each run of adjacent columns, with its first register.
 static void
-forEachVector(ScalarBuilder &b, const Distribution &tile,
+forEachVector(ThreadBuilder &b, const Distribution &tile,
               function_ref<void(Position, Position, int64_t, int64_t)> visit) {
   int64_t width = std::min(tile.columns.vector, tile.columns.extent);
   for (int64_t row : llvm::seq(tile.rows.getCount()))
@@ -151,7 +151,7 @@ void attn::addSharedMemoryLowerings(Lowerings &lowerings) {
   lowerings.add(lowerPut);
   lowerings.add(lowerGet);
   lowerings.add(lowerScratch);
-  lowerings.add(lowerSlot);
+  lowerings.add(lowerPick);
   lowerings.add(lowerWrite);
   lowerings.add(lowerRead);
 }

@@ -29,9 +29,9 @@ Place TileLocator::locate(Position row, Position column) {
   Scalar rowStep = b.i64(0), columnStep = rowStep;
   addColumn(column, place, columnStep);
   addRow(row, place, rowStep);
-  if (!column.isAlwaysBelow(access.getFilledColumns()))
+  if (!column.isAlwaysBelow(access.getCoveredColumns()))
     place.isPresent =
-        place.isPresent & (column.get() < access.getFilledColumns());
+        place.isPresent & (column.get() < access.getCoveredColumns());
   return {place.address + rowStep + columnStep, place.isPresent};
 }
 
@@ -58,8 +58,8 @@ void TileLocator::addRow(Position row, Place &place, Scalar &step) {
   place.isPresent = row.base < rowEnd - row.offset;
   if (!matchPattern(rowBegin, m_Zero()))
     place.isPresent = place.isPresent & (row.base >= rowBegin - row.offset);
-  if (!row.isAlwaysBelow(access.getFilledRows()))
-    place.isPresent = place.isPresent & (row.get() < access.getFilledRows());
+  if (!row.isAlwaysBelow(access.getCoveredRows()))
+    place.isPresent = place.isPresent & (row.get() < access.getCoveredRows());
 
   ArrayRef<int64_t> box = access.getRowBox();
   Position number = row;

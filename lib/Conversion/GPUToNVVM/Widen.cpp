@@ -38,7 +38,7 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
   int64_t threads = getTeamWarps(op) * kWarpSize;
   int64_t across = std::gcd(from.getColumns() / kChunkColumns, 8);
   int64_t period = threads / across;
-  Scalar thread = ptx::getThread(b) % threads;
+  Scalar thread = b.getThread() % threads;
   Position row{thread % 8 + thread / (8 * across) * 8, period};
   Position column{thread / 8 % across * kChunkColumns,
                   (across - 1) * kChunkColumns + 1};

@@ -82,7 +82,7 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
                    const Tile &result) {
   attn_tile::AccessOpInterface access = op;
   Type element = op.getType().getElementType();
-  int64_t rows = access.getFilledRows(), columns = access.getFilledColumns();
+  int64_t rows = access.getCoveredRows(), columns = access.getCoveredColumns();
   int64_t lanes = getLanes(op);
   auto clear = [&](Scalar row, int64_t from) {
     b.loop(result.columns - from, lanes, [&](Scalar column) {
@@ -96,7 +96,7 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
     if (rows > kPrefetchRows && lanes > 1 && op.getColumnDims() == 1)
       prefetch(
           b, locateRow(b, access, gather, (row + kPrefetchRows).min(rows - 1)),
-          columns * getBytes(element));
+          countBytes(columns, element));
     Row source = locateRow(b, access, gather, row);
     auto copy = [&] {
       b.loop(columns, lanes, [&](Scalar column) {
@@ -115,10 +115,10 @@ void cpu::emitStore(CpuBuilder &b, attn_tile::StoreOp op, const Tile *gather,
   attn_tile::AccessOpInterface access = op;
   Type element = op.getValue().getType().getElementType();
   int64_t lanes = getLanes(op);
-  b.loop(access.getFilledRows(), 1, [&](Scalar row) {
+  b.loop(access.getCoveredRows(), 1, [&](Scalar row) {
     Row target = locateRow(b, access, gather, row);
     b.branch(target.isPresent, [&] {
-      b.loop(access.getFilledColumns(), lanes, [&](Scalar column) {
+      b.loop(access.getCoveredColumns(), lanes, [&](Scalar column) {
         Value address = locateColumn(b, op, target, column);
         b.store(b.read(value, row, column, lanes), address, element);
       });

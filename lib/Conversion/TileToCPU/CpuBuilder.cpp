@@ -1,7 +1,6 @@
 //===- CpuBuilder.cpp - Loops and vectors over tiles in memory ------------===//
 
 #include "CpuBuilder.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -14,22 +13,16 @@ using namespace mlir::attn::cpu;
 static bool isHalf(Type type) { return type.isF16() || type.isBF16(); }
 
 Type cpu::getHeldType(Type type) {
-  if (isByteFormat(type))
+  if (isFormat(type))
     return IntegerType::get(type.getContext(), 8);
   return isHalf(type) ? Float32Type::get(type.getContext()) : type;
-}
-
-int64_t cpu::getBytes(Type element) {
-  return element.isIndex()
-             ? 8
-             : llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
 }
 
 /// The type that is loaded and stored for `element`.
 static Type getStoredType(Type element) {
   if (isa<FloatType>(element) && getHeldType(element) == element)
     return element;
-  return IntegerType::get(element.getContext(), 8 * getBytes(element));
+  return IntegerType::get(element.getContext(), getBits(element));
 }
 
 //===----------------------------------------------------------------------===//
@@ -132,7 +125,7 @@ Scalar CpuBuilder::load(Value pointer, Type element, int64_t lanes) {
   Type stored = getStoredType(element);
   Type type = lanes == 1 ? stored : VectorType::get(lanes, stored);
   Scalar value =
-      wrap(LLVM::LoadOp::create(*this, type, pointer, getBytes(element)));
+      wrap(LLVM::LoadOp::create(*this, type, pointer, countBytes(1, element)));
   if (isHalf(element))
     return decode(value, element);
   if (element.isInteger(1))
@@ -147,7 +140,7 @@ void CpuBuilder::store(Value value, Value pointer, Type element) {
   else if (element.isInteger(1))
     value = arith::ExtUIOp::create(
         *this, withElement(value.getType(), getI8Type()), value);
-  LLVM::StoreOp::create(*this, value, pointer, getBytes(element));
+  LLVM::StoreOp::create(*this, value, pointer, countBytes(1, element));
 }
 
 Value CpuBuilder::getAddress(const Tile &tile, Scalar row, Scalar column) {

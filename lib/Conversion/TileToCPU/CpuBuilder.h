@@ -44,9 +44,6 @@ struct Buffer {
 /// The type in which values of `type` are computed.
 Type getHeldType(Type type);
 
-/// The size of an element in memory.
-int64_t getBytes(Type element);
-
 class CpuBuilder : public ScalarBuilder {
 public:
   using ScalarBuilder::ScalarBuilder;

@@ -9,7 +9,6 @@
 #include "KernelEmitter.h"
 #include "CpuBuilder.h"
 #include "attn/Conversion/ParameterBlock.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -136,7 +135,7 @@ private:
     tile.data = b.advance(b.scratch, b.getI8Type(), b.i64(scratchBytes));
     int64_t elements = llvm::alignTo(tile.rows * tile.pitch, kLanes);
     scratchBytes +=
-        llvm::alignTo(elements * getBytes(tile.element), kCacheLineBytes);
+        llvm::alignTo(countBytes(elements, tile.element), kCacheLineBytes);
     return tile;
   }
 
@@ -405,9 +404,9 @@ private:
       return b.copy(input, result);
     b.forEachVector(result, [&](Scalar row, Scalar column) {
       Scalar value = b.read(input, row, column, kLanes);
-      if (isByteFormat(from))
+      if (isFormat(from))
         value = widenByte(b, value, from);
-      else if (isByteFormat(to))
+      else if (isFormat(to))
         value = narrowToByte(b, value, to)
                     .to(withElement(value.getType(), result.element));
       else

@@ -3,7 +3,6 @@
 #include "KernelEmitter.h"
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Conversion/Passes.h"
-#include "attn/Dialect/GPU/Transforms/Preconditions.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
@@ -85,7 +84,7 @@ struct TileToCPU : attn::impl::TileToCPUBase<TileToCPU> {
 
 private:
   LogicalResult convert(attn_tile::KernelOp kernel) {
-    if (failed(attn_gpu::verifyParameters(kernel)))
+    if (failed(verifyParameters(kernel)))
       return failure();
     attn_tile::expandMasks(kernel);
     kernel.walk(expandScan);

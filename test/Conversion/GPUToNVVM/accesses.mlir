@@ -16,7 +16,7 @@ module attributes {attn.target = #attn.target<"sm_80", smem_budget = 49152>} {
 attn_tile.kernel @short_runs(%a: !packed, %i: i32)
     attributes {schedule = #schedule, smem_bytes = 512} {
   %stack = attn_gpu.scratch "a" at 0 : !stack
-  %buffer = attn_gpu.slot %stack[%i] : !stack
+  %buffer = attn_gpu.pick %stack[%i] : !stack
   attn_gpu.copy %buffer, %a[%i, %i, %i] box [16, 4, 4] column_dims 2 rows %i to %i warps 1
       : !packed -> !buffer
 }
@@ -30,7 +30,7 @@ attn_tile.kernel @short_runs(%a: !packed, %i: i32)
 attn_tile.kernel @transposed(%a: !by_columns, %i: i32)
     attributes {schedule = #schedule, smem_bytes = 512} {
   %stack = attn_gpu.scratch "a" at 0 : !stack
-  %buffer = attn_gpu.slot %stack[%i] : !stack
+  %buffer = attn_gpu.pick %stack[%i] : !stack
   attn_gpu.copy %buffer, transposed %a[%i, %i] box [16, 16] rows %i to %i warps 1
       : !by_columns -> !buffer
 }

@@ -19,7 +19,7 @@ attn_tile.kernel @copy(%a: !matrix, %items: i32)
   %c0 = arith.constant 0 : i32
   %stack = attn_gpu.scratch "a" at 0 : !stack
   attn_tile.for_work %item in %items {
-    %buffer = attn_gpu.slot %stack[%c0] : !stack
+    %buffer = attn_gpu.pick %stack[%c0] : !stack
     attn_gpu.copy %buffer, %a[%item, %c0] box [64, 16] rows %c0 to %items warps 4
         : !matrix -> !buffer
   }
@@ -33,7 +33,7 @@ attn_tile.kernel @copy(%a: !matrix, %items: i32)
 attn_tile.kernel @sync(%x: f32, %i: i32, %out: memref<?x64xf32>)
     attributes {schedule = #attn.schedule<tile = [64, 64], row_warps = 4>, smem_bytes = 2048} {
   %stack = attn_gpu.scratch "a" at 0 : !stack
-  %buffer = attn_gpu.slot %stack[%i] : !stack
+  %buffer = attn_gpu.pick %stack[%i] : !stack
   %acc = attn_tile.splat %x : !acc
   %sum = attn_gpu.mma %buffer, transposed %buffer, %acc : !buffer, !buffer -> !acc
   attn_tile.store %sum, %out[%i, %i] box [64, 64] rows %i to %i : !acc -> memref<?x64xf32>
@@ -48,7 +48,7 @@ attn_tile.kernel @asynchronous(%x: f32, %i: i32, %out: memref<?x64xf32>)
     attributes {schedule = #attn.schedule<tile = [64, 64], row_warps = 4, mma = wgmma>,
                 smem_bytes = 2048} {
   %stack = attn_gpu.scratch "a" at 0 : !stack
-  %buffer = attn_gpu.slot %stack[%i] : !stack
+  %buffer = attn_gpu.pick %stack[%i] : !stack
   %acc = attn_tile.splat %x : !acc
   %pending = attn_gpu.mma_async %buffer, transposed %buffer, %acc : !buffer, !buffer -> !acc
   %sum = attn_gpu.await %pending : <!acc>

@@ -6,7 +6,6 @@
 
 #include "Inputs.h"
 #include "View.h"
-#include "attn/Support/Formats.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numeric>
@@ -56,7 +55,7 @@ public:
       return;
     // Small enough that some values saturate.
     double typical =
-        3 / getLargestValue(op.getCache().getType().getElementType());
+        3 / Format::lookup(op.getCache().getType().getElementType())->largest;
     int64_t extents[] = {batch, heads};
     Index wanted = Index(extents).take_back(op.getScales().getType().getRank());
     if (Tensor *scales = draw.create(op.getScales(), llvm::to_vector(wanted)))

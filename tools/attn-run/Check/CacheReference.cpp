@@ -38,7 +38,7 @@ static double getLargest(Type type) {
 static double narrow(Type type, double value) {
   if (type.isInteger())
     return std::isnan(value) ? 0 : std::rint(std::clamp(value, -128.0, 127.0));
-  if (getBits(type) == 8)
+  if (getWidth(type) == 8)
     value = std::clamp(value, -getLargest(type), getLargest(type));
   return roundTo(type, value);
 }

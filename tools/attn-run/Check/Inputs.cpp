@@ -228,14 +228,14 @@ static double getLeastBytes(Operation *op, const Inputs &inputs) {
   double keys = sum(inputs.lengths), queries = sum(inputs.queryLengths);
   if (auto attention = dyn_cast<AttentionOpInterface>(op)) {
     KVType type = attention.getKeys().getType();
-    return getBits(type.getElementType()) / 8.0 * type.getDim() *
+    return getWidth(type.getElementType()) / 8.0 * type.getDim() *
            (keys * type.getHeads() + queries * attention.getHeads());
   }
   if (auto write = dyn_cast<CacheWriteOp>(op)) {
     MemRefType type = write.getCache().getType();
     // Listed places need no room for the tokens that came before.
     bool appends = write.getPositions().getDefiningOp<NextPositionsOp>();
-    return getBits(type.getElementType()) / 8.0 *
+    return getWidth(type.getElementType()) / 8.0 *
            ShapedType::getNumElements(type.getShape().drop_front(2)) *
            (appends ? keys : queries);
   }

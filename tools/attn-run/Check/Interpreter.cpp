@@ -98,7 +98,7 @@ static IntegerFn lookupIntegerOp(StringRef name) {
 
 static Semantics getCast(Operation *op) {
   Type from = op->getOperand(0).getType(), to = op->getResult(0).getType();
-  unsigned bits = getBits(to);
+  unsigned bits = getWidth(to);
   if (isa<arith::ExtSIOp, arith::TruncIOp, arith::IndexCastOp>(op))
     return [=](Operands x) { return x[0].integer.sextOrTrunc(bits); };
   if (isa<arith::ExtUIOp, arith::IndexCastUIOp>(op))

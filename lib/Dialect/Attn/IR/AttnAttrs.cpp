@@ -110,11 +110,12 @@ LogicalResult ScheduleAttr::verify(
       (!llvm::is_contained({4, 8, 12}, rowWarps) || tile.rows != 16 * rowWarps))
     return emitError() << "mma = wgmma needs 4, 8 or 12 row_warps, and 16 tile "
                           "rows for each";
+  bool hasRoles = Schedule{.tile = tile, .load = load}.hasRoles();
   if (load == LoadKind::Tma && mma != MmaKind::Wgmma)
     return emitError() << "load = tma needs mma = wgmma";
-  if (widen > 0 && (load != LoadKind::Tma || rowWarps * colWarps > 8))
+  if (widen > 0 && (!hasRoles || rowWarps * colWarps > 8))
     return emitError() << "widen needs load = tma, and at most 8 warps";
-  if ((overlap || pingPong || persistent) && load != LoadKind::Tma)
+  if ((overlap || pingPong || persistent) && !hasRoles)
     return emitError() << "overlap, ping_pong and persistent need load = tma";
   if (early != 0 && (!overlap || rescale != Rescale::Speculative || early < 0 ||
                      early > tile.columns || early % 8 != 0))
@@ -122,8 +123,8 @@ LogicalResult ScheduleAttr::verify(
            << "early needs overlap and rescale = speculative, and is a "
               "multiple of 8 up to the tile's columns";
   if (shareScores &&
-      (load != LoadKind::Tma || colWarps == 1 ||
-       rescale == Rescale::Speculative || overlap || pingPong || widen > 0))
+      (!hasRoles || colWarps == 1 || rescale == Rescale::Speculative ||
+       overlap || pingPong || widen > 0))
     return emitError()
            << "share_scores needs load = tma and several col_warps, and takes "
               "no speculation, overlap, ping_pong or widen";

@@ -59,7 +59,7 @@ static LogicalResult verifyRotation(Operation *op, Value rotation,
   if (!rotary)
     return op->emitOpError("a rotation must come straight from attn.rotary");
   MemRefType type = getBufferType(tokens);
-  if (type.getElementTypeBitWidth() == 8)
+  if (isFormat(type.getElementType()))
     return op->emitOpError("cannot rotate 8-bit elements");
   if (rotary.getPairs() > type.getDimSize(2) / 2)
     return op->emitOpError() << "cannot rotate " << rotary.getPairs()
@@ -75,7 +75,7 @@ static LogicalResult verifyScales(CacheWriteOp op, int64_t heads) {
   Value scales = op.getScales();
   if (!scales && !op.getTokenScales())
     return success();
-  if (op.getCache().getType().getElementTypeBitWidth() != 8)
+  if (!isFormat(op.getCache().getType().getElementType()))
     return op.emitOpError("takes scales only for an 8-bit cache");
   if (scales && op.getTokenScales())
     return op.emitOpError("takes scales or token_scales, not both");

@@ -1,7 +1,6 @@
 //===- AttnDialect.cpp - The attn dialect and its types -------------------===//
 
 #include "attn/Dialect/Attn/IR/Attn.h"
-#include "attn/Support/Formats.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -36,7 +35,7 @@ LogicalResult KVType::verify(function_ref<InFlightDiagnostic()> emitError,
            << "dim must be a multiple of 8 up to 256, or of 64 up to 576, not "
            << dim;
   if (!elementType.isF16() && !elementType.isBF16() && !elementType.isF32() &&
-      !isByteFormat(elementType))
+      !isFormat(elementType))
     return emitError()
            << "elements must be f16, bf16, f32, f8E4M3FN, f8E5M2 or i8, not "
            << elementType;

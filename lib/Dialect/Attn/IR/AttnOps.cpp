@@ -2,7 +2,6 @@
 
 #include "Verifiers.h"
 #include "attn/Dialect/Attn/IR/ScalarOps.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Builders.h"
 
@@ -74,26 +73,38 @@ static LogicalResult verifyKeysAndValues(AttentionOpInterface op) {
   return success();
 }
 
-Type AttentionOpInterface::getOperandType() {
-  Type query = getQuery().getType().getElementType();
-  if (!isByteFormat(query))
+/// The query's, or the one that an FP8 query is widened to.
+static Type getWideQueryType(AttentionOpInterface op) {
+  Type query = op.getQuery().getType().getElementType();
+  if (!isFormat(query))
     return query;
-  for (Type other : {getOut().getType().getElementType(),
-                     getKeys().getType().getElementType()})
-    if (other.getIntOrFloatBitWidth() == 16)
+  for (Type other : {op.getOut().getType().getElementType(),
+                     op.getKeys().getType().getElementType()})
+    if (getBits(other) == 16)
       return other;
   return Float16Type::get(query.getContext());
 }
 
+AttentionOpInterface::ProductTypes AttentionOpInterface::getProductTypes() {
+  Type wide = getWideQueryType(*this);
+  ViewOpInterface values = getView(getValues());
+  // Bytes widen to f16 in half the instructions, and only token scales would
+  // need the range of bf16. Values in the keys' tile are widened with them.
+  bool prefersF16 = wide.isBF16() && !values.getTokenScales() &&
+                    isFormat(values.getViewType().getElementType()) &&
+                    values != getView(getKeys());
+  return {wide, prefersF16 ? Float16Type::get(wide.getContext()) : wide};
+}
+
 static LogicalResult verifyElements(AttentionOpInterface op) {
-  Type element = op.getOperandType();
+  Type element = getWideQueryType(op);
   Type query = op.getQuery().getType().getElementType();
   Type keys = op.getKeys().getType().getElementType();
   Type out = op.getOut().getType().getElementType();
   // Weights are rounded to the operands' type, so a wider result would promise
   // more than it holds. Parts may be wider, to be rounded only once.
   bool outSuits = out == element || (isa<PartialOp>(op) && out.isF32());
-  bool keysSuit = keys == element || isByteFormat(keys);
+  bool keysSuit = isOrWidensTo(keys, element);
   if (query != element && !(outSuits && keysSuit))
     return op.emitOpError("with an FP8 query the output must be f16 or bf16, "
                           "and the keys of that type or of 8 bits");
@@ -132,11 +143,11 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
 
   if (op.getIfIrregular() && !op.getKvHeads())
     return op.emitOpError("is if_irregular, but has no kv_heads");
-  if (op.getShare().has_value() != bool(op.getFewKeys()))
+  if (op.getSubset().has_value() != bool(op.getFewKeys()))
     return op.emitOpError("takes 'only' and its few keys together");
-  if (!op.getQueryStarts() && (op.getShare() || op.getLongest()))
+  if (!op.getQueryStarts() && (op.getSubset() || op.getLongest()))
     return op.emitOpError("needs starts for 'longest' or 'only'");
-  if (op.getQueryStarts() && op.getTokens() != 1 && !op.getShare())
+  if (op.getQueryStarts() && op.getTokens() != 1 && !op.getSubset())
     return op.emitOpError("takes tokens or starts, not both");
 
   SmallVector<int64_t> outShape(op.getOut().getType().getRank(), kAny);

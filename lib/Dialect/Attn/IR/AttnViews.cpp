@@ -18,7 +18,7 @@ static LogicalResult verifyScales(ViewOpInterface op,
   TypedValue<MemRefType> tokenScales = op.getTokenScales();
   if (!scales && !tokenScales)
     return success();
-  if (op.getViewType().getElementType().getIntOrFloatBitWidth() != 8)
+  if (!isFormat(op.getViewType().getElementType()))
     return op.emitOpError("takes scales only for 8-bit elements");
   if (scales && tokenScales)
     return op.emitOpError("takes scales or token_scales, not both");

@@ -31,7 +31,7 @@ static void replace(ScalarBuilder &b, AttentionOpInterface op, Value tokens,
   Value sum = allocate({kDynamic, op.getHeads(), kDynamic});
   auto partial = PartialOp::create(
       b, op.getQuery(), op.getQueryStarts(), op.getTokens(), op.getLongest(),
-      op->getAttrOfType<ShareAttr>("share"), op.getFewKeys(), op.getKeys(),
+      op->getAttrOfType<SubsetAttr>("subset"), op.getFewKeys(), op.getKeys(),
       op.getValues(), op.getScale(), op.getCausal(), op.getWindow(),
       op.getInvariant(), op.getSinks(), op.getKvHeads(),
       /*ifIrregular=*/false,
@@ -63,7 +63,7 @@ static void partition(AttentionOpInterface op) {
   Scalar sequences = getView(op.getKeys()).countSequences(b),
          even = b.wrap(split.getEven());
   Scalar perGroup =
-      countSlots(sequences.clamp(1, SplitOp::kGroup), b.wrap(split.getExtra()));
+      countParts(sequences.clamp(1, SplitOp::kGroup), b.wrap(split.getExtra()));
   Scalar parts =
       (even > 0).select((even > 1).select(sequences * even, 0),
                         sequences.ceilDiv(SplitOp::kGroup) * perGroup);

@@ -31,7 +31,7 @@ static Scalar getFewKeys(ScalarBuilder &b, AttentionOpInterface op,
 static void separate(PrefillOp prefill, const Chip &chip) {
   AttentionOpInterface op = prefill;
   Traits traits(op);
-  if (op.getScheduleAttr() || op.getShare() || traits.isRare ||
+  if (op.getScheduleAttr() || op.getSubset() || traits.isRare ||
       !traits.hasCache)
     return;
   ScalarBuilder b(op);
@@ -47,21 +47,21 @@ static void separate(PrefillOp prefill, const Chip &chip) {
   Scalar hasShort = getView(op.getKeys()).getCapacity(b) > few;
 
   prefill.getFewKeysMutable().assign(few);
-  auto addCase = [&](Scalar condition, Share sequences, int64_t shortTokens) {
+  auto addCase = [&](Scalar condition, Subset sequences, int64_t shortTokens) {
     OpBuilder inside = scf::IfOp::create(b, condition).getThenBodyBuilder();
     auto clone = cast<PrefillOp>(inside.clone(*op));
-    clone.setShare(sequences);
+    clone.setSubset(sequences);
     clone.setTokens(shortTokens);
   };
   // The merge for long sequences writes every row, so the short ones come last.
-  addCase(hasLong, Share::Long, tokens);
+  addCase(hasLong, Subset::Long, tokens);
   if (draftTokens > tokens) {
     Scalar areSingle = most <= tokens;
     hasShort = hasShort & (areSingle | hasLong);
     Scalar areDrafts = most > tokens;
-    addCase(areDrafts & (most <= draftTokens), Share::Short, draftTokens);
+    addCase(areDrafts & (most <= draftTokens), Subset::Short, draftTokens);
   }
-  addCase(hasShort, Share::Short, tokens);
+  addCase(hasShort, Subset::Short, tokens);
   op.erase();
 }
 

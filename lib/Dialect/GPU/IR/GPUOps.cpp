@@ -1,7 +1,6 @@
 //===- GPUOps.cpp - The attn_gpu dialect ----------------------------------===//
 
 #include "attn/Dialect/GPU/IR/GPU.h"
-#include "attn/Support/Formats.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -71,13 +70,17 @@ Type attn_gpu::getOperandElement(Value operand) {
   return buffer ? buffer.getElementType() : getElementTypeOrSelf(operand);
 }
 
+bool attn_gpu::isFilled(Value ring) {
+  return llvm::any_of(ring.getUsers(), llvm::IsaPred<FillOp>);
+}
+
 int64_t attn_gpu::getVectorWidth(attn_tile::AccessOpInterface access) {
   if (attn::isUnaligned(access.getMemref()))
     return 1;
-  return std::gcd(access.getTransposed() ? access.getAdjacentRows()
-                                         : access.getAdjacentColumns(),
-                  8 * kVectorBytes /
-                      access.getTileType().getElementTypeBitWidth());
+  return std::gcd(
+      access.getTransposed() ? access.getAdjacentRows()
+                             : access.getAdjacentColumns(),
+      attn::countElements(kVectorBytes, access.getTileType().getElementType()));
 }
 
 int64_t attn_gpu::getTeamCount(Operation *op) {
@@ -147,7 +150,7 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
   if (element.isF32() || element.isInteger(32) || element.isInteger(64))
     return interleaved ? emitError() << "only swizzled buffers are interleaved"
                        : success();
-  if (!element.isF16() && !element.isBF16() && !attn::isByteFormat(element))
+  if (!element.isF16() && !element.isBF16() && !attn::isFormat(element))
     return emitError()
            << "a buffer holds an 8-bit format, f16, bf16, f32, i32 or i64";
   if (rows % 8 != 0 || columns % 16 != 0)
@@ -155,21 +158,21 @@ LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
-static LogicalResult verifySlots(function_ref<InFlightDiagnostic()> emitError,
-                                 int64_t slots) {
-  if (slots < 1)
-    return emitError() << "needs at least one slot";
+static LogicalResult verifySize(function_ref<InFlightDiagnostic()> emitError,
+                                int64_t size) {
+  if (size < 1)
+    return emitError() << "needs at least one buffer";
   return success();
 }
 
 LogicalResult RingType::verify(function_ref<InFlightDiagnostic()> emitError,
-                               int64_t slots, BufferType) {
-  return verifySlots(emitError, slots);
+                               int64_t size, BufferType) {
+  return verifySize(emitError, size);
 }
 
 LogicalResult StackType::verify(function_ref<InFlightDiagnostic()> emitError,
-                                int64_t slots, BufferType) {
-  return verifySlots(emitError, slots);
+                                int64_t size, BufferType) {
+  return verifySize(emitError, size);
 }
 
 BufferType attn_gpu::getBarrierType(MLIRContext *context) {
@@ -189,15 +192,17 @@ RankedTensorType BufferType::getTileType() const {
 
 int64_t BufferType::getPanelColumns() const {
   return isSwizzled()
-             ? std::gcd(getColumns(), getWidestPanel() / getElementBytes())
+             ? std::gcd(getColumns(),
+                        attn::countElements(getWidestPanel(), getElementType()))
              : getColumns();
 }
 
 int64_t BufferType::getPitch() const {
   if (isSwizzled())
-    return getElementBytes() * getPanelColumns();
+    return attn::countBytes(getPanelColumns(), getElementType());
   // Four banks of padding spread the rows that one instruction touches.
-  return getElementBytes() * (getColumns() + (getColumns() > 8 ? 4 : 0));
+  return attn::countBytes(getColumns() + (getColumns() > 8 ? 4 : 0),
+                          getElementType());
 }
 
 int64_t BufferType::getPanelStride() const {
@@ -232,7 +237,8 @@ static LogicalResult verifyTransfer(Operation *op, RankedTensorType tile,
 
 LogicalResult WidenOp::verify() {
   BufferType from = getFrom().getType(), to = getTo().getType();
-  if (from.getElementBytes() != 1 || to.getElementBytes() != 2 ||
+  const attn::Format *format = attn::Format::lookup(from.getElementType());
+  if (!format || !format->widensTo(to.getElementType()) || !to.isSwizzled() ||
       from.getRows() != to.getRows() || from.getColumns() != to.getColumns())
     return emitOpError(
         "goes from an 8-bit buffer to a 16-bit one of the same shape");
@@ -271,7 +277,8 @@ static LogicalResult verifyOperandShapes(Op op) {
              : lhs.getElementTypeBitWidth() != 16)
     return op.emitOpError()
            << "needs a left operand of " << (kIsFma ? "f32" : "16 bits");
-  if (rhs.getElementTypeBitWidth() == 8 && !std::is_same_v<Op, MmaAsyncOp>)
+  if (attn::isOrWidensTo(rhs.getElementType(), lhs.getElementType()) &&
+      !std::is_same_v<Op, MmaAsyncOp>)
     rhs = rhs.clone(lhs.getElementType());
   int64_t columns = op.getAcc().getType().getDimSize(1);
   if (!op.getTransposed() && columns < rhs.getDimSize(1))
@@ -292,8 +299,8 @@ LogicalResult MmaOp::verify() {
     return failure();
   LayoutAttr columns =
       getLayout(getTransposed() ? getLhs().getType() : getType());
-  if (columns &&
-      columns.getDoubled() != (getRhs().getType().getElementBytes() == 1))
+  if (columns && columns.getDoubled() !=
+                     attn::isFormat(getRhs().getType().getElementType()))
     return emitOpError("needs a doubled layout for the columns of rhs exactly "
                        "if that has 8 bits");
   return success();

@@ -21,17 +21,17 @@ static bool isSharedMemory(Value value) {
   return isa<RingType, StackType, BufferType>(value.getType());
 }
 
-static std::pair<int64_t, BufferType> getSlots(Operation *allocation) {
+static std::pair<int64_t, BufferType> getContents(Operation *allocation) {
   if (auto ring = dyn_cast<RingOp>(allocation))
-    return {getTeamCount(ring) * ring.getType().getSlots(),
+    return {getTeamCount(ring) * ring.getType().getSize(),
             ring.getType().getBuffer()};
   StackType stack = cast<ScratchOp>(allocation).getType();
-  return {stack.getSlots(), stack.getBuffer()};
+  return {stack.getSize(), stack.getBuffer()};
 }
 
 int64_t attn_gpu::getAllocationBytes(Operation *allocation) {
-  auto [slots, buffer] = getSlots(allocation);
-  return slots * buffer.getBytes();
+  auto [size, buffer] = getContents(allocation);
+  return size * buffer.getBytes();
 }
 
 int64_t attn_gpu::getBytesPerItem(int64_t bytes, int64_t items) {
@@ -40,7 +40,7 @@ int64_t attn_gpu::getBytesPerItem(int64_t bytes, int64_t items) {
 
 Operation *attn_gpu::getAllocation(Value memory) {
   Operation *op = memory.getDefiningOp();
-  return isa_and_present<AcquireOp, ReserveOp, SlotOp>(op)
+  return isa_and_present<AcquireOp, ReserveOp, PickOp>(op)
              ? op->getOperand(0).getDefiningOp()
              : op;
 }
@@ -110,7 +110,7 @@ static int64_t findRoom(ArrayRef<Placement> placed, Placement buffer,
 SharedMemoryUse attn_gpu::allocateSharedMemory(attn_tile::KernelOp kernel) {
   auto buffers = findLifetimes(kernel).takeVector();
   auto getAlignment = [](Operation *op) {
-    return getSlots(op).second.getAlignment();
+    return getContents(op).second.getAlignment();
   };
   // Falling alignments leave no gaps.
   llvm::stable_sort(buffers, [&](const auto &a, const auto &b) {
@@ -133,9 +133,9 @@ SharedMemoryUse attn_gpu::allocateSharedMemory(attn_tile::KernelOp kernel) {
     op->setAttr("offset", builder.getI64IntegerAttr(buffer.offset));
     use.bytes = std::max(use.bytes, buffer.offset + buffer.bytes);
 
-    auto [slots, type] = getSlots(op);
+    auto [size, type] = getContents(op);
     items << comma << op->getAttrOfType<StringAttr>("name").getValue() << ' '
-          << slots << " x " << type.getBytes() << " at " << buffer.offset;
+          << size << " x " << type.getBytes() << " at " << buffer.offset;
   }
   if (int64_t copies = kernel.getSchedule().getItems(); copies > 1) {
     use.bytes = copies * llvm::divideCeilSigned(use.bytes, kItemAlignment) *

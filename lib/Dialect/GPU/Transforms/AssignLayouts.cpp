@@ -32,7 +32,7 @@ static bool takesBytes(DotOp dot, attn::ScheduleAttr schedule) {
   auto widening =
       (slice ? slice.getInput() : dot.getRhs()).getDefiningOp<ConvertOp>();
   return widening &&
-         widening.getInput().getType().getElementTypeBitWidth() == 8 &&
+         attn::isFormat(widening.getInput().getType().getElementType()) &&
          widening.getType().getElementTypeBitWidth() == 16 &&
          schedule.getMma() != attn::MmaKind::Wgmma;
 }

@@ -11,7 +11,6 @@
 #include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -189,7 +188,7 @@ static void buildBarrier(ScalarBuilder &b, Operation *at, Scope scope) {
   if (warps == 1)
     NVVM::SyncWarpOp::create(b, b.i32(-1));
   else
-    NVVM::Barrier0Op::create(b);
+    BarrierOp::create(b, StringAttr());
 }
 
 static void lowerFill(FillOp fill, const Cursor &tail,
@@ -223,16 +222,17 @@ static FillOp findFirstFill(RingOp ring) {
 static void lowerRing(RingOp ring, const SyncPlanner &plan,
                       attn::ScheduleAttr schedule) {
   ScalarBuilder b(ring);
-  Value stack = buildSlots(b, ring);
+  Value stack = buildStack(b, ring);
   Cursor tail(b, ring, stack), head(b, ring, stack);
   FillOp first = findFirstFill(ring);
+  bool feedsWgmma = isReadBy<MmaAsyncOp>(ring);
   for (Operation *user : llvm::to_vector(ring->getUsers())) {
     if (auto fill = dyn_cast<FillOp>(user)) {
       lowerFill(fill, tail, schedule, fill == first);
     } else if (auto acquire = dyn_cast<AcquireOp>(user)) {
       b.setInsertionPoint(acquire);
       NVVM::CpAsyncWaitGroupOp::create(b, plan.waits.at(acquire));
-      if (schedule.getMma() == attn::MmaKind::Wgmma)
+      if (feedsWgmma)
         buildProxyFence(b);
       buildBarrier(b, acquire, Scope::Team);
       acquire.replaceAllUsesWith(head.getBuffer(b));

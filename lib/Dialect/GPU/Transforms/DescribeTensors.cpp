@@ -61,7 +61,7 @@ public:
 private:
   void add(Value size, Scalar stride, int64_t extent) {
     sizes.push_back(size);
-    strides.push_back(stride * buffer.getElementBytes());
+    strides.push_back(attn::countBytes(stride, buffer.getElementType()));
     extents.push_back(extent);
   }
 

@@ -1,4 +1,4 @@
-//===- LowerSync.cpp - Rings become slots, waits and barriers -------------===//
+//===- LowerSync.cpp - Rings become buffers, waits and barriers -----------===//
 
 #include "LowerSync.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
@@ -28,10 +28,10 @@ Value attn_gpu::buildCell(ScalarBuilder &b, RingOp ring) {
 }
 
 Cursor::Cursor(ScalarBuilder &b, RingOp ring, Value stack)
-    : stack(stack), depth(ring.getType().getSlots()),
-      period(ring.getBarriers() ? 2 * depth : depth), firstSlot(b.i32(0)) {
+    : stack(stack), depth(ring.getType().getSize()),
+      period(ring.getBarriers() ? 2 * depth : depth), firstIndex(b.i32(0)) {
   if (getTeamCount(ring) > 1)
-    firstSlot =
+    firstIndex =
         b.wrap(ring->getParentOfType<attn_tile::ForkOp>().getSlice()) * depth;
   if (period > 1)
     cell = buildCell(b, ring);
@@ -42,14 +42,14 @@ Scalar Cursor::getCount(ScalarBuilder &b) const {
               : b.i32(0);
 }
 
-Scalar Cursor::getSlot(ScalarBuilder &b) const {
+Scalar Cursor::getIndex(ScalarBuilder &b) const {
   return period == depth ? getCount(b) : getCount(b) % depth;
 }
 
 Scalar Cursor::getParity(ScalarBuilder &b) const { return getCount(b) / depth; }
 
 Value Cursor::getBuffer(ScalarBuilder &b) const {
-  return SlotOp::create(b, stack, getSlot(b) + firstSlot);
+  return PickOp::create(b, stack, getIndex(b) + firstIndex);
 }
 
 void Cursor::advance(ScalarBuilder &b) const {
@@ -61,11 +61,11 @@ void Cursor::advance(ScalarBuilder &b) const {
   memref::StoreOp::create(b, next, cell, ValueRange());
 }
 
-Value attn_gpu::buildSlots(ScalarBuilder &b, RingOp ring) {
+Value attn_gpu::buildStack(ScalarBuilder &b, RingOp ring) {
   RingType type = ring.getType();
   return ScratchOp::create(b,
                            StackType::get(b.getContext(),
-                                          getTeamCount(ring) * type.getSlots(),
+                                          getTeamCount(ring) * type.getSize(),
                                           type.getBuffer()),
                            ring.getName(), ring.getOffsetAttr());
 }
@@ -88,6 +88,17 @@ static void countYoungerProducts(AwaitOp await) {
   await.setLeaving(std::count_if(std::next(product->getIterator()),
                                  await->getIterator(),
                                  llvm::IsaPred<MmaAsyncOp>));
+}
+
+/// One fence serves a run of writes.
+static void fenceOperand(WriteOp write) {
+  if (llvm::none_of(write.getBuffer().getUsers(), llvm::IsaPred<MmaAsyncOp>))
+    return;
+  Operation *next = write;
+  while (isa<WriteOp>(next))
+    next = next->getNextNode();
+  if (ScalarBuilder b(next); !isa<NVVM::FenceProxyOp>(next))
+    buildProxyFence(b);
 }
 
 static LogicalResult verifyRings(ArrayRef<RingOp> rings, bool hasRoles) {
@@ -113,6 +124,7 @@ struct LowerSync : attn_gpu::impl::LowerSyncBase<LowerSync> {
         failed(verifyRings(rings, !roles.empty())))
       return signalPassFailure();
     kernel.walk(countYoungerProducts);
+    kernel.walk(fenceOperand);
     if (!roles.empty())
       lowerToMbarriers(*roles.begin(), rings);
     else if (failed(lowerToCopyGroups(kernel, rings)))

@@ -19,7 +19,7 @@ class Cursor {
 public:
   Cursor(ScalarBuilder &b, RingOp ring, Value stack);
 
-  Scalar getSlot(ScalarBuilder &b) const;
+  Scalar getIndex(ScalarBuilder &b) const;
   /// 0 in the first lap, 1 in the second, and so on in turn.
   Scalar getParity(ScalarBuilder &b) const;
   Value getBuffer(ScalarBuilder &b) const;
@@ -32,11 +32,11 @@ private:
   int64_t depth;
   /// The count goes round once a lap, or every two laps where phases matter.
   int64_t period;
-  Value firstSlot, cell;
+  Value firstIndex, cell;
 };
 
 /// The buffers of `ring`, for all its teams.
-Value buildSlots(ScalarBuilder &b, RingOp ring);
+Value buildStack(ScalarBuilder &b, RingOp ring);
 
 CopyOp buildCopy(ScalarBuilder &b, FillOp fill, Value buffer);
 

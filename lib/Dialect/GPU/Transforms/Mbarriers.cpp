@@ -1,6 +1,6 @@
 //===- Mbarriers.cpp - Rings between roles --------------------------------===//
 //
-// Each slot has two mbarriers. `full` completes a phase when the producer's
+// Each buffer has two mbarriers. `full` completes a phase when the producer's
 // tile is there, and `empty` when every consuming warp has released it. A
 // producer waits for the phase of the lap before, which in the first lap passes
 // at once.
@@ -20,24 +20,14 @@ static void syncWarp(ScalarBuilder &b) {
   NVVM::SyncWarpOp::create(b, b.i32(-1));
 }
 
-/// Whether a ring is filled for threads, rather than tensor cores, to read. All
-/// lanes then arrive: compute-sanitizer cannot see that one speaks for a warp.
-static bool hasReadingLanes(RingOp ring) {
-  return llvm::any_of(ring->getUsers(), llvm::IsaPred<FillOp>) &&
-         llvm::any_of(ring->getUsers(), [](Operation *user) {
-           return isa<AcquireOp>(user) &&
-                  llvm::any_of(user->getUsers(),
-                               llvm::IsaPred<WidenOp, ReadOp>);
-         });
-}
-
 namespace {
 class RingLowering {
 public:
   RingLowering(RolesOp roles, RingOp ring)
-      : roles(roles), ring(ring), b(ring), depth(ring.getType().getSlots()),
-        stack(buildSlots(b, ring)), cursor(b, ring, stack),
-        isReadByLanes(hasReadingLanes(ring)) {}
+      : roles(roles), ring(ring), b(ring), depth(ring.getType().getSize()),
+        stack(buildStack(b, ring)), cursor(b, ring, stack),
+        feedsWgmma(isReadBy<MmaAsyncOp>(ring)),
+        isReadByLanes(isFilled(ring) && isReadBy<WidenOp, ReadOp>(ring)) {}
 
   void run() {
     b.setInsertionPoint(roles);
@@ -48,9 +38,9 @@ public:
       producers *= attn::kWarpSize + 1;
       consumers *= attn::kWarpSize;
     }
-    for (int64_t slot : llvm::seq(depth)) {
-      InitBarrierOp::create(b, getFull(b.i32(slot)), producers);
-      InitBarrierOp::create(b, getEmpty(b.i32(slot)), consumers);
+    for (int64_t index : llvm::seq(depth)) {
+      InitBarrierOp::create(b, getFull(b.i32(index)), producers);
+      InitBarrierOp::create(b, getEmpty(b.i32(index)), consumers);
     }
     // No role is at both ends of a ring, so each thread needs only one cursor.
     for (Operation *user : llvm::to_vector(ring->getUsers())) {
@@ -64,11 +54,11 @@ public:
   }
 
 private:
-  Value getFull(Scalar slot) {
-    return SlotOp::create(b, ring.getBarriers(), slot);
+  Value getFull(Scalar index) {
+    return PickOp::create(b, ring.getBarriers(), index);
   }
-  Value getEmpty(Scalar slot) {
-    return SlotOp::create(b, ring.getBarriers(), slot + depth);
+  Value getEmpty(Scalar index) {
+    return PickOp::create(b, ring.getBarriers(), index + depth);
   }
 
   /// The warps that use the ring in one of these ways.
@@ -85,12 +75,12 @@ private:
   }
 
   Value reserve() {
-    Value empty = getEmpty(cursor.getSlot(b));
+    Value empty = getEmpty(cursor.getIndex(b));
     WaitOp::create(b, empty, cursor.getParity(b) ^ 1);
     return cursor.getBuffer(b);
   }
 
-  /// One lane arrives for the warp, once all are done with the slot.
+  /// One lane arrives for the warp, once all are done with the buffer.
   void arrive(Value barrier) {
     syncWarp(b);
     ArriveOp::create(b, barrier);
@@ -98,19 +88,15 @@ private:
 
   void lower(ReserveOp op) { op.replaceAllUsesWith(reserve()); }
 
-  bool feedsWgmma() {
-    return ring.getType().getBuffer().getElementBytes() == 2;
-  }
-
   void lower(PublishOp) {
-    if (feedsWgmma())
+    if (feedsWgmma)
       buildProxyFence(b);
-    arrive(getFull(cursor.getSlot(b)));
+    arrive(getFull(cursor.getIndex(b)));
     cursor.advance(b);
   }
 
   void lower(AcquireOp op) {
-    Value full = getFull(cursor.getSlot(b));
+    Value full = getFull(cursor.getIndex(b));
     WaitOp::create(b, full, cursor.getParity(b));
     op.replaceAllUsesWith(cursor.getBuffer(b));
   }
@@ -120,7 +106,7 @@ private:
   void keepInPlace(AwaitOp await) {
     OpBuilder::InsertionGuard guard(b);
     b.setInsertionPoint(await);
-    Value full = getFull(cursor.getSlot(b));
+    Value full = getFull(cursor.getIndex(b));
     WaitOp::create(b, full, cursor.getParity(b));
   }
 
@@ -130,9 +116,9 @@ private:
         op->getParentOfType<attn_tile::KernelOp>().getSchedule().getEarly() !=
             0)
       keepInPlace(await);
-    Value empty = getEmpty(cursor.getSlot(b));
+    Value empty = getEmpty(cursor.getIndex(b));
     // After awaiting a wgmma, the lanes are known to be together.
-    if (isReadByLanes || feedsWgmma())
+    if (isReadByLanes || feedsWgmma)
       ArriveOp::create(b, empty, isReadByLanes);
     else
       arrive(empty);
@@ -143,16 +129,16 @@ private:
   /// would survive a weight of zero. So a broken tile goes by cp.async.
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
-    Value buffer = reserve(), full = getFull(cursor.getSlot(b));
+    Value buffer = reserve(), full = getFull(cursor.getIndex(b));
     if (!access.hasColumnDim()) {
       cursor.advance(b);
       return copyByThreads(fill, buffer, full);
     }
     Scalar isWhole = b.wrap(fill.getRowBegin()) <= 0;
-    isWhole = isWhole & (b.wrap(fill.getRowEnd()) >= access.getFilledRows());
+    isWhole = isWhole & (b.wrap(fill.getRowEnd()) >= access.getCoveredRows());
     if (fill.getGather())
       isWhole = isWhole & (b.dim(fill.getMemref(), 0) > 0);
-    if (access.getFilledRows() < access.getTileType().getDimSize(0))
+    if (access.getCoveredRows() < access.getTileType().getDimSize(0))
       isWhole = isWhole & hasZeroPadding();
     cursor.advance(b);
 
@@ -193,6 +179,9 @@ private:
   int64_t depth;
   Value stack;
   Cursor cursor;
+  bool feedsWgmma;
+  /// It is filled for threads, rather than tensor cores, to read. All lanes
+  /// then arrive: compute-sanitizer cannot see that one speaks for a warp.
   bool isReadByLanes;
   /// A cell that counts the fills of the first lap.
   Value laps;
@@ -204,5 +193,5 @@ void attn_gpu::lowerToMbarriers(RolesOp roles, ArrayRef<RingOp> rings) {
     RingLowering(roles, ring).run();
   ScalarBuilder b(roles);
   NVVM::FenceMbarrierInitOp::create(b);
-  NVVM::Barrier0Op::create(b);
+  BarrierOp::create(b, StringAttr());
 }

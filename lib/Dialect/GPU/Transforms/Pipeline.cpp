@@ -70,11 +70,11 @@ private:
         }))
       return std::nullopt;
 
-    int64_t depth = fill.getRing().getType().getSlots();
+    int64_t depth = fill.getRing().getType().getSize();
     Move atOnce{fill, release, depth};
     if (getTeamWarps(fill) == 1)
       return atOnce;
-    // Several warps must all have released the slot. The next acquire has a
+    // Several warps must all have released the buffer. The next acquire has a
     // barrier anyway, so the refill waits for that.
     for (AcquireOp next : loop.getOps<AcquireOp>())
       if (release->isBeforeInBlock(next))

@@ -20,7 +20,7 @@
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -34,7 +34,7 @@ using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::Scalar;
 
-/// Two for each processor of an H100. Later blocks tend to start when the
+/// Two for each SM of an H100. Later blocks tend to start when the
 /// launch before has long ended.
 static constexpr int64_t kFirstBlocks = 264;
 
@@ -44,7 +44,7 @@ static constexpr int64_t kShortLoop = 6, kSmallGrid = kFirstBlocks / 2;
 
 static bool hasWholeRows(AccessOpInterface access) {
   return access.hasColumnDim() && !access.getTransposed() &&
-         access.getAdjacentColumns() == access.getFilledColumns();
+         access.getAdjacentColumns() == access.getCoveredColumns();
 }
 
 namespace {
@@ -54,7 +54,7 @@ public:
       : kernel(kernel), work(work), b(work) {}
 
   void run() {
-    Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+    Scalar block = b.wrap(gpu::BlockIdOp::create(b, gpu::Dimension::x)).toI32();
     IRMapping mapping;
     mapping.map(kernel.getArguments(), kernel.getArguments());
     mapping.map(work.getItem(), Value(block));

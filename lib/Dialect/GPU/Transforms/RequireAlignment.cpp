@@ -40,7 +40,7 @@ static void requireAligned(attn::ScalarBuilder &b, Value buffer,
   };
   requireMultiple(
       b.wrap(memref::ExtractAlignedPointerAsIndexOp::create(b, buffer)),
-      elements * type.getElementTypeBitWidth() / 8, "the address");
+      attn::countBytes(elements, type.getElementType()), "the address");
   ValueRange strides =
       memref::ExtractStridedMetadataOp::create(b, buffer).getStrides();
   // The elements lie along the innermost dimension whose stride is 1.

@@ -10,10 +10,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "LowerSync.h"
+#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::attn_gpu {
@@ -23,9 +24,6 @@ namespace mlir::attn_gpu {
 
 using namespace mlir;
 using namespace mlir::attn_gpu;
-
-/// Barrier 0 is the whole block's. There are no turns to need these.
-static constexpr int64_t kFree = 1, kWritten = 2;
 
 /// Whether every set of warps holds the whole of what `op` gives. A condition
 /// goes with the branch that it decides.
@@ -43,17 +41,21 @@ static bool givesCopies(Operation *op) {
 namespace {
 class Sharing {
 public:
-  explicit Sharing(RolesOp roles)
-      : roles(roles), b(roles),
-        schedule(roles->getParentOfType<attn_tile::KernelOp>().getSchedule()) {}
+  explicit Sharing(RolesOp roles) : roles(roles), b(roles) {
+    b.setInsertionPointToStart(&roles.getCompute().front());
+    auto kernel = roles->getParentOfType<attn_tile::KernelOp>();
+    isFirstSet = b.wrap(gpu::SubgroupIdOp::create(b, IntegerAttr())).toI32() <
+                 kernel.getSchedule().getRowWarps();
+  }
 
-  void share(scf::ForOp loop) {
+  /// Returns whether the loop has the form for it.
+  bool share(scf::ForOp loop) {
     auto products = llvm::to_vector(loop.getOps<MmaAsyncOp>());
     if (products.size() != 2 || !products[1]->hasOneUse())
-      return;
+      return false;
     b.setInsertionPoint(products[1]);
     auto branch = scf::IfOp::create(b, isFirstSet, /*withElseRegion=*/true);
-    Operation *meeting = meet(kWritten);
+    Operation *meeting = meet("written");
     auto between =
         llvm::make_range(products[0]->getIterator(), branch->getIterator());
     for (Operation *op : llvm::to_vector(llvm::make_pointer_range(between))) {
@@ -66,32 +68,16 @@ public:
     // A warp that gets here is done with the buffers of the step before. The
     // others need only arrive, but compute-sanitizer would not follow that.
     b.setInsertionPoint(branch.thenYield());
-    meet(kFree);
+    meet("free");
     b.setInsertionPoint(branch.elseYield());
-    meet(kFree);
+    meet("free");
     exchange(branch, meeting);
-  }
-
-  /// The shuffle shows ptxas that a warp's lanes agree.
-  void findFirstSet() {
-    b.setInsertionPointToStart(&roles.getCompute().front());
-    Scalar warp =
-        b.wrap(NVVM::ThreadIdXOp::create(b, b.getI32Type())) / attn::kWarpSize;
-    Value all = b.i32(-1), first = b.i32(0);
-    warp = b.wrap(NVVM::ShflOp::create(b, b.getI32Type(), all, warp, first,
-                                       b.i32(attn::kWarpSize - 1),
-                                       NVVM::ShflKind::idx, UnitAttr()));
-    isFirstSet = warp < schedule.getRowWarps();
+    return true;
   }
 
 private:
-  Value getThreads() { return b.i32(schedule.getWarps() * attn::kWarpSize); }
-
-  Operation *meet(int64_t number) {
-    Value barrier = b.i32(number);
-    return NVVM::BarrierOp::create(b, Type(), barrier, getThreads(),
-                                   /*reductionOp=*/nullptr,
-                                   /*reductionPredicate=*/nullptr);
+  Operation *meet(StringRef name) {
+    return BarrierOp::create(b, b.getStringAttr(name));
   }
 
   /// The parts of a split loop use the same buffers.
@@ -103,7 +89,7 @@ private:
       Value stack =
           ScratchOp::create(b, StackType::get(b.getContext(), 1, type),
                             "shared scores", IntegerAttr());
-      buffer = SlotOp::create(b, stack, b.i32(0));
+      buffer = PickOp::create(b, stack, b.i32(0));
     }
     return buffer;
   }
@@ -122,18 +108,18 @@ private:
       b.setInsertionPoint(branch.thenYield());
       WriteOp::create(b, tile, buffer);
       b.setInsertionPointAfter(meeting);
-      bool isOperand = !getElementTypeOrSelf(tile).isF32();
+      bool isOperand = llvm::any_of(tile.getUses(), [](OpOperand &use) {
+        auto product = dyn_cast<MmaAsyncOp>(use.getOwner());
+        return product && &use == &product.getLhsMutable();
+      });
       tile.replaceUsesWithIf(
           isOperand ? buffer : ReadOp::create(b, tile.getType(), buffer),
           isOutside);
     }
-    b.setInsertionPoint(branch.thenYield());
-    buildProxyFence(b);
   }
 
   RolesOp roles;
-  ScalarBuilder b;
-  attn::ScheduleAttr schedule;
+  attn::ScalarBuilder b;
   Value isFirstSet;
   DenseMap<std::pair<size_t, Type>, Value> buffers;
 };
@@ -142,11 +128,15 @@ struct ShareScores : attn_gpu::impl::ShareScoresBase<ShareScores> {
   void runOnOperation() override {
     if (!getOperation().getSchedule().getShareScores())
       return;
+    bool isApplied = false;
     for (RolesOp roles : getOperation().getBody()->getOps<RolesOp>()) {
       Sharing sharing(roles);
-      sharing.findFirstSet();
-      roles.getCompute().walk([&](scf::ForOp loop) { sharing.share(loop); });
+      roles.getCompute().walk(
+          [&](scf::ForOp loop) { isApplied |= sharing.share(loop); });
     }
+    if (!isApplied)
+      emitRemark(getOperation().getLoc(),
+                 "'share_scores' has no effect: no loop has two products");
   }
 };
 } // namespace

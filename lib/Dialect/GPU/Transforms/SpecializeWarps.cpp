@@ -18,7 +18,7 @@
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "attn/Support/Scalar.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
 
@@ -46,16 +46,11 @@ static bool isScalarCode(Operation &op) {
          });
 }
 
-static bool isFilled(RingOp ring) {
-  return llvm::any_of(ring->getUsers(), llvm::IsaPred<FillOp>);
-}
-
 /// Whether `op` is a step in widening the tiles of one ring into another.
 static bool isWidening(Operation *op) {
   if (!isa<AcquireOp, ReleaseOp>(op))
     return isa<WidenOp, ReserveOp, PublishOp>(op);
-  auto ring = cast<RingType>(op->getOperand(0).getType());
-  return ring.getBuffer().getElementBytes() == 1;
+  return isReadBy<WidenOp>(op->getOperand(0));
 }
 
 /// The rings that each helper fills. A tile of one column is little work, so
@@ -63,11 +58,12 @@ static bool isWidening(Operation *op) {
 static SmallVector<SmallVector<Value>> assignRings(ArrayRef<RingOp> rings) {
   SmallVector<SmallVector<Value>> helpers;
   SmallVector<Value> light;
-  for (RingOp ring : llvm::make_filter_range(rings, isFilled))
-    (ring.getType().getBuffer().getColumns() == 1 && !helpers.empty()
-         ? light
-         : helpers.emplace_back())
-        .push_back(ring);
+  for (RingOp ring : rings)
+    if (isFilled(ring))
+      (ring.getType().getBuffer().getColumns() == 1 && !helpers.empty()
+           ? light
+           : helpers.emplace_back())
+          .push_back(ring);
   for (auto [index, ring] : llvm::enumerate(light))
     helpers[helpers.size() - 1 - index % helpers.size()].push_back(ring);
   return helpers;
@@ -110,7 +106,8 @@ public:
         auto fill = dyn_cast<FillOp>(op);
         return fill && llvm::is_contained(own, fill.getRing());
       });
-    if (!llvm::all_of(rings, isFilled))
+    if (llvm::any_of(rings,
+                     [](RingOp ring) { return isReadBy<WidenOp>(ring); }))
       buildHelper(roles.getWidening(), isWidening);
     buildRole(roles.getCompute(),
               [&](IRMapping &mapping) { cloneComputation(mapping); });
@@ -126,7 +123,7 @@ private:
   void addBarriers(RingOp ring) {
     OpBuilder::InsertionGuard restore(b);
     b.setInsertionPoint(ring);
-    auto type = StackType::get(b.getContext(), 2 * ring.getType().getSlots(),
+    auto type = StackType::get(b.getContext(), 2 * ring.getType().getSize(),
                                getBarrierType(b.getContext()));
     ring.getBarriersMutable().assign(
         ScratchOp::create(b, type, "barriers", IntegerAttr()));
@@ -295,8 +292,9 @@ private:
 
   /// The first item is the block's number.
   Value buildNextItem(Scalar previous) {
-    Scalar blocks = b.wrap(NVVM::GridDimXOp::create(b, b.getI32Type()));
-    Scalar first = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
+    Scalar blocks =
+        b.wrap(gpu::GridDimOp::create(b, gpu::Dimension::x)).toI32();
+    Scalar first = b.wrap(gpu::BlockIdOp::create(b, gpu::Dimension::x)).toI32();
     Value fixed = (previous < 0).select(first, work.getCount());
     if (!work.getCounter())
       return fixed;
@@ -377,7 +375,7 @@ private:
 struct SpecializeWarps : attn_gpu::impl::SpecializeWarpsBase<SpecializeWarps> {
   void runOnOperation() override {
     KernelOp kernel = getOperation();
-    if (kernel.getSchedule().getLoad() != attn::LoadKind::Tma)
+    if (!kernel.getSchedule().hasRoles())
       return;
     auto work = kernel.getBody()->getOps<ForWorkOp>();
     if (!llvm::hasSingleElement(work)) {

@@ -21,13 +21,14 @@ using namespace mlir::attn_gpu;
 using namespace mlir::attn_tile;
 using attn::ScalarBuilder;
 
-/// Whether `op` widens 8-bit elements or drops trailing columns, only for right
+/// Whether `op` widens a format or drops trailing columns, only for right
 /// operands. Products do both themselves.
 static bool isDoneByDots(Operation *op) {
   auto convert = dyn_cast<ConvertOp>(op);
   auto slice = dyn_cast<SliceOp>(op);
-  return (convert ? convert.getInput().getType().getElementTypeBitWidth() == 8
-                  : slice && slice.getFirst() == 0) &&
+  return (convert
+              ? attn::isFormat(convert.getInput().getType().getElementType())
+              : slice && slice.getFirst() == 0) &&
          llvm::all_of(op->getUses(), [&](OpOperand &use) {
            auto dot = dyn_cast<DotOp>(use.getOwner());
            return dot && &use == &dot.getRhsMutable() &&
@@ -53,8 +54,9 @@ static bool isStagedOperand(OpOperand &use, attn::ScheduleAttr schedule) {
 static bool shouldInterleave(LoadOp load, attn::ScheduleAttr schedule) {
   auto access = cast<AccessOpInterface>(*load);
   ArrayRef<int64_t> box = load.getBox();
-  int64_t rows = access.getRowsPerBox(), columns = access.getFilledColumns();
-  int64_t panel = 128 * 8 / load.getType().getElementTypeBitWidth();
+  int64_t rows = access.getRowsPerBox(), columns = access.getCoveredColumns();
+  int64_t panel = attn::countElements(BufferType::kLineBytes,
+                                      load.getType().getElementType());
   return schedule.getLoad() == attn::LoadKind::Tma && load.getGather() &&
          box.size() > 2 && box[1] == rows && rows <= 32 && rows % 8 == 0 &&
          load.getMemref().getType().getDimSize(1) == rows &&
@@ -67,9 +69,9 @@ static bool shouldInterleave(LoadOp load, attn::ScheduleAttr schedule) {
 static int64_t getWidestPanel(AccessOpInterface load) {
   if (!load.getTransposed() && load.getColumnDims() == 1)
     return BufferType::kLineBytes;
-  int64_t run = (load.getTransposed() ? load.getAdjacentRows()
-                                      : load.getAdjacentColumns()) *
-                load.getTileType().getElementTypeBitWidth() / 8;
+  int64_t run = attn::countBytes(
+      load.getTransposed() ? load.getAdjacentRows() : load.getAdjacentColumns(),
+      load.getTileType().getElementType());
   return std::max(std::gcd(run, BufferType::kLineBytes), kVectorBytes);
 }
 
@@ -80,9 +82,9 @@ static Block *getTeamEntry(Operation *op) {
     return &op->getParentOfType<ForkOp>().getBody().front();
   auto kernel = op->getParentOfType<KernelOp>();
   auto work = op->getParentOfType<ForWorkOp>();
-  bool hasRoles = kernel.getSchedule().getLoad() == attn::LoadKind::Tma;
-  return work && work.getRound() && !hasRoles ? work.getBody()
-                                              : kernel.getBody();
+  return work && work.getRound() && !kernel.getSchedule().hasRoles()
+             ? work.getBody()
+             : kernel.getBody();
 }
 
 /// Loads that are alike but for their place, as in the parts of a rotated loop,
@@ -100,7 +102,7 @@ static bool areAlike(LoadOp a, LoadOp b) {
 static Type getWideType(LoadOp load, attn::ScheduleAttr schedule) {
   auto dot = dyn_cast<DotOp>(*load->user_begin());
   if (!dot || schedule.getWiden() == 0 ||
-      load.getType().getElementTypeBitWidth() != 8)
+      load.getType().getElementType() == getLeftElement(dot))
     return {};
   return getLeftElement(dot);
 }
@@ -111,8 +113,9 @@ static void buildWidening(ScalarBuilder &b, Value from, Value to) {
   WidenOp::create(b, bytes, ReserveOp::create(b, to));
   auto publish = PublishOp::create(b, to);
   auto release = ReleaseOp::create(b, from);
-  // The refill of an only slot cannot wait for the fence that publishing takes.
-  if (cast<RingType>(from.getType()).getSlots() == 1)
+  // The refill of an only buffer cannot wait for the fence that publishing
+  // takes.
+  if (cast<RingType>(from.getType()).getSize() == 1)
     release->moveBefore(publish);
 }
 
@@ -132,9 +135,9 @@ static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
   });
   ScalarBuilder b(first);
   b.setInsertionPoint(getTeamEntry(first)->findAncestorOpInBlock(*first));
-  auto buildRing = [&](int64_t slots, BufferType buffer,
+  auto buildRing = [&](int64_t size, BufferType buffer,
                        StringRef suffix = "") -> Value {
-    return RingOp::create(b, RingType::get(b.getContext(), slots, buffer),
+    return RingOp::create(b, RingType::get(b.getContext(), size, buffer),
                           attn::describeBuffer(first.getMemref()) +
                               suffix.str(),
                           /*offset=*/IntegerAttr(), /*barriers=*/Value());
@@ -222,7 +225,7 @@ static SmallVector<Value> combineSlices(ScalarBuilder &b, ForkOp fork,
   if (count == 1) {
     for (auto [stack, type] : llvm::zip(stacks, fork.getResultTypes()))
       tiles.push_back(
-          ReadOp::create(b, type, SlotOp::create(b, stack, b.i32(first))));
+          ReadOp::create(b, type, PickOp::create(b, stack, b.i32(first))));
     return tiles;
   }
   tiles = combineSlices(b, fork, stacks, first, count / 2);
@@ -259,7 +262,7 @@ static void stageResults(ForkOp fork) {
   Operation *yield = bare.getBody().front().getTerminator();
   b.setInsertionPoint(yield);
   for (auto [tile, stack] : llvm::zip(yield->getOperands(), stacks))
-    WriteOp::create(b, tile, SlotOp::create(b, stack, bare.getSlice()));
+    WriteOp::create(b, tile, PickOp::create(b, stack, bare.getSlice()));
   yield->setOperands({});
 }
 

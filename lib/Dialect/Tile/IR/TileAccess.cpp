@@ -63,10 +63,10 @@ LogicalResult attn_tile::detail::verifyAccess(Operation *op) {
     return op->emitOpError("column_dims must be from 1 to the buffer's rank");
   if (tile.getElementType() != memory.getElementType())
     return op->emitOpError("tile and buffer must have one element type");
-  if (access.getFilledRows() > tile.getDimSize(access.getTransposed()) ||
-      access.getFilledColumns() > tile.getDimSize(!access.getTransposed()))
+  if (access.getCoveredRows() > tile.getDimSize(access.getTransposed()) ||
+      access.getCoveredColumns() > tile.getDimSize(!access.getTransposed()))
     return op->emitOpError("the boxes overflow the tile");
-  if (access.hasColumnDim() && access.getFilledColumns() % 8 != 0)
+  if (access.hasColumnDim() && access.getCoveredColumns() % 8 != 0)
     return op->emitOpError("columns must be a multiple of 8");
   return verifyGather(access);
 }

@@ -1,4 +1,4 @@
-//===- MakePersistent.cpp - One block a processor -------------------------===//
+//===- MakePersistent.cpp - One block for each SM -------------------------===//
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
@@ -45,12 +45,12 @@ static void makePersistent(KernelOp kernel, ArrayRef<LaunchOp> launches) {
     TileBuilder b(launch);
     Value counter = memref::AllocOp::create(b, type);
     Scalar items = b.wrap(launch.getBlocks());
-    Scalar processors = b.wrap(attn::ProcessorsOp::create(b, b.getIndexType()));
+    Scalar sms = b.wrap(attn::ProcessorsOp::create(b, b.getIndexType()));
     // With a block for each item, nothing is claimed.
     LaunchOp::create(b, SymbolRefAttr::get(clear),
-                     (items > processors).select(b.index(1), 0), ValueRange(),
+                     (items > sms).select(b.index(1), 0), ValueRange(),
                      counter);
-    launch.getBlocksMutable().assign(items.min(processors));
+    launch.getBlocksMutable().assign(items.min(sms));
     launch.getOutsMutable().append(counter);
   }
 }

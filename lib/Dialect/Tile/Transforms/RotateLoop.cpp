@@ -123,10 +123,17 @@ struct RotateLoop : attn_tile::impl::RotateLoopBase<RotateLoop> {
   void runOnOperation() override {
     if (!getOperation().getSchedule().getOverlap())
       return;
-    getOperation().walk([](scf::ForOp loop) {
-      if (LoopRotator rotator(loop); succeeded(rotator.findTail()))
+    bool isApplied = false;
+    getOperation().walk([&](scf::ForOp loop) {
+      if (LoopRotator rotator(loop); succeeded(rotator.findTail())) {
         rotator.rotate();
+        isApplied = true;
+      }
     });
+    if (!isApplied)
+      emitRemark(getOperation().getLoc(),
+                 "'overlap' has no effect: no loop ends in a product with a "
+                 "tile that it loads for that alone");
     eraseDeadOps(getOperation());
   }
 };

@@ -127,12 +127,12 @@ func.func @f(%a: !a, %b: !b, %c: !c) {
 
 // -----
 
-// expected-error @below {{needs at least one slot}}
+// expected-error @below {{needs at least one buffer}}
 !bad = !attn_gpu.ring<0 of <8x16xf16>>
 
 // -----
 
-// expected-error @below {{needs at least one slot}}
+// expected-error @below {{needs at least one buffer}}
 !bad = !attn_gpu.stack<-1 of <8x16xf16>>
 
 // -----

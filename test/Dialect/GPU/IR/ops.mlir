@@ -36,7 +36,7 @@ func.func @rings(%a: !matrix, %i: i32, %more: i1) {
 // CHECK-LABEL: @copies
 // CHECK: attn_gpu.copy %arg1, {{.*}} warps 4 streaming
 // CHECK: %0 = attn_gpu.tensor_map %arg0 sizes[%arg4, %arg4] strides[%arg4] box [64, 64] swizzle 128
-// CHECK: %1 = attn_gpu.slot %arg2[%arg3]
+// CHECK: %1 = attn_gpu.pick %arg2[%arg3]
 // CHECK: attn_gpu.init_barrier %1, 1
 // CHECK: attn_gpu.bulk_copy %arg1, {{.*}} signal %1 map %0
 // CHECK: attn_gpu.wait %1, %arg3
@@ -45,7 +45,7 @@ func.func @copies(%a: !matrix, %buffer: !buffer, %barriers: !barriers, %i: i32, 
   attn_gpu.copy %buffer, %a[%i, %i] box [64, 64] rows %i to %i warps 4 streaming
       : !matrix -> !buffer
   %map = attn_gpu.tensor_map %a sizes [%n, %n] strides [%n] box [64, 64] swizzle 128 : !matrix
-  %barrier = attn_gpu.slot %barriers[%i] : !barriers
+  %barrier = attn_gpu.pick %barriers[%i] : !barriers
   attn_gpu.init_barrier %barrier, 1
   attn_gpu.bulk_copy %buffer, %a[%i, %i] box [64, 64] rows %i to %i signal %barrier map %map
       : !matrix -> !buffer

@@ -29,7 +29,7 @@ attn_tile.kernel @occupancy_within_the_budget()
 attn_tile.kernel @three_items(%i: i32)
     attributes {schedule = #attn.schedule<tile = [16, 16], items = 3>} {
   %padded = attn_gpu.scratch "padded" : !padded
-  %slot = attn_gpu.slot %padded[%i] : !padded
+  %buffer = attn_gpu.pick %padded[%i] : !padded
   attn_tile.yield
 }
 
@@ -45,7 +45,7 @@ attn_tile.kernel @live_together(%i: i32) attributes {schedule = #schedule} {
   %wide = attn_gpu.ring "wide" : !wide
   %a = attn_gpu.acquire %wide : !wide
   %b = attn_gpu.acquire %narrow : !narrow
-  %c = attn_gpu.slot %padded[%i] : !padded
+  %c = attn_gpu.pick %padded[%i] : !padded
   attn_gpu.release %narrow : !narrow
   attn_gpu.release %wide : !wide
 }
@@ -59,7 +59,7 @@ attn_tile.kernel @one_after_the_other(%i: i32) attributes {schedule = #schedule}
   %padded = attn_gpu.scratch "padded" : !padded
   %a = attn_gpu.acquire %wide : !wide
   attn_gpu.release %wide : !wide
-  %b = attn_gpu.slot %padded[%i] : !padded
+  %b = attn_gpu.pick %padded[%i] : !padded
 }
 
 // The same order inside a loop shares nothing.
@@ -73,7 +73,7 @@ attn_tile.kernel @in_a_loop(%i: i32) attributes {schedule = #schedule} {
   scf.for %j = %i to %i step %i : i32 {
     %a = attn_gpu.acquire %wide : !wide
     attn_gpu.release %wide : !wide
-    %b = attn_gpu.slot %padded[%i] : !padded
+    %b = attn_gpu.pick %padded[%i] : !padded
   }
 }
 

@@ -21,9 +21,9 @@ attn_tile.kernel @copies(%pool: !pool, %i: i32) attributes {schedule = #schedule
   %barriers = attn_gpu.scratch "barriers" : <1 of <1x1xi64>>
   %plain = attn_gpu.scratch "plain" : !plain
   %interleaved = attn_gpu.scratch "interleaved" : !interleaved
-  %full = attn_gpu.slot %barriers[%i] : <1 of <1x1xi64>>
-  %a = attn_gpu.slot %plain[%i] : !plain
-  %b = attn_gpu.slot %interleaved[%i] : !interleaved
+  %full = attn_gpu.pick %barriers[%i] : <1 of <1x1xi64>>
+  %a = attn_gpu.pick %plain[%i] : !plain
+  %b = attn_gpu.pick %interleaved[%i] : !interleaved
   attn_gpu.bulk_copy %a, %pool[%i, %i, %i, %i] box [1, 16, 1, 128] rows %i to %i signal %full
       : !pool -> <16x128xf16>
   attn_gpu.bulk_copy %a, %pool[%i, %i, %i, %i] box [1, 16, 1, 128] rows %i to %i signal %full
@@ -49,8 +49,8 @@ attn_tile.kernel @tall(%a: !matrix, %i: i32)
     attributes {schedule = #attn.schedule<tile = [64, 16], row_warps = 4, mma = wgmma, load = tma>} {
   %barriers = attn_gpu.scratch "barriers" : <1 of <1x1xi64>>
   %stack = attn_gpu.scratch "a" : <1 of <512x64xf16>>
-  %full = attn_gpu.slot %barriers[%i] : <1 of <1x1xi64>>
-  %buffer = attn_gpu.slot %stack[%i] : <1 of <512x64xf16>>
+  %full = attn_gpu.pick %barriers[%i] : <1 of <1x1xi64>>
+  %buffer = attn_gpu.pick %stack[%i] : <1 of <512x64xf16>>
   // expected-error @below {{extents up to 256}}
   attn_gpu.bulk_copy %buffer, %a[%i, %i] box [512, 64] rows %i to %i signal %full
       : !matrix -> <512x64xf16>

@@ -68,7 +68,7 @@ attn_tile.kernel @f32(%a: !floats, %i: i32, %x: f32)
 // CHECK-NEXT: attn_gpu.publish %[[WIDE]]
 // CHECK: helpers
 // CHECK: attn_gpu.fill %[[BYTES]]
-// With a second slot, the release can wait.
+// With a second buffer, the release can wait.
 // TWO: attn_gpu.widen
 // TWO-NEXT: attn_gpu.publish
 // TWO-NEXT: attn_gpu.release

@@ -13,9 +13,9 @@
 // CHECK-NEXT: }
 // CHECK-NEXT: nvvm.cp.async.commit.group
 // CHECK-NEXT: nvvm.cp.async.wait.group 1
-// CHECK-NEXT: nvvm.barrier0
-// All warps must be done with the slot before it is filled again.
-// CHECK: nvvm.barrier0
+// CHECK-NEXT: attn_gpu.barrier
+// All warps must be done with the buffer before it is filled again.
+// CHECK: attn_gpu.barrier
 // CHECK: attn_gpu.copy
 // CHECK: nvvm.cp.async.wait.group 1
 // CHECK: nvvm.cp.async.wait.group 0
@@ -34,7 +34,7 @@ attn_tile.kernel @groups(%a: !matrix, %i: i32, %more: i1)
 // CHECK-LABEL: @lone_warp
 // CHECK: attn_gpu.copy {{.*}} warps 1 streaming
 // CHECK: nvvm.bar.warp.sync
-// CHECK-NOT: nvvm.barrier0
+// CHECK-NOT: attn_gpu.barrier
 attn_tile.kernel @lone_warp(%a: !matrix, %i: i32)
     attributes {schedule = #attn.schedule<tile = [16, 16], load = streaming>, smem_bytes = 4096} {
   %ring = attn_gpu.ring "a" at 0 : !ring
@@ -42,12 +42,12 @@ attn_tile.kernel @lone_warp(%a: !matrix, %i: i32)
   %tile = attn_gpu.acquire %ring : !ring
 }
 
-// One warp fills a slot, and four release it.
+// One warp fills a buffer, and four release it.
 // CHECK-LABEL: @between_roles
 // CHECK: attn_gpu.init_barrier %{{.*}}, 1
 // CHECK: attn_gpu.init_barrier %{{.*}}, 4
 // CHECK: nvvm.fence.mbarrier.init
-// CHECK-NEXT: nvvm.barrier0
+// CHECK-NEXT: attn_gpu.barrier
 // CHECK-NEXT: attn_gpu.roles {
 // CHECK: attn_gpu.wait
 // CHECK: attn_gpu.arrive
@@ -83,7 +83,7 @@ attn_tile.kernel @products_in_flight(%i: i32, %acc: !acc)
     attributes {schedule = #attn.schedule<tile = [64, 64], row_warps = 4, mma = wgmma>,
                 smem_bytes = 8192} {
   %stack = attn_gpu.scratch "x" at 0 : <1 of <64x64xf16>>
-  %x = attn_gpu.slot %stack[%i] : <1 of <64x64xf16>>
+  %x = attn_gpu.pick %stack[%i] : <1 of <64x64xf16>>
   %older = attn_gpu.mma_async %x, %x, %acc : !buffer, !buffer -> !acc
   %younger = attn_gpu.mma_async %x, %x, %acc : !buffer, !buffer -> !acc
   %first = attn_gpu.await %older : <!acc>

@@ -4,7 +4,7 @@
 !ring = !attn_gpu.ring<2 of <16x64xf16>>
 !pages = tensor<16x1xi32, #attn_gpu.layout<lanes>>
 
-// A lone warp refills a slot as soon as it has released it.
+// A lone warp refills a buffer as soon as it has released it.
 // CHECK-LABEL: @one_warp
 // CHECK: attn_gpu.fill %{{.*}}, %arg0[%c0_i32, %c0_i32] {{.*}} if
 // CHECK: attn_gpu.fill %{{.*}}, %arg0[%c16_i32, %c0_i32] {{.*}} if

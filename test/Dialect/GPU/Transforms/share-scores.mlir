@@ -1,4 +1,11 @@
 // RUN: attn-compile %s --target=sm_90a --stop-after=attn-share-scores -o - 2>/dev/null | FileCheck %s
+// RUN: attn-compile %s --target=sm_90a --stop-after=attn-lower-sync -o - 2>/dev/null \
+// RUN:   | FileCheck %s --check-prefix=FENCED
+
+// FENCED: attn_gpu.write %{{.*}} : tensor<64x64xbf16
+// FENCED-NOT: attn_gpu.barrier
+// FENCED: nvvm.fence.proxy {{.*}}
+// FENCED-NEXT: } else {
 
 !q = memref<?x64x576xbf16>
 !out = memref<?x64x512xbf16>
@@ -11,12 +18,11 @@
 // CHECK: %[[K:.*]] = attn_gpu.acquire
 // CHECK: scf.if
 // CHECK-NEXT: attn_gpu.mma_async %{{.*}}, transposed %[[K]]
-// CHECK: nvvm.barrier id
+// CHECK: attn_gpu.barrier "free"
 // CHECK: attn_gpu.write %{{.*}}, %[[P:.*]] : tensor<64x64xbf16
-// CHECK: nvvm.fence.proxy {{.*}}
-// CHECK-NEXT: } else {
-// CHECK: nvvm.barrier id
-// CHECK: nvvm.barrier id
+// CHECK: } else {
+// CHECK-NEXT: attn_gpu.barrier "free"
+// CHECK: attn_gpu.barrier "written"
 // CHECK: attn_gpu.read
 // CHECK: attn_gpu.mma_async %[[P]], %[[K]], {{.*}} -> tensor<64x512xf32, {{.*}} parts = 2>>
 // CHECK: attn_gpu.release

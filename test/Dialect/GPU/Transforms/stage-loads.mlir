@@ -31,7 +31,7 @@ attn_tile.kernel @sync(%a: !matrix {attn.name = "a"}, %b: !matrix {attn.name = "
   }
 }
 
-// The slot is in use until the await, which passes work that does not need the product.
+// The buffer is in use until the await, which passes work that does not need the product.
 // CHECK-LABEL: @wgmma
 // CHECK: %[[LEFT:.*]] = attn_tile.load %arg0
 // CHECK: %[[PENDING:.*]] = attn_gpu.mma_async %[[LEFT]]
@@ -58,7 +58,7 @@ attn_tile.kernel @wgmma(%a: !matrix, %i: i32, %acc: !acc)
 // CHECK: %[[STACK:.*]] = attn_gpu.scratch "slice results" : <2 of <8x16xf32>>
 // CHECK: attn_tile.fork 2 {
 // CHECK-NEXT: ^bb0(%[[SLICE:.*]]: i32):
-// CHECK-NEXT: %[[SLOT:.*]] = attn_gpu.slot %[[STACK]][%[[SLICE]]]
+// CHECK-NEXT: %[[SLOT:.*]] = attn_gpu.pick %[[STACK]][%[[SLICE]]]
 // CHECK-NEXT: attn_gpu.write %arg0, %[[SLOT]]
 // CHECK-COUNT-2: attn_gpu.read
 attn_tile.kernel @slices(%x: !own)

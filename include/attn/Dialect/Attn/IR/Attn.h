@@ -5,7 +5,7 @@
 
 #include "attn/Dialect/Attn/IR/Chip.h"
 #include "attn/Dialect/Attn/IR/Schedule.h"
-#include "attn/Support/Scalar.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"

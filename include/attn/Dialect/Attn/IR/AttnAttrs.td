@@ -40,7 +40,7 @@ def Attn_MergeKind : Attn_Enum<"MergeKind", "way of merging partitions", [
   I32EnumCase<"Wide", 2, "wide">
 ]>;
 
-def Attn_Share : I32EnumAttr<"Share", "sequences of a mixed batch", [
+def Attn_Subset : I32EnumAttr<"Subset", "sequences of a mixed batch", [
   I32EnumAttrCase<"Short", 0, "short">,
   I32EnumAttrCase<"Long", 1, "long">
 ]> {
@@ -63,32 +63,35 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
   let summary = "Every performance decision about one kernel";
   let description = [{
     A schedule never changes what is computed. `attn-select-schedule` chooses
-    one for each op that has none. One pass applies each field:
+    one for each op that has none. Beside it, these passes read a field:
 
-    | Field | Meaning | Pass |
+    | Field | Meaning | Passes |
     |---|---|---|
-    | `tile` | Query rows and keys of one step; a row is a (token, head) pair | `attn-tile` |
-    | `row_warps` | Warps that divide the rows | `attn-assign-layouts` |
-    | `kv_warps` | Warps that divide the keys, each with its own rings | `attn-tile` |
-    | `col_warps` | Copies of the row warps, which compute the same scores and divide the output's columns | `attn-assign-layouts` |
-    | `mma` | `sync`: 16 rows an instruction. `swapped`: operands exchanged, so 8. `wgmma`: 64, asynchronous, on sm_90a | `attn-assign-layouts`, `attn-stage-loads` |
+    | `tile` | Query rows and keys of one step; a row is a (token, head) pair | `attn-partition`, `attn-tile` |
+    | `row_warps` | Warps that divide the rows | `attn-assign-layouts`, `attn-share-scores` |
+    | `kv_warps` | Warps that divide the keys, each with its own rings | `attn-partition`, `attn-tile` |
+    | `col_warps` | Copies of the row warps, which compute the same scores and divide the output's columns | `attn-expand-softmax`, `attn-assign-layouts` |
+    | `mma` | `sync`: 16 rows an instruction. `swapped`: operands exchanged, so 8. `wgmma`: 64, asynchronous, on sm_90a | `attn-expand-softmax`, `attn-assign-layouts`, `attn-stage-loads` |
     | `query` | Whether the left operand waits in `shared` memory or in `registers` | `attn-stage-loads` |
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
     | `query_depth` | Tiles of Q in shared memory | `attn-stage-loads` |
-    | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own | `attn-specialize-warps`, `attn-lower-sync` |
-    | `widen` | 8-bit tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `attn-specialize-warps` |
-    | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-expand-softmax` |
-    | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop` |
-    | `early` | Keys whose exponentials do not wait for that product; each takes registers | `attn-expand-softmax` |
+    | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own | `attn-partition`, `attn-tile`, `attn-stage-loads`, `attn-specialize-warps`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
+    | `widen` | 8-bit tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `convert-attn-gpu-to-nvvm` |
+    | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-tile`, `attn-expand-softmax` |
+    | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop`, `attn-stage-loads` |
+    | `early` | Keys whose exponentials do not wait for that product; each takes registers | `attn-expand-softmax`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
     | `ping_pong` | Warpgroups take turns on the tensor cores | `attn-take-turns` |
     | `share_scores` | Only the first column warpgroup computes the scores, and the others read its weights | `attn-share-scores` |
-    | `persistent` | One block a processor, which claims item after item | `attn-make-persistent` |
+    | `persistent` | One block for each SM, which claims item after item | `attn-partition`, `attn-tile`, `attn-make-persistent` |
     | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
     | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: more columns and heads, the fewer partitions a sequence has. `auto`: narrow if that makes few work items | `attn-partition` |
     | `prefetch` | The most steps whose tiles a block brings into the L2 cache while the launch before it ends | `attn-prefetch` |
-    | `occupancy` | The most blocks on a processor, which spare shared memory enforces as far as the budget allows. Registers are shared out among as many. 0 for no limit | `attn-allocate-smem` |
-    | `items` | Neighbouring work items that run side by side in a block, each with its own warps and shared memory | `attn-group-items` |
+    | `occupancy` | The most blocks on an SM, which spare shared memory enforces as far as the budget allows. Registers are shared out among as many. 0 for no limit | `attn-allocate-smem`, `convert-attn-gpu-to-nvvm` |
+    | `items` | Neighbouring work items that run side by side in a block, each with its own warps and shared memory | `attn-partition`, `attn-allocate-smem`, `convert-attn-gpu-to-nvvm` |
+
+    The three fields of warps multiply to the size of a team, which every pass from
+    `attn-assign-layouts` on may ask for.
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
     `widen`, `overlap`, `ping_pong`, `share_scores` and `persistent` need `tma`.

@@ -65,6 +65,8 @@ def Attn_KVType : TypeDef<Attn_Dialect, "KV"> {
   let genVerifyDecl = 1;
 }
 
+def Attn_Format : Type<CPred<"::mlir::attn::isFormat($_self)">, "FP8 or i8">;
+
 class Attn_Op<string mnemonic, list<Trait> traits = []>
     : Op<Attn_Dialect, mnemonic, traits>;
 

@@ -53,7 +53,7 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"Query tokens a sequence; with starts, the most of a short one.",
       "uint64_t", "getTokens">,
     InterfaceMethod<"", "TypedValue<IntegerType>", "getLongest">,
-    InterfaceMethod<"", "std::optional<Share>", "getShare">,
+    InterfaceMethod<"", "std::optional<Subset>", "getSubset">,
     InterfaceMethod<"", "TypedValue<IndexType>", "getFewKeys">,
     InterfaceMethod<"Removes `causal` and `window`.", "void", "dropShortForms",
       (ins), [{
@@ -63,14 +63,17 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   ];
   let extraClassDeclaration = [{
     int64_t getHeads() { return getQuery().getType().getDimSize(1); }
-    /// The type in which queries, keys, weights and values are multiplied.
-    Type getOperandType();
+    /// The types in which queries are multiplied by keys, and weights by values.
+    struct ProductTypes {
+      Type scores, values;
+    };
+    ProductTypes getProductTypes();
     /// Neighbouring query heads that are known to read the same KV head.
     int64_t getGroup() {
       return getKvHeads() ? 1 : getHeads() / getKeys().getType().getHeads();
     }
     /// Whether a sequence may have more than `getTokens` queries.
-    bool isRagged() { return getQueryStarts() && getShare() != Share::Short; }
+    bool isRagged() { return getQueryStarts() && getSubset() != Subset::Short; }
   }];
 }
 

@@ -64,9 +64,9 @@ defvar Attn_ResultsFormat = "`into` $out (`lse` `(` $lse^ `:` type($lse) `)`)?";
 
 defvar Attn_RaggedRows = (ins
   DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens, Optional<I32>:$longest,
-  OptionalAttr<Attn_Share>:$share, Optional<Index>:$fewKeys);
+  OptionalAttr<Attn_Subset>:$subset, Optional<Index>:$fewKeys);
 defvar Attn_RaggedRowsFormat = [{
-  (`longest` `(` $longest^ `)`)? (`only` $share^ `(` $fewKeys `)`)?
+  (`longest` `(` $longest^ `)`)? (`only` $subset^ `(` $fewKeys `)`)?
 }];
 
 def Attn_DecodeOp : Attn_AttentionOp<"decode",
@@ -118,7 +118,7 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
   let extraClassDeclaration = [{
     Value getQueryStarts() { return {}; }
     TypedValue<IntegerType> getLongest() { return {}; }
-    std::optional<Share> getShare() { return std::nullopt; }
+    std::optional<Subset> getSubset() { return std::nullopt; }
     TypedValue<IndexType> getFewKeys() { return {}; }
   }];
 }

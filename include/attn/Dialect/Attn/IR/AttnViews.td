@@ -7,7 +7,7 @@ include "attn/Dialect/Attn/IR/AttnBase.td"
 include "attn/Dialect/Attn/IR/AttnInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
-defvar Attn_CacheElements = [F16, BF16, F32, F8E4M3FN, F8E5M2, I8];
+defvar Attn_CacheElements = [F16, BF16, F32, Attn_Format];
 def Attn_Pool : MemRefRankOf<Attn_CacheElements, [4, 5]>;
 
 // `sequenceArguments` and `sequenceFormat` say where a sequence's tokens are.

@@ -28,6 +28,18 @@ LayoutAttr getLayout(Type type);
 /// Of a tile or a buffer.
 Type getOperandElement(Value operand);
 
+bool isFilled(Value ring);
+
+/// Whether one of `Ops` takes a buffer of `ring`. That, and never the width of
+/// its elements, says what a ring is for.
+template <typename... Ops>
+bool isReadBy(Value ring) {
+  return llvm::any_of(ring.getUsers(), [](Operation *user) {
+    return isa<AcquireOp>(user) &&
+           llvm::any_of(user->getUsers(), llvm::IsaPred<Ops...>);
+  });
+}
+
 /// The number of teams that run `op`, each for itself.
 int64_t getTeamCount(Operation *op);
 

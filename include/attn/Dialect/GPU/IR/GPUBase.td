@@ -14,7 +14,7 @@ def AttnGPU_Dialect : Dialect {
   let description = [{
     These ops mix with those of `attn_tile`. A tile in registers carries a layout
     as its encoding; a tile in shared memory is a buffer. A ring is a bounded
-    queue of buffers, and its ops name no slot and no barrier: `attn-lower-sync`
+    queue of buffers, and its ops name no buffer and no barrier: `attn-lower-sync`
     derives those.
 
     An op is run by a *team*: the warps of one slice inside `attn_tile.fork`, those
@@ -94,8 +94,7 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
     static BufferType get(ShapedType tile, bool interleaved = false,
                           int64_t widestPanel = kLineBytes);
     RankedTensorType getTileType() const;
-    int64_t getElementBytes() const { return getElementType().getIntOrFloatBitWidth() / 8; }
-    bool isSwizzled() const { return getElementBytes() <= 2; }
+    bool isSwizzled() const { return attn::getBits(getElementType()) <= 16; }
     int64_t getPanelColumns() const;
     /// Bytes from one row to the next, within a panel.
     int64_t getPitch() const;
@@ -107,18 +106,18 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
   }];
 }
 
-class AttnGPU_SlotsType<string name, string keyword> : TypeDef<AttnGPU_Dialect, name> {
+class AttnGPU_BuffersType<string name, string keyword> : TypeDef<AttnGPU_Dialect, name> {
   let mnemonic = keyword;
-  let parameters = (ins "int64_t":$slots, "BufferType":$buffer);
-  let assemblyFormat = "`<` $slots `of` $buffer `>`";
+  let parameters = (ins "int64_t":$size, "BufferType":$buffer);
+  let assemblyFormat = "`<` $size `of` $buffer `>`";
   let genVerifyDecl = 1;
 }
 
-def AttnGPU_RingType : AttnGPU_SlotsType<"Ring", "ring"> {
+def AttnGPU_RingType : AttnGPU_BuffersType<"Ring", "ring"> {
   let summary = "A bounded queue of buffers";
 }
 
-def AttnGPU_StackType : AttnGPU_SlotsType<"Stack", "stack"> {
+def AttnGPU_StackType : AttnGPU_BuffersType<"Stack", "stack"> {
   let summary = "An array of buffers";
 }
 

@@ -10,7 +10,7 @@ include "mlir/Interfaces/InferTypeOpInterface.td"
 class AttnGPU_Op<string mnemonic, list<Trait> traits = []>
     : Op<AttnGPU_Dialect, mnemonic, traits>;
 
-class AttnGPU_IsSlotOf<string owner, string type>
+class AttnGPU_IsBufferOf<string owner, string type>
     : TypesMatchWith<"the result is one of the " # owner # "'s buffers", owner,
                      "result", "::llvm::cast<" # type # ">($_self).getBuffer()">;
 
@@ -28,7 +28,7 @@ def AttnGPU_RingOp : AttnGPU_Op<"ring"> {
   let description = [{
     Tiles are acquired, and then released, in the order of their fills. `name`
     appears in messages. `attn-allocate-smem` adds the offset. A ring between
-    roles has `barriers`, two for each slot.
+    roles has `barriers`, two for each buffer.
 
     ```mlir
     %ring = attn_gpu.ring "k_pool" at 0 : <2 of <64x128xbf16>>
@@ -45,9 +45,9 @@ def AttnGPU_RingOp : AttnGPU_Op<"ring"> {
 
 def AttnGPU_FillOp : AttnGPU_Op<"fill", [Tile_AccessOpInterface,
                                          AttrSizedOperandSegments]> {
-  let summary = "Starts an `attn_tile.load` into the next slot of a ring";
+  let summary = "Starts an `attn_tile.load` into the next buffer of a ring";
   let description = [{
-    That slot must have been released. If `condition` is false nothing is read,
+    That buffer must have been released. If `condition` is false nothing is read,
     and neither this tile nor a later one may be acquired.
 
     ```mlir
@@ -67,10 +67,14 @@ def AttnGPU_FillOp : AttnGPU_Op<"fill", [Tile_AccessOpInterface,
   }];
 }
 
-def AttnGPU_ReserveOp : AttnGPU_Op<"reserve", [AttnGPU_IsSlotOf<"ring", "RingType">]> {
-  let summary = "Waits until the next slot of a ring is free, to write it by hand";
+def AttnGPU_ReserveOp : AttnGPU_Op<"reserve", [AttnGPU_IsBufferOf<"ring", "RingType">]> {
+  let summary = "Waits until the next buffer of a ring is free, to write it by hand";
   let description = [{
-    Until it is published, each `reserve` gives the same slot.
+    Until it is published, each `reserve` gives the same buffer.
+
+    ```mlir
+    %buffer = attn_gpu.reserve %ring : <2 of <64x128xbf16>>
+    ```
   }];
   let arguments = (ins Arg<AttnGPU_RingType, "", [MemRead, MemWrite]>:$ring);
   let results = (outs AttnGPU_BufferType:$result);
@@ -78,20 +82,35 @@ def AttnGPU_ReserveOp : AttnGPU_Op<"reserve", [AttnGPU_IsSlotOf<"ring", "RingTyp
 }
 
 def AttnGPU_PublishOp : AttnGPU_Op<"publish"> {
-  let summary = "Lets the reserved slot of a ring be acquired";
+  let summary = "Lets the reserved buffer of a ring be acquired";
+  let description = [{
+    ```mlir
+    attn_gpu.publish %ring : <2 of <64x128xbf16>>
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_RingType, "", [MemWrite]>:$ring);
   let assemblyFormat = "$ring attr-dict `:` type($ring)";
 }
 
-def AttnGPU_AcquireOp : AttnGPU_Op<"acquire", [AttnGPU_IsSlotOf<"ring", "RingType">]> {
+def AttnGPU_AcquireOp : AttnGPU_Op<"acquire", [AttnGPU_IsBufferOf<"ring", "RingType">]> {
   let summary = "Waits for the next tile of a ring";
+  let description = [{
+    ```mlir
+    %buffer = attn_gpu.acquire %ring : <2 of <64x128xbf16>>
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_RingType, "", [MemRead, MemWrite]>:$ring);
   let results = (outs AttnGPU_BufferType:$result);
   let assemblyFormat = "$ring attr-dict `:` type($ring)";
 }
 
 def AttnGPU_ReleaseOp : AttnGPU_Op<"release"> {
-  let summary = "Frees the oldest acquired slot of a ring";
+  let summary = "Frees the oldest acquired buffer of a ring";
+  let description = [{
+    ```mlir
+    attn_gpu.release %ring : <2 of <64x128xbf16>>
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_RingType, "", [MemWrite]>:$ring);
   let assemblyFormat = "$ring attr-dict `:` type($ring)";
 }
@@ -114,8 +133,13 @@ def AttnGPU_ScratchOp : AttnGPU_Op<"scratch"> {
   let assemblyFormat = "$name (`at` $offset^)? attr-dict `:` type($result)";
 }
 
-def AttnGPU_SlotOp : AttnGPU_Op<"slot", [Pure, AttnGPU_IsSlotOf<"stack", "StackType">]> {
+def AttnGPU_PickOp : AttnGPU_Op<"pick", [Pure, AttnGPU_IsBufferOf<"stack", "StackType">]> {
   let summary = "One buffer of a stack";
+  let description = [{
+    ```mlir
+    %buffer = attn_gpu.pick %stack[%index] : <4 of <8x128xf32>>
+    ```
+  }];
   let arguments = (ins AttnGPU_StackType:$stack, I32:$index);
   let results = (outs AttnGPU_BufferType:$result);
   let assemblyFormat = "$stack `[` $index `]` attr-dict `:` type($stack)";
@@ -128,6 +152,11 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
     What `attn-lower-sync` makes of a fill. `warps` warps share the work.
     What is `streaming` is the first to leave the L2 cache. A tile whose strides
     or alignment rule out `cp.async` goes through registers, element by element.
+
+    ```mlir
+    attn_gpu.copy %buffer, %a[%row, %c0] box [64, 128] rows %c0 to %n warps 4
+        : memref<?x128xbf16> -> <64x128xbf16>
+    ```
   }];
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
                        Tile_Access<MemRead>.arguments,
@@ -154,6 +183,11 @@ def AttnGPU_BulkCopyOp : AttnGPU_Op<"bulk_copy", [Tile_AccessOpInterface,
     One warp runs this. It reads whole boxes, whatever the range of rows, and
     leaves rows beyond them as they are. `barrier` completes a phase when all
     has arrived. `attn-describe-tensors` adds the map.
+
+    ```mlir
+    attn_gpu.bulk_copy %buffer, %a[%row, %c0] box [64, 128] rows %c0 to %n
+        signal %full map %map : memref<?x128xbf16> -> <64x128xbf16>
+    ```
   }];
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
                        Tile_Access<MemRead>.arguments,
@@ -199,6 +233,11 @@ def AttnGPU_TensorMapOp : AttnGPU_Op<"tensor_map", [Pure, AttrSizedOperandSegmen
   let description = [{
     Dimensions come innermost first. Strides count bytes, and the innermost
     dimension has none.
+
+    ```mlir
+    %map = attn_gpu.tensor_map %a sizes [%columns, %rows] strides [%pitch]
+        box [64, 64] swizzle 128 : memref<?x128xbf16>
+    ```
   }];
   let arguments = (ins AnyStridedMemRef:$memref, Variadic<Index>:$sizes,
                        Variadic<Index>:$strides, DenseI64ArrayAttr:$box,
@@ -225,6 +264,11 @@ def AttnGPU_WidenOp : AttnGPU_Op<"widen"> {
 
 def AttnGPU_PutOp : AttnGPU_Op<"put"> {
   let summary = "Writes a number, on which the warp agrees, to a row of a buffer";
+  let description = [{
+    ```mlir
+    attn_gpu.put %item, %message[0] : <28x1xi32>
+    ```
+  }];
   let arguments = (ins I32:$value, Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer,
                        I64Attr:$row);
   let assemblyFormat = "$value `,` $buffer `[` $row `]` attr-dict `:` type($buffer)";
@@ -232,6 +276,11 @@ def AttnGPU_PutOp : AttnGPU_Op<"put"> {
 
 def AttnGPU_GetOp : AttnGPU_Op<"get"> {
   let summary = "Reads a number from a row of a buffer";
+  let description = [{
+    ```mlir
+    %item = attn_gpu.get %message[0] : <28x1xi32>
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_BufferType, "", [MemRead]>:$buffer, I64Attr:$row);
   let results = (outs I32:$result);
   let assemblyFormat = "$buffer `[` $row `]` attr-dict `:` type($buffer)";
@@ -239,6 +288,12 @@ def AttnGPU_GetOp : AttnGPU_Op<"get"> {
 
 def AttnGPU_WriteOp : AttnGPU_Op<"write"> {
   let summary = "Moves a tile from registers to shared memory";
+  let description = [{
+    ```mlir
+    attn_gpu.write %acc, %buffer
+        : tensor<16x64xf32, #attn_gpu.layout<fragment>> -> <16x64xf32>
+    ```
+  }];
   let arguments = (ins Tile_Of<[F16, BF16, F32]>:$value,
                        Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer);
   let assemblyFormat = [{
@@ -251,6 +306,11 @@ def AttnGPU_ReadOp : AttnGPU_Op<"read"> {
   let summary = "Moves a tile from shared memory to registers";
   let description = [{
     A buffer of one column may be read as a tile of one row.
+
+    ```mlir
+    %acc = attn_gpu.read %buffer
+        : <16x64xf32> -> tensor<16x64xf32, #attn_gpu.layout<fragment>>
+    ```
   }];
   let arguments = (ins Arg<AttnGPU_BufferType, "", [MemRead]>:$buffer);
   let results = (outs Tile_F32:$result);
@@ -298,6 +358,12 @@ def AttnGPU_FmaOp : AttnGPU_ProductOp<"fma", [AllTypesMatch<["acc", "result"]>]>
   let summary = "An `attn_tile.dot` in `f32`, without tensor cores";
   let description = [{
     `rhs` may be of an 8-bit type.
+
+    ```mlir
+    %s = attn_gpu.fma %q, transposed %k, %zero
+        : !attn_gpu.buffer<16x64xf32>, !attn_gpu.buffer<16x64xf32>
+        -> tensor<16x16xf32, #attn_gpu.layout<fragment>>
+    ```
   }];
   let results = (outs Tile_F32:$result);
 }
@@ -310,6 +376,12 @@ def AttnGPU_MmaAsyncOp : AttnGPU_ProductOp<"mma_async", [
   let summary = "Starts an `attn_tile.dot` by `wgmma`";
   let description = [{
     The operands' buffers are in use until the result is awaited.
+
+    ```mlir
+    %pending = attn_gpu.mma_async %q, transposed %k, %zero
+        : !attn_gpu.buffer<64x128xbf16>, !attn_gpu.buffer<32x128xbf16>
+        -> tensor<64x32xf32, #attn_gpu.layout<fragment, warps = 4>>
+    ```
   }];
   let results = (outs AttnGPU_PendingType:$result);
 }
@@ -320,6 +392,11 @@ def AttnGPU_AwaitOp : AttnGPU_Op<"await", [MemoryEffects<[MemWrite]>,
   let summary = "Waits for a product that was started in the same block";
   let description = [{
     `attn-lower-sync` adds how many younger products it is `leaving` in flight.
+
+    ```mlir
+    %s = attn_gpu.await %pending leaving 1
+        : <tensor<64x32xf32, #attn_gpu.layout<fragment, warps = 4>>>
+    ```
   }];
   let arguments = (ins AttnGPU_PendingType:$pending,
                        DefaultValuedAttr<I64Attr, "0">:$leaving);
@@ -354,42 +431,88 @@ def AttnGPU_RolesOp : AttnGPU_Op<"roles", [RecursiveMemoryEffects, NoRegionArgum
 
 def AttnGPU_ClaimOp : AttnGPU_Op<"claim"> {
   let summary = "Adds 1 to a counter, once for the warp, and gives its old value";
+  let description = [{
+    ```mlir
+    %taken = attn_gpu.claim %counter : memref<1xi32>
+    ```
+  }];
   let arguments = (ins Arg<MemRefRankOf<[I32], [1]>, "", [MemRead, MemWrite]>:$counter);
   let results = (outs I32:$result);
   let assemblyFormat = "$counter attr-dict `:` type($counter)";
 }
 
 class AttnGPU_TurnOp<string mnemonic> : AttnGPU_Op<mnemonic> {
-  let description = [{
-    One turn goes round the `among` computing warpgroups. With `only`, the other
-    warpgroups skip the op, which is how the round starts and ends.
-  }];
   let arguments = (ins I64Attr:$among, OptionalAttr<I64Attr>:$only);
   let assemblyFormat = "`among` $among (`only` $only^)? attr-dict";
 }
 
 def AttnGPU_TakeTurnOp : AttnGPU_TurnOp<"take_turn"> {
   let summary = "Waits for this warpgroup's turn";
+  let description = [{
+    One turn goes round the `among` computing warpgroups. With `only`, the other
+    warpgroups skip the op, which is how the round starts and ends.
+
+    ```mlir
+    attn_gpu.take_turn among 2
+    ```
+  }];
 }
 
 def AttnGPU_PassTurnOp : AttnGPU_TurnOp<"pass_turn"> {
   let summary = "Gives the turn to the next warpgroup";
+  let description = [{
+    Its clauses are those of `attn_gpu.take_turn`.
+
+    ```mlir
+    attn_gpu.pass_turn among 2 only 1
+    ```
+  }];
+}
+
+def AttnGPU_BarrierOp : AttnGPU_Op<"barrier"> {
+  let summary = "Waits for other warps";
+  let description = [{
+    Without a name, all the warps of a work item meet. With one, the schedule's
+    computing warps do, each at any barrier of that name. The conversion to NVVM
+    gives the barriers their numbers.
+
+    ```mlir
+    attn_gpu.barrier "written"
+    ```
+  }];
+  let arguments = (ins OptionalAttr<StrAttr>:$name);
+  let assemblyFormat = "($name^)? attr-dict";
 }
 
 def AttnGPU_InitBarrierOp : AttnGPU_Op<"init_barrier"> {
   let summary = "Sets how many arrivals complete a phase of an mbarrier";
+  let description = [{
+    ```mlir
+    attn_gpu.init_barrier %empty, 8
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier, I64Attr:$arrivals);
   let assemblyFormat = "$barrier `,` $arrivals attr-dict";
 }
 
 def AttnGPU_ArriveOp : AttnGPU_Op<"arrive"> {
   let summary = "Arrives at an mbarrier, once for each warp or for `each_lane`";
+  let description = [{
+    ```mlir
+    attn_gpu.arrive %empty
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier, UnitAttr:$eachLane);
   let assemblyFormat = "$barrier (`each_lane` $eachLane^)? attr-dict";
 }
 
 def AttnGPU_WaitOp : AttnGPU_Op<"wait"> {
   let summary = "Waits until the phase of that parity is complete";
+  let description = [{
+    ```mlir
+    attn_gpu.wait %full, %parity
+    ```
+  }];
   let arguments = (ins Arg<AttnGPU_Barrier, "", [MemRead, MemWrite]>:$barrier,
                        I32:$parity);
   let assemblyFormat = "$barrier `,` $parity attr-dict";

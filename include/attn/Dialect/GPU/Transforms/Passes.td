@@ -44,7 +44,7 @@ def Prefetch : Pass<"attn-prefetch", "attn_tile::KernelOp"> {
     After the join it reads everything again.
   }];
   let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect",
-                           "NVVM::NVVMDialect", "scf::SCFDialect"];
+                           "gpu::GPUDialect", "scf::SCFDialect"];
 }
 
 def TakeTurns : Pass<"attn-take-turns", "attn_tile::KernelOp"> {
@@ -62,7 +62,7 @@ def SpecializeWarps : Pass<"attn-specialize-warps", "attn_tile::KernelOp"> {
     describe it to the other roles through a ring.
   }];
   let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect",
-                           "NVVM::NVVMDialect", "scf::SCFDialect"];
+                           "gpu::GPUDialect", "scf::SCFDialect"];
 }
 
 def Pipeline : Pass<"attn-pipeline", "attn_tile::KernelOp"> {
@@ -79,9 +79,10 @@ def ShareScores : Pass<"attn-share-scores", "attn_tile::KernelOp"> {
   let description = [{
     In a loop with two products, the first set of warps does the first product and
     all that follows from it. The results reach the others through shared memory,
-    from where the second product reads its left operand.
+    from where the second product reads its left operand. A remark says so if no loop
+    has that form.
   }];
-  let dependentDialects = ["arith::ArithDialect", "NVVM::NVVMDialect",
+  let dependentDialects = ["arith::ArithDialect", "gpu::GPUDialect",
                            "scf::SCFDialect"];
 }
 
@@ -94,11 +95,11 @@ def AllocateSmem : Pass<"attn-allocate-smem", "attn_tile::KernelOp"> {
 }
 
 def LowerSync : Pass<"attn-lower-sync", "attn_tile::KernelOp"> {
-  let summary = "Turn rings into slots, `cp.async` groups and barriers";
+  let summary = "Turn rings into buffers, `cp.async` groups and barriers";
   let description = [{
     Counts the groups that each wait may leave in flight, and places a barrier
     wherever one thread could otherwise overtake another on shared memory. A
-    ring between roles gets two mbarriers a slot instead, and their phases.
+    ring between roles gets two mbarriers a buffer instead, and their phases.
   }];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "NVVM::NVVMDialect", "scf::SCFDialect"];
@@ -112,18 +113,6 @@ def DescribeTensors : Pass<"attn-describe-tensors", "ModuleOp"> {
 def RequireAlignment : Pass<"attn-require-alignment", "ModuleOp"> {
   let summary = "Have the host check what accesses of several elements assume";
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect"];
-}
-
-def GroupItems : Pass<"attn-group-items", "ModuleOp"> {
-  let summary = "Run several work items side by side in each block";
-  let description = [{
-    Neighbouring items read neighbouring heads. On one processor they keep in step,
-    so the memory serves both from one open row; apart they drift. This runs on
-    lowered kernels, and changes only how a thread finds its block's number, its own,
-    its barrier and its shared memory.
-  }];
-  let dependentDialects = ["arith::ArithDialect", "LLVM::LLVMDialect",
-                           "NVVM::NVVMDialect"];
 }
 
 #endif // ATTN_DIALECT_GPU_TRANSFORMS_PASSES_TD

@@ -17,10 +17,6 @@ LogicalResult verifyAllocatable(attn_tile::KernelOp kernel);
 /// The same, and whatever the allocator has not placed.
 LogicalResult verifyAllocated(attn_tile::KernelOp kernel);
 
-/// Reports an argument that no parameter block can hold, or a buffer that is no
-/// argument.
-LogicalResult verifyParameters(attn_tile::KernelOp kernel);
-
 } // namespace mlir::attn_gpu
 
 #endif // ATTN_DIALECT_GPU_TRANSFORMS_PRECONDITIONS_H

@@ -3,6 +3,7 @@
 #ifndef ATTN_DIALECT_TILE_IR_TILEBASE_TD
 #define ATTN_DIALECT_TILE_IR_TILEBASE_TD
 
+include "attn/Dialect/Attn/IR/AttnBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -24,7 +25,7 @@ def AttnTile_Dialect : Dialect {
 
 class Tile_Of<list<Type> elements>
     : RankedTensorOf<elements, [HasAnyRankOfPred<[2]>, HasStaticShapePred], "tile">;
-def Tile_Number : Tile_Of<[F8E4M3FN, F8E5M2, I8, F16, BF16, F32]>;
+def Tile_Number : Tile_Of<[Attn_Format, F16, BF16, F32]>;
 def Tile_Float : Tile_Of<[F16, BF16, F32]>;
 def Tile_Wide : Tile_Of<[F32, I32, I1]>;
 def Tile_F32 : Tile_Of<[F32]>;
@@ -80,10 +81,10 @@ def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
     }
     int64_t getRowsPerBox() { return ShapedType::getNumElements(getRowBox()); }
     /// Rows and columns beyond these are padding.
-    int64_t getFilledRows() {
+    int64_t getCoveredRows() {
       return getRowsPerBox() * (getGather() ? getGather().getType().getDimSize(0) : 1);
     }
-    int64_t getFilledColumns() {
+    int64_t getCoveredColumns() {
       return ShapedType::getNumElements(getBox().drop_front(getRowBox().size()));
     }
     /// The length of the runs in which neighbours are neighbours in memory too.

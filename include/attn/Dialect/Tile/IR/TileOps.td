@@ -197,12 +197,21 @@ def Tile_JoinOp : Tile_Op<"join"> {
     A kernel without this op waits before it does anything. One with it may start
     as soon as the launch before has started, and until it joins must touch
     nothing that that launch writes. At least one work item must join.
+
+    ```mlir
+    attn_tile.join
+    ```
   }];
   let assemblyFormat = "attr-dict";
 }
 
 def Tile_YieldOp : Tile_Op<"yield", [Pure, Terminator, ReturnLike]> {
   let summary = "Ends a region";
+  let description = [{
+    ```mlir
+    attn_tile.yield %product : f32
+    ```
+  }];
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
   let builders = [OpBuilder<(ins), [{ build($_builder, $_state, ValueRange()); }]>];
@@ -281,7 +290,7 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
         : tensor<128x128xbf16> -> memref<?x32x128xbf16>
     ```
   }];
-  let arguments = !con((ins Tile_Of<[F8E4M3FN, F8E5M2, I8, F16, BF16, F32, I32]>:$value),
+  let arguments = !con((ins Tile_Of<[Attn_Format, F16, BF16, F32, I32]>:$value),
                        Tile_Access<MemWrite>.arguments);
   let assemblyFormat = !strconcat("$value `,`", Tile_AccessFormat,
       "attr-dict `:` type($value) `->` type($memref)");
@@ -298,6 +307,11 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure,
     TypesMatchWith<"the value is an element of the tile", "result", "value",
                    "::llvm::cast<ShapedType>($_self).getElementType()">]> {
   let summary = "A tile of equal elements";
+  let description = [{
+    ```mlir
+    %zeros = attn_tile.splat %zero : tensor<16x64xf32>
+    ```
+  }];
   let arguments = (ins AnyType:$value);
   let results = (outs Tile_Wide:$result);
   let assemblyFormat = "$value attr-dict `:` type($result)";
@@ -305,6 +319,11 @@ def Tile_SplatOp : Tile_Op<"splat", [Pure,
 
 def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
   let summary = "The columns of a tile from `first` on, in multiples of 8";
+  let description = [{
+    ```mlir
+    %v = attn_tile.slice %k[0] : tensor<32x576xbf16> -> tensor<32x512xbf16>
+    ```
+  }];
   let arguments = (ins Tile_Float:$input, I64Attr:$first);
   let results = (outs Tile_Float:$result);
   let assemblyFormat = "$input `[` $first `]` attr-dict `:` type($input) `->` type($result)";
@@ -313,6 +332,12 @@ def Tile_SliceOp : Tile_Op<"slice", [Pure, SameOperandsAndResultElementType]> {
 
 def Tile_ConcatOp : Tile_Op<"concat", [Pure, SameOperandsAndResultElementType]> {
   let summary = "Two tiles side by side, each a multiple of 8 columns";
+  let description = [{
+    ```mlir
+    %both = attn_tile.concat %a, %b
+        : tensor<16x32xf32>, tensor<16x32xf32> -> tensor<16x64xf32>
+    ```
+  }];
   let arguments = (ins Tile_Float:$left, Tile_Float:$right);
   let results = (outs Tile_Float:$result);
   let assemblyFormat = [{
@@ -427,6 +452,10 @@ def Tile_AnyOp : Tile_Op<"any", [NoMemoryEffect]> {
     Where several warps divide the rows, each gets the answer for its own. So the
     result may only choose between two ways of computing each row, of which the
     one for `true` is always right. A gather's indices are not divided.
+
+    ```mlir
+    %grew = attn_tile.any %is_larger : tensor<16x1xi1>
+    ```
   }];
   let arguments = (ins Tile_Of<[I1]>:$input);
   let results = (outs I1:$result);

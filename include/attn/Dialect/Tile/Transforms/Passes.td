@@ -26,7 +26,7 @@ def RotateLoop : Pass<"attn-rotate-loop", "KernelOp"> {
 }
 
 def MakePersistent : Pass<"attn-make-persistent", "ModuleOp"> {
-  let summary = "Launch one block a processor, if the schedule is `persistent`";
+  let summary = "Launch one block for each SM, if the schedule is `persistent`";
   let description = [{
     The blocks claim items through a counter in the workspace, which a small
     kernel clears first. No result depends on which block takes an item.

@@ -6,10 +6,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_CACHEOPS_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_CACHEOPS_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_CACHE_CACHEOPS_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_CACHE_CACHEOPS_H
 
-#include "AttnToTile.h"
+#include "../Common/KernelBuilder.h"
 
 namespace mlir::attn {
 
@@ -17,8 +17,8 @@ namespace mlir::attn {
 constexpr int64_t kItemElements = 2048;
 
 /// Gives `tile` enough warps that each thread holds little of it.
-ScheduleAttr getStreamingSchedule(MLIRContext *context, TileShape tile,
-                                  const Chip &chip);
+ScheduleAttr getCacheSchedule(MLIRContext *context, TileShape tile,
+                              const Chip &chip);
 
 /// A kernel whose work item is some heads of one token. They are the rows of
 /// its tiles.
@@ -115,4 +115,4 @@ void tileMergeStates(MergeStatesOp op, const Chip &chip);
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_CACHEOPS_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_CACHE_CACHEOPS_H

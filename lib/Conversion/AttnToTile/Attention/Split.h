@@ -1,9 +1,9 @@
 //===- Split.h - Which sequence and partition a block takes -----*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_SPLIT_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_SPLIT_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_SPLIT_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_SPLIT_H
 
-#include "AttnToTile.h"
+#include "../Common/KernelBuilder.h"
 
 namespace mlir::attn {
 
@@ -23,18 +23,20 @@ public:
     /// 0 if the number is a spare one.
     Scalar partitions;
     /// That of partition 0.
-    Scalar firstSlot;
+    Scalar firstPart;
   };
 
   /// The host's upper bounds on the numbers below.
-  Scalar countShares();
+  Scalar countAllPartitions();
   Scalar countSequences() const { return sequences; }
 
-  /// A share is one partition of one sequence. Those of split sequences come
+  /// Numbers the partitions of all sequences. Those of split sequences come
   /// first, since they tend to be the longest.
-  Place locateShare(Scalar number);
-  /// These two give fewer than 2 partitions if there is nothing to merge.
-  Place locateSlot(Scalar slot);
+  Place locatePartition(Scalar number);
+  /// A part is where a partition leaves its results, along the third dimension
+  /// of their buffers. These two give fewer than 2 partitions if there is
+  /// nothing to merge.
+  Place locatePart(Scalar part);
   Place locateSequence(Scalar sequence);
 
   /// No rows, unless the split applies to the sequence.
@@ -43,7 +45,7 @@ public:
 private:
   /// Sequences that share their extra partitions.
   struct Group {
-    Scalar firstSequence, sequences, firstSlot, totalWeight;
+    Scalar firstSequence, sequences, firstPart, totalWeight;
     int64_t bound;
   };
 
@@ -63,12 +65,12 @@ private:
   Scalar countPartitions(const Group &group, Scalar member);
   Scalar countSplit(const Group &group);
 
-  /// Past the slots in use, it has no partitions, and `partition` is how far.
-  Place findSlot(const Group &group, Scalar slot);
+  /// Past the parts in use, it has no partitions, and `partition` is how far.
+  Place findPart(const Group &group, Scalar part);
   /// Numbers the sequences that are not split.
   Place findWhole(const Group &group, Scalar number);
   Place takeWhole(const Group &group, Scalar member);
-  /// Each sequence has `even` shares, and as many slots.
+  /// Each sequence has `even` partitions, and as many parts.
   Place locateEvenly(Scalar number);
   Place choose(Value condition, function_ref<Place()> yes,
                function_ref<Place()> no);
@@ -77,9 +79,9 @@ private:
   TileBuilder &b;
   SplitOp op;
   /// On the host.
-  Scalar sequences, even, extra, fill, sharesPerGroup, slotsPerGroup;
+  Scalar sequences, even, extra, firstWave, partitionsPerGroup, partsPerGroup;
 };
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_SPLIT_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_SPLIT_H

@@ -52,8 +52,8 @@ class ScatterTiler {
 public:
   ScatterTiler(ArrayRef<CacheWriteOp> ops, const Chip &chip)
       : ops(ops), first(ops.front()), columns(getItemColumns(first)),
-        kernel(ops.back(), getStreamingSchedule(first.getContext(),
-                                                {kTokens, columns}, chip)),
+        kernel(ops.back(),
+               getCacheSchedule(first.getContext(), {kTokens, columns}, chip)),
         b(kernel.device),
         slots(
             first.getPositions().getDefiningOp<ListedPositionsOp>().getList()) {

@@ -48,7 +48,7 @@ Scalar WorkItem::takeEvenPartition(Scalar number, Scalar units) {
       partial ? kernel.host.dim(op.getOut(), 2) : kernel.host.index(1);
   count = units * each;
   partitions = kernel.pass(each);
-  slot = partition = number % partitions;
+  part = partition = number % partitions;
   return number / partitions;
 }
 
@@ -58,11 +58,11 @@ void WorkItem::locateAmongDecodes(Scalar number) {
   Scalar exists = b.i1(true);
   if (SplitOp dealt = getSplit()) {
     Split split(kernel, dealt);
-    Split::Place place = split.locateShare(number);
-    count = split.countShares();
+    Split::Place place = split.locatePartition(number);
+    count = split.countAllPartitions();
     std::tie(sequence, partition, partitions) =
         std::tie(place.sequence, place.partition, place.partitions);
-    slot = place.firstSlot + partition;
+    part = place.firstPart + partition;
     exists = partitions > 0;
   } else {
     sequence = takeEvenPartition(number, work.countSequences(kernel.host));
@@ -154,7 +154,7 @@ void WorkItem::locateSequence() {
   queries = fetchSpan(kernel, op.getQueryStarts(),
                       kernel.host.dim(op.getQuery(), 0), sequence);
   queries.isValid = queries.isValid & ownsItsRows();
-  if (!op.getShare())
+  if (!op.getSubset())
     return;
   Scalar isShortOne = isShort(kernel, queries.count, op.getTokens(),
                               keys.length, op.getFewKeys());
@@ -258,7 +258,7 @@ Access WorkItem::accessRows(Value buffer, bool hasColumns) {
                 {},     {work.tokensPerTile, work.headsPerTile},
                 zero,   rowCount};
   if (isPartial) {
-    access.indices.push_back(slot);
+    access.indices.push_back(part);
     access.box.push_back(1);
   }
   if (hasColumns) {

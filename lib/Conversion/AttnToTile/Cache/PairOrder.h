@@ -10,10 +10,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_PAIRORDER_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_PAIRORDER_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_CACHE_PAIRORDER_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_CACHE_PAIRORDER_H
 
-#include "AttnToTile.h"
+#include "../Common/KernelBuilder.h"
 
 namespace mlir::attn {
 
@@ -56,4 +56,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_PAIRORDER_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_CACHE_PAIRORDER_H

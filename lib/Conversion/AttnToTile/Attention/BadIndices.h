@@ -10,8 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_BADINDICES_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_BADINDICES_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_BADINDICES_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_BADINDICES_H
 
 #include "Visibility.h"
 
@@ -48,4 +48,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_BADINDICES_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_BADINDICES_H

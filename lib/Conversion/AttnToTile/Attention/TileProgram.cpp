@@ -1,10 +1,10 @@
-//===- Attention.cpp - The tile program of every attention op -------------===//
+//===- TileProgram.cpp - The tile program of every attention op -----------===//
 
+#include "../Common/SoftmaxState.h"
+#include "Attention.h"
 #include "BadIndices.h"
+#include "KeyTiles.h"
 #include "Scales.h"
-#include "SoftmaxState.h"
-#include "Visibility.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <cmath>
@@ -17,8 +17,7 @@ using namespace mlir::attn;
 static int64_t getTotalColumns(AttentionOpInterface op) {
   auto hasBytesAlongTokens = [](Value view) {
     MemRefType memory = getView(view).getMemory().getType();
-    return memory.getElementTypeBitWidth() == 8 &&
-           !memory.isLastDimUnitStride();
+    return isFormat(memory.getElementType()) && !memory.isLastDimUnitStride();
   };
   return hasBytesAlongTokens(op.getKeys()) ||
                  hasBytesAlongTokens(op.getValues())
@@ -29,16 +28,6 @@ static int64_t getTotalColumns(AttentionOpInterface op) {
 /// Products take their columns 16 at a time.
 static int64_t getPaddedDim(TypedValue<KVType> view) {
   return llvm::alignTo(view.getType().getDim(), 16);
-}
-
-/// The type in which weights and values are multiplied. Bytes widen to f16 in
-/// half the instructions, and only token scales would need the range of bf16.
-static Type getValueType(AttentionOpInterface op) {
-  ViewOpInterface view = getView(op.getValues());
-  if (op.getOperandType().isBF16() && !view.getTokenScales() &&
-      isByteFormat(view.getViewType().getElementType()))
-    return Float16Type::get(op.getContext());
-  return op.getOperandType();
 }
 
 static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
@@ -67,48 +56,13 @@ public:
 
   void build() {
     int64_t slices = op.getScheduleAttr().getKvWarps();
-    storeResults(
-        addSinks(slices == 1 ? attend(getRun()) : attendInSlices(slices)));
+    storeResults(addSinks(slices == 1
+                              ? attend(KeyTiles::inRun(b, op, item, visibility))
+                              : attendInSlices(slices)));
     kernel.launch(item.count);
   }
 
 private:
-  /// Numbers of tiles of keys.
-  struct Tiles {
-    Scalar first, end, stride;
-  };
-
-  Tiles getVisibleTiles() {
-    return {visibility.seenByAny.begin / tile.columns,
-            visibility.seenByAny.end.ceilDiv(tile.columns), b.i32(1)};
-  }
-
-  /// Whether the partitions divide the visible tiles, rather than have a size.
-  bool dividesTiles() {
-    auto partial = dyn_cast<PartialOp>(*op);
-    return partial && !partial.getPartitionSize();
-  }
-
-  /// Adjacent tiles, among which the edge tiles can get loops of their own.
-  Tiles getRun() {
-    Tiles tiles = getVisibleTiles();
-    if (!dividesTiles())
-      return tiles;
-    Scalar each = (tiles.end - tiles.first).max(0).ceilDiv(item.partitions);
-    Scalar first = tiles.first + item.partition * each;
-    return {first, tiles.end.min(first + each), tiles.stride};
-  }
-
-  /// Warps and partitions take the tiles in turn, so that no tile's number has
-  /// to wait for the sequence's length. Few tiles go to many processors.
-  Tiles getTurns(Value slice, int64_t slices) {
-    Tiles tiles = getVisibleTiles();
-    if (!dividesTiles())
-      return {tiles.first + slice, tiles.end, b.i32(slices)};
-    return {tiles.first + item.partitions * slice + item.partition, tiles.end,
-            item.partitions * slices};
-  }
-
   SoftmaxState attendInSlices(int64_t slices) {
     Type statistic = RankedTensorType::get({tile.rows, 1}, b.getF32Type());
     SmallVector<Type> types = {
@@ -119,8 +73,8 @@ private:
     OpBuilder::InsertionGuard guard(b);
 
     b.createBlock(&fork.getBody(), {}, b.getI32Type(), b.getLoc());
-    attn_tile::YieldOp::create(
-        b, attend(getTurns(fork.getSlice(), slices)).getValues());
+    auto tiles = KeyTiles::inTurns(b, op, item, visibility, fork.getSlice());
+    attn_tile::YieldOp::create(b, attend(tiles).getValues());
 
     Block *combine = b.createBlock(&fork.getCombine());
     for (Type type : llvm::concat<Type>(types, types))
@@ -150,7 +104,7 @@ private:
     }
   };
 
-  SoftmaxState attend(const Tiles &tiles) {
+  SoftmaxState attend(const KeyTiles &tiles) {
     Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
                          {tile.rows, getPaddedDim(op.getKeys())});
     Carried first{SoftmaxState::empty(b,
@@ -161,7 +115,7 @@ private:
     auto loop = scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride,
                                    first.getValues());
     b.setInsertionPointToStart(loop.getBody());
-    Carried next = attendToTile(query, b.wrap(loop.getInductionVar()),
+    Carried next = attendToTile(query, tiles, b.wrap(loop.getInductionVar()),
                                 first.withValues(loop.getRegionIterArgs()));
     scf::YieldOp::create(b, next.getValues());
 
@@ -178,8 +132,9 @@ private:
     return state;
   }
 
-  Carried attendToTile(Value query, Scalar number, const Carried &carried) {
-    Scalar firstKey = number * tile.columns;
+  Carried attendToTile(Value query, const KeyTiles &tiles, Scalar step,
+                       const Carried &carried) {
+    Scalar firstKey = tiles.getFirstKey(step);
     Value flag = badIndices.updateFlag(carried.flag, firstKey);
 
     auto access = [&](Value view) {
@@ -193,26 +148,28 @@ private:
     auto loadScales = [&](Value view) {
       return scales.loadForTokens(view, access(view), tile.columns);
     };
-    Value keys = load(op.getKeys(), op.getOperandType());
+    AttentionOpInterface::ProductTypes types = op.getProductTypes();
+    Value keys = load(op.getKeys(), types.scores);
     Value scores =
         attn_tile::DotOp::create(b, query, keys, b.splat(tile, b.f32(0)),
                                  /*transposed=*/true);
     bool isSlice = getView(op.getValues()) == getView(op.getKeys());
     Value values = isSlice ? b.slice(keys, 0, getPaddedDim(op.getValues()))
-                           : load(op.getValues(), getValueType(op));
+                           : load(op.getValues(), types.values);
 
     scores = scale(multiply(b, scores, loadScales(op.getKeys())),
                    scales.getScoreFactor());
-    scores = applyMask(applyScoreRegion(scores, firstKey), number, firstKey);
+    scores =
+        applyMask(applyScoreRegion(scores, firstKey), tiles, step, firstKey);
     const SoftmaxState &state = carried.state;
-    auto step = attn_tile::SoftmaxStepOp::create(b, scores, b.f32(1), state.acc,
-                                                 state.base, state.total);
-    auto [weights, acc, gain] =
-        scales.scaleWeights({step.getWeights(), step.getNewAcc(), carried.gain},
-                            loadScales(op.getValues()));
-    acc = attn_tile::DotOp::create(
-        b, b.convert(weights, getElementTypeOrSelf(values)), values, acc);
-    return {{acc, step.getNewBase(), step.getNewSums()}, gain, flag};
+    auto softmax = attn_tile::SoftmaxStepOp::create(
+        b, scores, b.f32(1), state.acc, state.base, state.total);
+    auto [weights, acc, gain] = scales.scaleWeights(
+        {softmax.getWeights(), softmax.getNewAcc(), carried.gain},
+        loadScales(op.getValues()));
+    acc = attn_tile::DotOp::create(b, b.convert(weights, types.values), values,
+                                   acc);
+    return {{acc, softmax.getNewBase(), softmax.getNewSums()}, gain, flag};
   }
 
   Value scale(Value scores, Value factor) {
@@ -231,10 +188,10 @@ private:
     });
   }
 
-  Value applyMask(Value scores, Scalar number, Scalar firstKey) {
-    Value begin = visibility.seenByAll.begin.ceilDiv(tile.columns);
-    Value end = visibility.seenByAll.end / tile.columns;
-    return b.mask(scores, number, begin, end, [&](const Elements &x) {
+  Value applyMask(Value scores, const KeyTiles &tiles, Scalar step,
+                  Scalar firstKey) {
+    auto [begin, end] = tiles.getUnmaskedSteps();
+    return b.mask(scores, step, begin, end, [&](const Elements &x) {
       return visibility.isVisible(x.row, firstKey, x.column)
           .select(x[0], -HUGE_VAL);
     });

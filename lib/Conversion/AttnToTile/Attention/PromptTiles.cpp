@@ -74,13 +74,13 @@ Scalar PromptTiles::estimateSteps(Span run) {
 
 /// How many tiles of decodes alternate with those of prompts.
 Scalar PromptTiles::countSpread(const Run &decodes, const Run &prompts) {
-  // The others come last, and fill the processors while the last prompts end.
-  // With all processors reading, a step takes about twice as long.
-  Scalar processors = kernel.pass(kernel.host.wrap(
+  // The others come last, and occupy the SMs while the last prompts end.
+  // With all SMs reading, a step takes about twice as long.
+  Scalar sms = kernel.pass(kernel.host.wrap(
       ProcessorsOp::create(kernel.host, kernel.host.getIndexType())));
-  Scalar stepsToFill = estimateSteps(prompts.sequences) * processors;
+  Scalar stepsLeft = estimateSteps(prompts.sequences) * sms;
   Scalar kept =
-      stepsToFill / estimateSteps(decodes.sequences) / (2 * work.headTiles);
+      stepsLeft / estimateSteps(decodes.sequences) / (2 * work.headTiles);
   // Prompts that lie further apart no longer find their keys in the L2 cache.
   Scalar spread = (decodes.tiles.count - kept).clamp(0, prompts.tiles.count);
   return (prompts.tiles.count <= kMostTiles).select(spread, 0);
@@ -105,7 +105,7 @@ PromptTiles::Plan PromptTiles::makePlan(Scalar count) {
 }
 
 PromptTiles::Choice PromptTiles::choose(Scalar rank, Scalar count) {
-  if (!op.getShare() || !op.getScheduleAttr().getPersistent()) {
+  if (!op.getSubset() || !op.getScheduleAttr().getPersistent()) {
     Scalar tile = count - 1 - rank;
     return {tile, findSequence(tile), b.i1(false)};
   }
@@ -113,8 +113,8 @@ PromptTiles::Choice PromptTiles::choose(Scalar rank, Scalar count) {
   Span prompts = plan.prompts;
   Scalar mixed = (prompts.count + plan.spread).max(1);
   auto countDecodesBefore = [&](Scalar at) {
-    Scalar isMixed = at < mixed, share = at * plan.spread / mixed;
-    return isMixed.select(share, at - prompts.count);
+    Scalar isMixed = at < mixed, among = at * plan.spread / mixed;
+    return isMixed.select(among, at - prompts.count);
   };
   Scalar earlier = countDecodesBefore(rank);
   Scalar isDecode = countDecodesBefore(rank + 1) > earlier;

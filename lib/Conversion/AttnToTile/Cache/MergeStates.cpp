@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../Common/SoftmaxState.h"
 #include "CacheOps.h"
-#include "SoftmaxState.h"
 
 using namespace mlir;
 using namespace mlir::attn;

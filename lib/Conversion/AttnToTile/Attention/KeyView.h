@@ -1,9 +1,9 @@
 //===- KeyView.h - Where a sequence's keys and values are -------*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_KEYVIEW_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_KEYVIEW_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_KEYVIEW_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_KEYVIEW_H
 
-#include "AttnToTile.h"
+#include "../Common/KernelBuilder.h"
 
 namespace mlir::attn {
 
@@ -56,4 +56,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_KEYVIEW_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_KEYVIEW_H

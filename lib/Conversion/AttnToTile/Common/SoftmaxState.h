@@ -1,9 +1,9 @@
 //===- SoftmaxState.h - Attention over some of the keys ---------*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_SOFTMAXSTATE_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_SOFTMAXSTATE_H
 
-#include "AttnToTile.h"
+#include "KernelBuilder.h"
 
 #include <limits>
 
@@ -49,4 +49,4 @@ Value multiply(TileBuilder &b, Value tile, Value factor);
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_SOFTMAXSTATE_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_SOFTMAXSTATE_H

@@ -1,9 +1,9 @@
 //===- PromptTiles.h - The tiles of queries in a ragged batch ---*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_PROMPTTILES_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_PROMPTTILES_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_PROMPTTILES_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_PROMPTTILES_H
 
-#include "AttnToTile.h"
+#include "../Common/KernelBuilder.h"
 #include "attn/Analysis/WorkDivision.h"
 
 namespace mlir::attn {
@@ -53,4 +53,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_PROMPTTILES_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_PROMPTTILES_H

@@ -1,7 +1,6 @@
 //===- CacheWrite.cpp - The tile programs of cache_write and rotate -------===//
 
 #include "CacheOps.h"
-#include "attn/Support/Formats.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <cmath>
@@ -191,7 +190,7 @@ private:
       Scalar largest = x.inputs.front().max(x.inputs.back());
       // A row of zeros needs a scale that it can be divided by.
       Scalar scale =
-          divideByReciprocal(largest, b.f32(getLargestValue(element)))
+          divideByReciprocal(largest, b.f32(Format::lookup(element)->largest))
               .max(double{std::numeric_limits<float>::min()});
       return isValid.select(scale, double{NAN});
     });

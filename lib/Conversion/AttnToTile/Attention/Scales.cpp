@@ -1,7 +1,7 @@
 //===- Scales.cpp - The scales of a quantised cache -----------------------===//
 
 #include "Scales.h"
-#include "SoftmaxState.h"
+#include "../Common/SoftmaxState.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
@@ -28,7 +28,7 @@ static Value fetchCommonScale(TileBuilder &b, Value view,
 
 Scales::Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item)
     : b(b), needsGain(getView(op.getValues()).getTokenScales() &&
-                      getElementTypeOrSelf(op.getQuery()).isF16()),
+                      op.getProductTypes().values.isF16()),
       scoreFactor(op.getScale()),
       valueScale(fetchCommonScale(b, op.getValues(), item)) {
   if (Value keyScale = fetchCommonScale(b, op.getKeys(), item))

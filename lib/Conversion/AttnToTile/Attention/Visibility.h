@@ -1,7 +1,7 @@
 //===- Visibility.h - Which keys a work item's rows see ---------*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_VISIBILITY_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_VISIBILITY_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_VISIBILITY_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_VISIBILITY_H
 
 #include "WorkItem.h"
 #include "attn/Analysis/MaskBounds.h"
@@ -57,4 +57,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_VISIBILITY_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_VISIBILITY_H

@@ -34,13 +34,13 @@ void TokenPosition::follow(NextPositionsOp op) {
     isOwned = isOwned & (token < b.fetch(starts, sequence + 1));
   } else {
     Scalar tokens = kernel.countTokens();
-    Scalar share = tokens / sequences.max(1);
-    kernel.require((share * sequences).equals(tokens),
+    Scalar perSequence = tokens / sequences.max(1);
+    kernel.require((perSequence * sequences).equals(tokens),
                    "{0} tokens cannot be shared equally by the {1} sequences "
                    "of '" +
                        describeBuffer(op.getLengths()) + "'",
                    {tokens, sequences});
-    Scalar each = kernel.pass(share);
+    Scalar each = kernel.pass(perSequence);
     sequence = token / each;
     first = sequence * each;
     isOwned = b.i1(true);

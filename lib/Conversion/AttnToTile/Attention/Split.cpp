@@ -21,15 +21,16 @@ Split::Split(KernelBuilder &kernel, SplitOp op)
       sequences(getView(op.getKeys()).countSequences(kernel.host)),
       even(kernel.host.wrap(op.getEven())),
       extra(kernel.host.wrap(op.getExtra()).clamp(0, SplitOp::kMaxExtra)),
-      fill(kernel.host.wrap(op.getFill()).clamp(0, extra)) {
+      firstWave(kernel.host.wrap(op.getFill()).clamp(0, extra)) {
   Scalar members = sequences.clamp(1, SplitOp::kGroup);
-  sharesPerGroup = members + extra;
-  slotsPerGroup = countSlots(members, extra);
+  partitionsPerGroup = members + extra;
+  partsPerGroup = countParts(members, extra);
 }
 
-Scalar Split::countShares() {
+Scalar Split::countAllPartitions() {
   return (even > 0).select(sequences * even,
-                           sequences.ceilDiv(SplitOp::kGroup) * sharesPerGroup);
+                           sequences.ceilDiv(SplitOp::kGroup) *
+                               partitionsPerGroup);
 }
 
 Span Split::getQueries(Scalar sequence) {
@@ -56,7 +57,7 @@ Split::Group Split::getGroup(Scalar number, int64_t bound) {
   Value total = b.scan(count, /*limit=*/Value(), [&](Scalar member) {
                    return getWeight(first + member);
                  }).getSum();
-  return {first, count, number * kernel.pass(slotsPerGroup),
+  return {first, count, number * kernel.pass(partsPerGroup),
           b.wrap(total).max(1), bound};
 }
 
@@ -72,7 +73,7 @@ Scalar Split::isSplit(const Group &group, Scalar member) {
   };
   Scalar hasPieces = weight >= 2 * getPieceWeight();
   hasPieces = hasPieces & getsOne(extra);
-  hasPieces = hasPieces | getsOne(fill);
+  hasPieces = hasPieces | getsOne(firstWave);
   return isLong & hasPieces;
 }
 
@@ -84,7 +85,7 @@ Scalar Split::countPartitions(const Group &group, Scalar member) {
   Scalar most = op.getMost() ? b.i32(op.getMostAttr().getInt())
                              : (weight / getPieceWeight())
                                    .min(countWith(extra))
-                                   .max(countWith(fill));
+                                   .max(countWith(firstWave));
   return isSplit(group, member).select(weight.min(most), 0);
 }
 
@@ -100,21 +101,21 @@ Split::Place Split::choose(Value condition, function_ref<Place()> yes,
                            function_ref<Place()> no) {
   auto unpack = [](const Place &place) {
     return SmallVector<Value>{place.sequence, place.partition, place.partitions,
-                              place.firstSlot};
+                              place.firstPart};
   };
   SmallVector<Scalar> place = b.choose(
       condition, [&] { return unpack(yes()); }, [&] { return unpack(no()); });
   return {place[0], place[1], place[2], place[3]};
 }
 
-Split::Place Split::findSlot(const Group &group, Scalar slot) {
-  attn_tile::ScanOp earlier = b.scan(group.sequences, slot, [&](Scalar member) {
+Split::Place Split::findPart(const Group &group, Scalar part) {
+  attn_tile::ScanOp earlier = b.scan(group.sequences, part, [&](Scalar member) {
     return countPartitions(group, member);
   });
   Scalar member = b.wrap(earlier.getTaken());
-  return {group.firstSequence + member, slot - earlier.getSum(),
+  return {group.firstSequence + member, part - earlier.getSum(),
           (member < group.sequences).select(countPartitions(group, member), 0),
-          group.firstSlot + earlier.getSum()};
+          group.firstPart + earlier.getSum()};
 }
 
 Split::Place Split::findWhole(const Group &group, Scalar number) {
@@ -132,8 +133,8 @@ Split::Place Split::takeWhole(const Group &group, Scalar member) {
 
 Split::Place Split::locateEvenly(Scalar number) {
   Scalar each = kernel.pass(even);
-  Scalar sequence = number / each, firstSlot = sequence * each;
-  return {sequence, number - firstSlot, each, firstSlot};
+  Scalar sequence = number / each, firstPart = sequence * each;
+  return {sequence, number - firstPart, each, firstPart};
 }
 
 Split::Place Split::locate(Scalar number, Scalar perGroup,
@@ -151,10 +152,10 @@ Split::Place Split::locate(Scalar number, Scalar perGroup,
   });
 }
 
-Split::Place Split::locateShare(Scalar number) {
+Split::Place Split::locatePartition(Scalar number) {
   auto find = [&](const Group &group, Scalar rank) {
     auto ifAnySplit = [&] {
-      Place place = findSlot(group, rank);
+      Place place = findPart(group, rank);
       return choose(
           place.partitions > 0, [&] { return place; },
           [&] { return findWhole(group, place.partition); });
@@ -163,17 +164,17 @@ Split::Place Split::locateShare(Scalar number) {
                   [&] { return takeWhole(group, rank); });
   };
   return locate(
-      number, sharesPerGroup, [&] { return locateEvenly(number); }, find);
+      number, partitionsPerGroup, [&] { return locateEvenly(number); }, find);
 }
 
-Split::Place Split::locateSlot(Scalar slot) {
+Split::Place Split::locatePart(Scalar part) {
   auto find = [&](const Group &group, Scalar rank) {
     return choose(
-        countSplit(group) > 0, [&] { return findSlot(group, rank); },
+        countSplit(group) > 0, [&] { return findPart(group, rank); },
         [&] { return takeWhole(group, b.i32(0)); });
   };
   return locate(
-      slot, slotsPerGroup.max(1), [&] { return locateEvenly(slot); }, find);
+      part, partsPerGroup.max(1), [&] { return locateEvenly(part); }, find);
 }
 
 Split::Place Split::locateSequence(Scalar sequence) {
@@ -185,7 +186,7 @@ Split::Place Split::locateSequence(Scalar sequence) {
     auto count = [&](Scalar other) { return countPartitions(group, other); };
     Value earlier =
         b.scan(member.min(group.bound), /*limit=*/Value(), count).getSum();
-    return Place{sequence, b.i32(0), count(member), group.firstSlot + earlier};
+    return Place{sequence, b.i32(0), count(member), group.firstPart + earlier};
   };
   return locate(sequence, kernel.host.index(SplitOp::kGroup), ifEven, find);
 }

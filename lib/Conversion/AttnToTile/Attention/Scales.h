@@ -6,8 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_SCALES_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_SCALES_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_SCALES_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_SCALES_H
 
 #include "WorkItem.h"
 
@@ -47,4 +47,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_SCALES_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_SCALES_H

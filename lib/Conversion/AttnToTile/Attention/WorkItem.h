@@ -1,7 +1,7 @@
 //===- WorkItem.h - The queries and keys of one work item -------*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_WORKITEM_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_WORKITEM_H
 
 #include "KeyView.h"
 #include "Split.h"
@@ -75,7 +75,7 @@ private:
   /// The sequence's tokens that come before the item's.
   Scalar skipped;
   /// The partition's index in the partial results.
-  Scalar slot;
+  Scalar part;
   /// Null unless the host's count of items rests on the hint `longest`. Rounds
   /// after the first take what a sequence has beyond that.
   Scalar round;
@@ -83,4 +83,4 @@ private:
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_WORKITEM_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_WORKITEM_H

@@ -180,8 +180,7 @@ void attn::tileCopyBlocks(CopyBlocksOp op, const Chip &chip) {
   Cut cut(op, kItemElements);
   int64_t items = cut.getMost().getCount();
   Schedule schedule =
-      getStreamingSchedule(op.getContext(), cut.getMost().tile, chip)
-          .getFields();
+      getCacheSchedule(op.getContext(), cut.getMost().tile, chip).getFields();
   // Each warp would read all the pairs.
   schedule.rowWarps = 1;
   KernelBuilder kernel(op, ScheduleAttr::get(op.getContext(), schedule));

@@ -1,9 +1,10 @@
-//===- AttnToTile.h - What the parts of attn-tile share ---------*- C++ -*-===//
+//===- KernelBuilder.h - Builds a kernel and its launch ---------*- C++ -*-===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTNTOTILE_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTNTOTILE_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_KERNELBUILDER_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_KERNELBUILDER_H
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
+#include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::attn {
 
@@ -47,6 +48,10 @@ private:
   attn_tile::ForWorkOp work;
 };
 
+/// Each part of a kernel has had the host compute what it needs. Passing equal
+/// values once lets the kernel share all that follows from them, too.
+void mergeEqualArguments(ModuleOp module);
+
 /// Adjacent rows of a buffer.
 struct Span {
   Scalar first, count;
@@ -65,11 +70,6 @@ Span fetchSpan(KernelBuilder &kernel, Value starts, Scalar rows, Scalar number);
 Scalar findLast(ScalarBuilder &b, Scalar count,
                 function_ref<Scalar(Scalar)> holds);
 
-/// Builds the kernel of an op that has a schedule and no short forms.
-void tileAttention(AttentionOpInterface op);
-
-void tileMerge(MergeOp op, const Chip &chip);
-
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTNTOTILE_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_KERNELBUILDER_H

@@ -15,8 +15,8 @@ static int64_t getHeads(Value tokens) {
 // Work items
 //===----------------------------------------------------------------------===//
 
-ScheduleAttr attn::getStreamingSchedule(MLIRContext *context, TileShape tile,
-                                        const Chip &chip) {
+ScheduleAttr attn::getCacheSchedule(MLIRContext *context, TileShape tile,
+                                    const Chip &chip) {
   constexpr int64_t kMostWarps = 4, kWidestSchedule = 256;
   int64_t warps = llvm::divideCeilSigned(tile.rows * tile.columns,
                                          kItemElements / kMostWarps);
@@ -39,7 +39,7 @@ TokenKernel::TokenKernel(Operation *op, Value model, int64_t width,
 
 TokenKernel::TokenKernel(Operation *op, Value model, TileShape tile,
                          const Chip &chip)
-    : KernelBuilder(op, getStreamingSchedule(op->getContext(), tile, chip)),
+    : KernelBuilder(op, getCacheSchedule(op->getContext(), tile, chip)),
       model(model), rows(tile.rows),
       itemsPerToken(llvm::divideCeilSigned(getHeads(model), rows)) {
   token = getItem() / itemsPerToken;

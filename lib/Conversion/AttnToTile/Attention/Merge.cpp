@@ -11,17 +11,17 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "SoftmaxState.h"
+#include "../Common/SoftmaxState.h"
+#include "Attention.h"
 #include "Split.h"
 #include "attn/Analysis/WorkDivision.h"
+#include "attn/Scheduling/Splits.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
-
-#include <numeric>
 
 using namespace mlir;
 using namespace mlir::attn;
 
-/// The items of a wide merge that a processor runs at once. Each needs a
+/// The items of a wide merge that an SM runs at once. Each needs a
 /// microsecond to find its sequence, so a second wave would cost that again.
 static constexpr int64_t kWideItems = 16;
 
@@ -29,12 +29,6 @@ static constexpr int64_t kWideItems = 16;
 static constexpr int64_t kSpreadPartitions = 4;
 
 namespace {
-struct UnitShape {
-  int64_t heads, partitions, columns;
-  /// Unless it is the last shape, the most partitions that it is used for.
-  int64_t most = 0;
-};
-
 /// Partial results as loaded, so that several can be in flight at once.
 struct Parts {
   Value values, logarithm, sum, present;
@@ -98,15 +92,15 @@ private:
   Scalar enterToken() {
     ScalarBuilder &host = kernel.host;
     Scalar rows = host.dim(op.getParts(), 0),
-           slots = host.dim(op.getParts(), 2);
-    requireShapes(rows, slots);
-    Scalar units = countUnits(host, slots);
+           parts = host.dim(op.getParts(), 2);
+    requireShapes(rows, parts);
+    Scalar units = countUnits(host, parts);
     Scalar perToken = kernel.pass(units);
     worker = kernel.getItem() % perToken;
     firstToken = kernel.getItem() / perToken;
     queries = {firstToken, b.i32(1)};
-    firstSlot = b.i32(0);
-    partitions = kernel.pass(slots);
+    firstPart = b.i32(0);
+    partitions = kernel.pass(parts);
     if (Value starts = op.getStarts()) {
       Scalar begin = b.fetch(starts, b.i32(0));
       Scalar end = b.fetch(starts, kernel.pass(host.dim(starts, 0) - 1));
@@ -121,11 +115,11 @@ private:
     auto dealt = op.getSplit().getDefiningOp<SplitOp>();
     Split split(kernel, dealt);
     auto tokens = static_cast<int64_t>(dealt.getTokens());
-    auto [place, items] = op.getWide() ? workForSlot(split, tokens)
+    auto [place, items] = op.getWide() ? workForPart(split, tokens)
                                        : workForSequence(split, tokens);
     queries = split.getQueries(place.sequence);
     firstToken = b.i32(0);
-    firstSlot = place.firstSlot;
+    firstPart = place.firstPart;
     partitions = place.partitions;
     Scalar exists = partitions > 1;
     exists = exists & (worker < queries.count * countUnits(b, partitions));
@@ -150,22 +144,22 @@ private:
             split.countSequences() * units};
   }
 
-  /// Some items for each slot, so that all read about as much, however the
-  /// device has dealt the slots.
-  std::pair<Split::Place, Scalar> workForSlot(Split &split, int64_t tokens) {
+  /// Some items for each part, so that all read about as much, however the
+  /// device has dealt the parts.
+  std::pair<Split::Place, Scalar> workForPart(Split &split, int64_t tokens) {
     ScalarBuilder &host = kernel.host;
-    Scalar slots = host.dim(op.getParts(), 2);
+    Scalar parts = host.dim(op.getParts(), 2);
     Scalar wave =
         host.wrap(ProcessorsOp::create(host, host.getIndexType())) * kWideItems;
     int64_t wanted = llvm::divideCeilSigned(
         tokens * heads * llvm::divideCeilSigned(dim, kWideMerge.columns),
         kSpreadPartitions);
-    Scalar perSlot = (wave / slots.max(1)).clamp(1, wanted);
-    Scalar each = kernel.pass(perSlot);
-    Split::Place place = split.locateSlot(kernel.getItem() / each);
+    Scalar perPart = (wave / parts.max(1)).clamp(1, wanted);
+    Scalar each = kernel.pass(perPart);
+    Split::Place place = split.locatePart(kernel.getItem() / each);
     workers = place.partitions * each;
     worker = place.partition * each + kernel.getItem() % each;
-    return {place, slots * perSlot};
+    return {place, parts * perPart};
   }
 
   void requireShapes(Value tokens, Value hostPartitions) {
@@ -227,7 +221,7 @@ private:
   Parts load(const Unit &unit, Scalar first, int64_t count, Value present) {
     int64_t rows = unit.shape.heads * count;
     Value zero = b.i32(0), token = firstToken + unit.token;
-    Access access{{},   {token, unit.head, firstSlot + first},
+    Access access{{},   {token, unit.head, firstPart + first},
                   {},   {1, unit.shape.heads, count},
                   zero, present};
     auto loadFrom = [&](Value buffer, int64_t columns) {
@@ -269,7 +263,7 @@ private:
   TileBuilder &b;
   /// The rows of the result, and where their partial results are.
   Span queries;
-  Scalar firstToken, firstSlot, partitions;
+  Scalar firstToken, firstPart, partitions;
   /// The item's first unit, and if it can have several, the step to its next.
   Scalar worker, workers;
 };
@@ -277,28 +271,6 @@ private:
 
 /// Merging is all latency on a GPU, so a warp loads about 32 registers' worth
 /// at a step, in the shape that makes the fewest steps.
-static SmallVector<UnitShape> getGpuShapes(MergeOp op, int64_t dim) {
-  if (!op.getWide())
-    return {{1, kNarrowMerge.rows, std::gcd(dim, kNarrowMerge.columns)}};
-  int64_t columns = std::gcd(dim, kWideMerge.columns);
-  UnitShape few{.heads = std::min<int64_t>(512 / columns, 16),
-                .partitions = 2,
-                .columns = columns,
-                .most = 4};
-  UnitShape some{1, kWideMerge.rows, columns, /*most=*/16};
-  UnitShape many{1, 32, std::gcd<int64_t>(dim, 32)};
-  if (columns == many.columns)
-    return {few, many};
-  // Without a split each unit is an item, and narrow ones would be too many.
-  if (!op.getSplit())
-    return {few, some};
-  return {few, some, many};
-}
-
 void attn::tileMerge(MergeOp op, const Chip &chip) {
-  int64_t dim = op.getParts().getType().getDimSize(3);
-  SmallVector<UnitShape> shapes = {{1, 8, dim > 256 ? 64 : dim}};
-  if (!chip.isCpu())
-    shapes = getGpuShapes(op, dim);
-  MergeTiler(op, shapes).build();
+  MergeTiler(op, getMergeShapes(op, chip)).build();
 }
