@@ -75,8 +75,7 @@ def has_meaning(fields: Fields) -> bool:
         return False
     if layouts and (not fields["page_size"] or fields.get("kv_slice")):
         return False
-    largest = max(fields["head_size"], fields.get("v_head_size") or 0)
-    return dtype != "f32" or (largest <= 256 and not fields.get("kv_slice"))
+    return dtype != "f32" or not fields.get("kv_slice")
 
 
 def draw_choices(draw: random.Random) -> list[int]:

@@ -208,7 +208,8 @@ public:
     }
   }
 
-  /// 0 if it ran, or else the fingerprint of the inputs among `given`.
+  /// 0 if it ran, or else the fingerprint of the inputs among `given`. An error
+  /// of the device might not recur, so it gives that status, negated.
   int64_t operator()(std::span<const TVMFFIAny> given) const {
     int64_t actual = fingerprint(given.first(inputs));
     if (actual != expected)
@@ -242,8 +243,10 @@ public:
       workspace = allocate(memory, workspaceBytes);
     if (workspace)
       address = workspace->dl_tensor.data;
-    return run(function, values, address, workspaceBytes) == ATTN_OK ? 0
-                                                                     : actual;
+    attn_status status = run(function, values, address, workspaceBytes);
+    return status == ATTN_OK || status == ATTN_DEVICE_ERROR
+               ? -static_cast<int64_t>(status)
+               : actual;
   }
 
 private:

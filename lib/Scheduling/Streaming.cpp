@@ -45,6 +45,10 @@ static double getCost(const Traits &op, int64_t warps, int64_t keys,
 }
 
 static Candidates propose(const Traits &op) {
+  // Warps cannot divide the columns of f32, so a wide head allows only one
+  // product's rows, however many there are.
+  if (op.isF32 && std::max(op.keyDim, op.valueDim) > kWidestAccumulator)
+    return {{0, {.tile = {kProductRows, 16}, .mma = MmaKind::Swapped}}};
   if (op.mostRows > kMostRows || op.valueDim > kWidestAccumulator)
     return {};
   Candidates candidates;

@@ -274,7 +274,7 @@ def _append(
     for name, new, old in (("k", k, k_cache), ("v", v, v_cache)):
         if new.shape[-1] != (size := old.shape[-1]):
             refuse(name, f"heads of size {size}, like its cache", new.shape[-1])
-        is_odd = is_odd or size % adapt.HEAD_MULTIPLE != 0
+        is_odd = is_odd or adapt.count_padding(size) != 0
     if not is_odd:
         cache.append(k, v, k_cache, v_cache, lengths, **options)
         return

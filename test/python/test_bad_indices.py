@@ -254,9 +254,10 @@ def test_int8_key_past_the_rotary_table_fails_a_call(device, unchecked):
         lengths = (lengths.cpu() + 1).to(device)  # waits for the kernel
         return attnc.attention(q, *caches, lengths=lengths, **scales)
 
-    with pytest.raises(attnc.DeviceError, match="outside the rotary tables"):
-        step(31, 32)
-    assert step(31, -1)[0].eq(1).all()
+    for _ in range(3):  # The later ones are replayed.
+        with pytest.raises(attnc.DeviceError, match="outside the rotary tables"):
+            step(31, 32)
+        assert step(31, -1)[0].eq(1).all()
 
 
 @pytest.mark.parametrize("hint", [None, 1, 9])

@@ -44,7 +44,13 @@ def test_what_fits_is_right(backend, program):
     backend.check(backend.problem(program, sequences(program, brief=True)), flags)
 
 
-@pytest.mark.parametrize("shape", ["512", "mla"])
-def test_f32_stops_at_256(shape):
+def test_f32_takes_no_mla():
     with pytest.raises(CompileError, match=r"error: .*f32"):
-        compile_bundle(replace(SHAPES[shape], dtype="f32").text(), "sm_80")
+        compile_bundle(replace(SHAPES["mla"], dtype="f32").text(), "sm_80")
+
+
+@pytest.mark.parametrize("op", ["decode", "prefill"])
+@pytest.mark.devices("cpu", "cuda", "sm_80")
+def test_wide_heads_in_f32(backend, op):
+    program = Program(op, dtype="f32", head_size=512, causal=True)
+    backend.check(backend.problem(program, sequences(program, brief=True)))

@@ -211,7 +211,7 @@ def test_generate_batch_refuses_sparse_indices(backend):
 
 
 @pytest.mark.parametrize("kind", ["gemma2", "gemma4_text", "deepseek_v4"])
-def test_heads_that_no_kernel_takes(backend, kind):
+def test_wide_heads_in_float32(backend, kind):
     sizes = {"global_head_dim" if kind == "gemma4_text" else "head_dim": 512}
     sizes |= {"index_head_dim": 64} if kind == "deepseek_v4" else {}
     model, right = tiny(backend, kind, **sizes, initializer_range=0.05), padded(backend, "right")

@@ -11,8 +11,6 @@ from attnc._attention.api import attention
 from attnc._launch.operands import identify, refuse
 from attnc._runtime.errors import ArgumentError
 
-HEAD_MULTIPLE = 8
-
 
 def unsupported(reason: str, **arguments: object) -> None:
     """Raises for the first of the arguments that asks for something."""
@@ -43,9 +41,14 @@ def new_lse(q: Tensor) -> Tensor:
     return q.new_empty((*batch, heads, tokens), dtype=torch.float32)
 
 
+def count_padding(size: int) -> int:
+    """The columns that a head lacks to a size that kernels take."""
+    return -size % (8 if size <= 256 else 64)
+
+
 def pad_columns(tensor: Tensor) -> Tensor:
     """A copy whose head size is one that kernels take, unless it already is."""
-    missing = -tensor.shape[-1] % HEAD_MULTIPLE
+    missing = count_padding(tensor.shape[-1])
     return torch.nn.functional.pad(tensor, (0, missing)) if missing else tensor
 
 
@@ -79,7 +82,7 @@ def flash(
         if may_differ and identify(k_descale) != identify(v_descale):
             refuse("v_descale", "the same tensor as 'k_descale', as there is 'qv'", "another")
         return attend_with_qv(q, k, v, qv, **options)
-    if q.shape[-1] % HEAD_MULTIPLE == 0 == v.shape[-1] % HEAD_MULTIPLE:
+    if not (count_padding(q.shape[-1]) or count_padding(v.shape[-1])):
         return attention(q, k, v, **options)
 
     if k.shape[-1] != q.shape[-1]:

@@ -19,6 +19,7 @@ from attnc._launch.plan import Run, recording
 from attnc._launch.recording import Replay, make_replay
 from attnc._mods.trace import Traced
 from attnc._runtime import native
+from attnc._runtime.errors import DeviceError
 from attnc._runtime.guard import MOST_GUARDS, Guard, Picker, find_firsts, make_guard, picker
 from attnc._runtime.ops import PLAIN_TYPES, go_direct
 
@@ -173,9 +174,13 @@ def replayed(
                         if replay.written:
                             _increment_version(replay.written(tensors))
                         return None if replay.returned is None else sources[replay.returned]
+                    if fingerprint == -native.DEVICE_ERROR:
+                        raise native.last_error(native.DEVICE_ERROR)
                     other = form.replays.get((numbers, fingerprint))
                     if replay := None if other is replay else other:
                         form.latest[numbers] = replay
+            except DeviceError:
+                raise
             except (BufferError, RuntimeError, TypeError):
                 # The function itself will say what is wrong.
                 return function(*args, **kwargs)

@@ -14,6 +14,7 @@ from typing import Any
 from attnc._runtime.errors import ArgumentError, BundleError, DeviceError, Error, NoKernelError
 
 MEMORY_CUDA = 2
+DEVICE_ERROR = 5
 
 no_fork = threading.RLock()
 """Held for the short steps that a forked child must not inherit half done. A fork waits for it."""
@@ -60,7 +61,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "attn_function_device": (_DEVICE, c_void_p),
 }
 
-_EXCEPTIONS = {1: ArgumentError, 2: BundleError, 4: NoKernelError, 5: DeviceError}
+_EXCEPTIONS = {1: ArgumentError, 2: BundleError, 4: NoKernelError, DEVICE_ERROR: DeviceError}
 
 
 def build_directory() -> Path:

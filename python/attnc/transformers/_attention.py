@@ -11,7 +11,7 @@ from transformers.generation.continuous_batching import PagedAttentionCache
 
 from attnc._adapters import adapt
 from attnc._launch.operands import refuse
-from attnc.transformers import _batching, _models, _wide
+from attnc.transformers import _batching, _models
 from attnc.transformers._masks import Band, LazyMask, band_of
 
 _MODELS_UPDATE_CACHE = Version(transformers.__version__) >= Version("5.24.0.dev0")
@@ -75,7 +75,7 @@ def attend(
             elif rest.get("is_causal", True):
                 # transformers made no mask that keeps the sequences apart.
                 adapt.unsupported(reason, attention_mask=attention_mask)
-            out = _wide.flash(q, k, v, **_read(attention_mask, None, None, k), **options)
+            out = adapt.flash(q, k, v, **_read(attention_mask, None, None, k), **options)
     elif is_packed and (attention_mask is None or (band and band.is_real is None)):
         adapt.unsupported("the sequences are packed", position_bias=position_bias, indices=indices)
         band = band or _stated_band(module, rest, k.shape[1])
@@ -89,7 +89,7 @@ def attend(
             if q.shape[1] != k.shape[1]:
                 refuse("attention_mask", "a mask, as the causal queries are not the keys", None)
             options["causal"] = True
-        out = _wide.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
+        out = adapt.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
 
     if sinks is not None:
         share_of_keys = (options["lse"][..., None] - sinks.transpose(1, 2)).sigmoid()
@@ -128,7 +128,7 @@ def _banded(
         options["left_padding"] = band.left_padding
     elif band.is_real is not None:
         options["mask"] = band.is_real[:, None, None]
-    out = _wide.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
+    out = adapt.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
     if band.is_blind is None or options["sinks"] is not None:
         return out
     # Eager attention spreads such a query over all keys. It is padding, but the recurrent and
@@ -166,7 +166,7 @@ def _packed(q: Tensor, k: Tensor, v: Tensor, rest: dict[str, Any], **options: An
     """Sequences that lie end to end, divided by FlashAttention's offsets."""
     if "lse" in options:
         options["lse"] = options["lse"].flatten(0, 1)
-    out = _wide.flash(
+    out = adapt.flash(
         q.flatten(0, 1),
         k.flatten(0, 1),
         v.flatten(0, 1),

@@ -113,16 +113,8 @@ static LogicalResult verifyElements(AttentionOpInterface op) {
            << "the query is " << query << ", but the keys are " << keys;
   if (!outSuits)
     return op.emitOpError() << "the output must be " << element;
-  constexpr int64_t kLargestF32Dim = 256;
-  if (element.isF32() &&
-      (op.getValues().getDefiningOp<KVSliceOp>() ||
-       std::max(op.getKeys().getType().getDim(),
-                op.getValues().getType().getDim()) > kLargestF32Dim))
-    return op.emitOpError()
-           << "f32 takes neither a kv_slice nor head sizes above "
-           << kLargestF32Dim
-           << ", whose tiles would fit neither registers nor shared memory; "
-              "use f16 or bf16";
+  if (element.isF32() && op.getValues().getDefiningOp<KVSliceOp>())
+    return op.emitOpError("f32 takes no kv_slice; use f16 or bf16");
   return success();
 }
 

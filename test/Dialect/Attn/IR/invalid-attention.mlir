@@ -264,17 +264,6 @@ func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32,
 
 // -----
 
-!q = memref<?x8x320xf32>
-!kv = !attn.kv<heads = 2, dim = 320, f32>
-func.func @f(%q: !q, %keys: memref<?x2x320xf32>, %starts: memref<?xi32>, %s: f32, %out: !q) {
-  %kv = attn.ragged_kv %keys starts(%starts) : memref<?x2x320xf32> -> !kv
-  // expected-error @below {{f32 takes neither a kv_slice nor head sizes above 256}}
-  attn.decode %q, %kv, %kv scale(%s) into %out : !q, !kv, !kv -> !q
-  return
-}
-
-// -----
-
 !q = memref<?x8x64xf16>
 !kv = !attn.kv<heads = 2, dim = 64, f16>
 func.func @f(%q: !q, %keys: memref<?x2x64xf16>, %starts: memref<?xi32>, %s: f32, %out: !q) {

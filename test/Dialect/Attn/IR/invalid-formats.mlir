@@ -58,8 +58,9 @@ func.func @f(%q: !q, %cache: !cache, %starts: memref<?xi32>, %scale: f32, %out: 
 !kv = !attn.kv<heads = 1, dim = 512, f32>
 func.func @f(%q: !q, %cache: !cache, %starts: memref<?xi32>, %scale: f32, %out: !out) {
   %k = attn.ragged_kv %cache starts(%starts) : !cache -> !kv
-  // expected-error @below {{f32 takes neither a kv_slice nor head sizes above 256}}
-  attn.decode %q, %k, %k scale(%scale) into %out : !q, !kv, !kv -> !out
+  %v = attn.kv_slice %k : !kv -> !kv
+  // expected-error @below {{f32 takes no kv_slice}}
+  attn.decode %q, %k, %v scale(%scale) into %out : !q, !kv, !kv -> !out
   return
 }
 
