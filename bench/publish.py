@@ -39,7 +39,9 @@ def _section(row: Row) -> str:
 
 def render(results: Results, section: str) -> tuple[str, str | None]:
     """A section's Markdown, and its chart."""
-    rows = [row for row in results["rows"] if _section(row) == section]
+    rows = [row.copy() for row in results["rows"] if _section(row) == section]
+    for row in rows:
+        row.pop("required_us", None)  # Targets are no concern of users.
     if not rows:
         raise ValueError(f"the results have no row for the section '{section}'")
     if section == "variants":

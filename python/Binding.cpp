@@ -286,6 +286,17 @@ extern "C" ATTN_API int __tvm_ffi_run(void *, const TVMFFIAny *args,
   return reply(result, run(function, values, args[1].v_ptr, args[2].v_int64));
 }
 
+/// () -> the names of the compiler's GPU targets, divided by spaces
+extern "C" ATTN_API int __tvm_ffi_targets(void *, const TVMFFIAny *, int32_t,
+                                          TVMFFIAny *result) {
+#define ATTN_GPU(name, ...) name " "
+  std::string_view names =
+#include "attn/Dialect/Attn/IR/Chips.def"
+      ;
+  TVMFFIByteArray bytes{names.data(), names.size()};
+  return TVMFFIStringFromByteArray(&bytes, result);
+}
+
 /// (values...) -> their fingerprint
 extern "C" ATTN_API int __tvm_ffi_fingerprint(void *, const TVMFFIAny *args,
                                               int32_t count,

@@ -26,6 +26,7 @@ cmake_path(GET tvm_ffi PARENT_PATH tvm_ffi)
 # tvm-ffi's own symbols are bound when Python loads the module.
 add_library(attn_python MODULE Binding.cpp)
 target_include_directories(attn_python SYSTEM PRIVATE ${tvm_ffi}/include)
+target_include_directories(attn_python PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(attn_python PRIVATE -fno-exceptions)
 target_link_libraries(attn_python PRIVATE attn_runtime ${CMAKE_DL_LIBS})
 target_link_options(attn_python PRIVATE -static-libstdc++ -static-libgcc

@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 import torch
 from typing_extensions import Unpack
 
+from attnc._runtime import native
 from attnc._runtime.bundle import Bundle, load
 from attnc._runtime.disk_cache import Entry, trim
 from attnc._runtime.errors import (
@@ -137,8 +138,11 @@ def add_bundle(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
     return configure(bundles=(*_settings.bundles, Path(path).absolute()))
 
 
-_OWN_TARGETS = {(8, 0): "sm_80", (8, 6): "sm_86", (8, 9): "sm_89", (9, 0): "sm_90a"}
-"""By compute capability."""
+@functools.cache
+def _own_targets() -> dict[tuple[int, int], str]:
+    """By compute capability."""
+    names = native.binding().targets().split()
+    return {divmod(int(name[3:].rstrip("a")), 10): name for name in names}
 
 
 @functools.cache
@@ -147,13 +151,13 @@ def _gpu_target(device: torch.device) -> str:
     if capability < (8, 0):
         raise DeviceError(f"{device} has compute capability {capability}; attnc needs (8, 0)")
     # The others borrow the target whose shared memory is most like their own.
-    return _OWN_TARGETS.get(capability, "sm_89" if capability[0] == 12 else "sm_80")
+    return _own_targets().get(capability, "sm_89" if capability[0] == 12 else "sm_80")
 
 
 def _smem_budget(device: torch.device) -> int | None:
     """None for all that the target has."""
     budget = _settings.smem_budget
-    if device.type != "cuda" or torch.cuda.get_device_capability(device) in _OWN_TARGETS:
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) in _own_targets():
         return budget
     properties: Any = torch.cuda.get_device_properties(device)
     limit: int = properties.shared_memory_per_block_optin

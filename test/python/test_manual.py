@@ -46,6 +46,34 @@ def test_readme(tmp_path):
     run([sys.executable, "-c", example + check], tmp_path)
 
 
+def as_pattern(excerpt):
+    """Its lines in order, with any between. A name stands for one value, and `...` for anything."""
+    names = set()
+
+    def translate(part):
+        if part == "...":
+            return ".*"
+        if not part.startswith("%"):
+            return re.escape(part)
+        is_new = part not in names
+        names.add(part)
+        return rf"(?P<{part[1:]}>%\w+)\b" if is_new else rf"(?P={part[1:]})\b"
+
+    lines = [line.strip() for line in excerpt.splitlines() if "//" not in line]
+    patterns = ["".join(map(translate, re.split(r"(%\w+|\.\.\.)", line))) for line in lines]
+    return r"(?:.*\n)*?".join(rf"^ *{pattern}\n" for pattern in patterns)
+
+
+def test_the_architecture_shows_what_the_passes_make():
+    program, *excerpts = blocks(ROOT / "docs/architecture.md", "mlir")
+    assert len(excerpts) == 2
+    for excerpt in excerpts:
+        stop = f"--stop-after={excerpt.split()[2]}"
+        command = [build_directory() / "bin/attn-compile", "-", "--target=sm_80", stop, "-o", "-"]
+        made = subprocess.check_output(command, input=program, text=True)
+        assert re.search(as_pattern(excerpt), made, re.MULTILINE), made
+
+
 def anchors(page):
     headings = re.findall(r"^#+ (.*)$", BLOCK.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}

@@ -98,6 +98,8 @@ static Values toBF16(ScalarBuilder &b, ValueRange halves, Pairing pairing) {
 
 Values attn::widenBytes(ThreadBuilder &b, Value bytes, Type format,
                         Type element, Pairing pairing) {
+  assert((isa<Float8E4M3FNType, Float8E5M2Type, IntegerType>(format)) &&
+         "a format needs its instructions here");
   bool isE5M2 = isa<Float8E5M2Type>(format);
   bool hasInstruction =
       isa<Float8E4M3FNType>(format) && b.frame.getChip().hasFp8Conversion();

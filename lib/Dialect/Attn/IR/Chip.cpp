@@ -6,14 +6,12 @@ using namespace mlir::attn;
 
 llvm::ArrayRef<Chip> Chip::all() {
   constexpr int64_t kKi = 1024;
-  static constexpr Chip kChips[] = {{"cpu"},
-                                    {"sm_80", 80, 0, 163 * kKi, 64 * kKi},
-                                    {"sm_86", 80, 0, 99 * kKi, 64 * kKi},
-                                    // It converts FP8 only from PTX 8.1 on.
-                                    {"sm_89", 80, 0, 99 * kKi, 64 * kKi},
-                                    {"sm_90a", 80,
-                                     kWgmma | kFp8Conversion | kDependentLaunch,
-                                     227 * kKi, 64 * kKi}};
+#define ATTN_GPU(name, ptx, sets, smem, registers)                             \
+  {name, ptx, sets, (smem) * kKi, (registers) * kKi},
+  static constexpr Chip kChips[] = {
+      {"cpu"},
+#include "attn/Dialect/Attn/IR/Chips.def"
+  };
   return kChips;
 }
 
