@@ -146,6 +146,15 @@ def test_no_block_is_copied_unless_all_can_be(device, other, pairs, message):
     assert torch.equal(pools, before)
 
 
+@pytest.mark.parametrize("before", [0, 8], ids=["first launch", "second launch"])
+def test_overlapping_caches_have_the_callers_names(device, before):
+    pool = torch.zeros(8, 64)
+    caches = [*torch.zeros(before, 8, 64), pool, pool.view(8, 4, 16)[:, :2]]
+    message = f"'caches[{before}]': it is written, but overlaps 'caches[{before + 1}]'"
+    with pytest.raises(attnc.ArgumentError, match=re.escape(message)):
+        cache.copy_blocks(caches, T([[0, 1]]))
+
+
 def test_swap_and_merge(device):
     with pytest.raises(attnc.ArgumentError, match=r"destinations\[0\].*shape \[8\], like"):
         cache.swap_blocks([tokens(5, 8)], [tokens(5, 16)], T([[0, 1]]))

@@ -29,6 +29,10 @@ REFUSALS = [
     ({"v": half(5, 16, 2, 580)}, "'v': expected a head size that is a multiple of 8"),
     ({"v": None}, "'v': expected a tensor, but got None"),
     ({"v_head_size": 32}, "'v': expected None with 'v_head_size', but got a Tensor"),
+    (
+        {"q": torch.zeros(2, 4, 64), "k": torch.zeros(5, 16, 2, 64), "v": None, "v_head_size": 32},
+        "'v_head_size': expected None, as MLA takes no float32 queries, but got 32",
+    ),
     ({"lengths": ints(1, 2, 3)}, "'lengths': expected shape [2], but got [3]"),
     ({"lengths": [17, 40]}, "'lengths': expected a tensor, but got list"),
     ({"k_starts": ints(0, 1, 2)}, "'k_starts': expected None with 'page_table'"),

@@ -80,6 +80,8 @@ class Binder:
         if self.has("v_head_size"):
             operands.forbid("with 'v_head_size'", "v", "v_scale", "v_token_scales")
             values: Memory | int = operands.integer("v_head_size", 1, self.head_size)
+            if self.q.dtype == torch.float32:
+                refuse("v_head_size", "None, as MLA takes no float32 queries", values)
         else:
             values = self.bind_memory("v", out_dtype, None)
         self.v_head_size = values if isinstance(values, int) else values.head_size

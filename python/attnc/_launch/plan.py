@@ -18,6 +18,7 @@ from attnc._ir.function import FunctionBuilder
 from attnc._launch.operands import Operands
 from attnc._launch.overlap import copy_overlapped
 from attnc._runtime import native
+from attnc._runtime.errors import ArgumentError
 from attnc._runtime.function import Function
 from attnc._runtime.guard import Picker
 
@@ -36,6 +37,8 @@ class Launch(NamedTuple):
     workspace_bytes: int
     pick: Picker
     """Its arguments, from the converted operands."""
+    aliases: dict[str, str]
+    """The caller's names for arguments that the function names otherwise."""
 
 
 class Run(NamedTuple):
@@ -80,7 +83,7 @@ class Plan:
             code = function.load(self.device).address
             size = function.workspace_bytes(*(bound[name] for name in wanted))
             pick = operator.itemgetter(*(places[name] for name in wanted))
-            self.launches.append(Launch(function, code, size, pick))
+            self.launches.append(Launch(function, code, size, pick, program.aliases))
         self.launch = native.binding().run
 
     def run(self, given: Sequence[Any]) -> Tensor | None:
@@ -95,7 +98,7 @@ class Plan:
             if inputs[place] is None and place in self.written:
                 made = inputs[place] = values[place]
 
-        for function, code, size, pick in self.launches:
+        for function, code, size, pick, aliases in self.launches:
             arguments, address = pick(values), 0
             if size:
                 # Freeing it on return is safe: the allocator reuses it only on this stream.
@@ -104,7 +107,11 @@ class Plan:
             if (status := self.launch(code, address, size, *arguments)) == _INVALID_ARGUMENT:
                 arguments = copy_overlapped(function, arguments)
                 status = self.launch(code, address, size, *arguments)
-            function.check(status, arguments)
+            try:
+                function.check(status, arguments)
+            except ArgumentError as error:
+                words = str(error).split("'")
+                raise ArgumentError("'".join(aliases.get(w, w) for w in words)) from None
         for place in self.staged:
             inputs[place].copy_(values[place].view_as(inputs[place]))
         if (runs := recording.runs) is not None:

@@ -43,7 +43,7 @@ def make_replay(run: Run, tensors: Sequence[Tensor], result: object) -> Replay |
     places = [_find_viewed(a, sources) if isinstance(a, Tensor) else -1 for a in arguments]
     count, expected = len(tensors), native.fingerprint(tensors)
     if is_bare and None not in places:
-        function, code, workspace_bytes, _ = run.plan.launches[0]
+        function, code, workspace_bytes, *_ = run.plan.launches[0]
         pairs = itertools.chain(*zip(places, arguments, strict=True))
         repeat = native.binding().record(code, workspace_bytes, count, expected, *pairs)
         written = [p for p, a in zip(places, function.arguments, strict=True) if a.is_written]

@@ -159,7 +159,8 @@ def copy_blocks(caches: Sequence[Tensor], pairs: Tensor) -> None:
     """Sets cache[to] = cache[from], bit for bit, for each cache and each row (from, to) of `pairs`.
 
     Args:
-        caches: any tensors whose first dimension is the block: keys, values and their scales.
+        caches: tensors whose first dimension is the block: keys, values and their scales. A block
+            must consist of aligned runs of a multiple of 4 bytes.
         pairs: int32 or int64 [n, 2]. All copy as if at once, and of those with one `to` the last
             counts. A pair with a negative number is skipped.
     """
