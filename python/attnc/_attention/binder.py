@@ -18,12 +18,10 @@ from attnc._attention.checked import (
 from attnc._attention.mods import bind_mod
 from attnc._attention.variant import Layout, Memory, Variant
 from attnc._ir.region import Region
+from attnc._ir.types import BYTES, FP8, REALS
 from attnc._launch.operands import (
     AS_F32,
-    BYTES,
-    FP8,
     INTEGERS,
-    REALS,
     Operands,
     Shape,
     dense_copy,

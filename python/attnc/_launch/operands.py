@@ -6,15 +6,13 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from attnc._ir.types import REALS
 from attnc._runtime.errors import ArgumentError
 
 Conversion = Callable[[Any], Tensor]
 Shape = Sequence[int | None]
 
-REALS = (torch.float16, torch.bfloat16, torch.float32)
-AS_F32 = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-FP8 = (torch.float8_e4m3fn, torch.float8_e5m2)
-BYTES = (*FP8, torch.int8)
+AS_F32 = tuple(dict.fromkeys((torch.float32, *REALS, torch.float64)))
 INTEGERS = (torch.int32, torch.int64)
 
 _ALIGNMENT = 16

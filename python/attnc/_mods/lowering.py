@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map
 
 from attnc._ir.region import DirectIndex, Place, Region
 from attnc._ir.scalar import Scalar
-from attnc._ir.types import ELEMENTS, strided
+from attnc._ir.types import ELEMENTS, FP8, strided
 from attnc._mods.builder import Builder
 from attnc._mods.dispatcher import META, Dispatcher, Refusal
 
@@ -144,7 +144,7 @@ class _Replay:
 
     def read(self, place: str, dtype: torch.dtype, indices: list[Any]) -> Tensor:
         builder, name = self.builder, f"{self.kind}_captured{place}"
-        if dtype not in ELEMENTS or (dtype.is_floating_point and dtype.itemsize == 1):
+        if dtype not in ELEMENTS or dtype in FP8:
             raise Refusal(f"a captured tensor cannot be of type {dtype}")
         positions = []
         for dim, index in enumerate(indices):

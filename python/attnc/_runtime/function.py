@@ -11,27 +11,13 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from attnc._ir.types import BY_CODE_AND_BITS
 from attnc._runtime import devices, native
 from attnc._runtime.errors import ArgumentError, NoKernelError
 from attnc._runtime.guard import picker
 from attnc._runtime.ops import Op, go_direct, tensors_in
 
 Value = torch.Tensor | int | float
-
-# By DLPack's code and bits.
-_DTYPES = {
-    (0, 8): torch.int8,
-    (0, 16): torch.int16,
-    (0, 32): torch.int32,
-    (0, 64): torch.int64,
-    (2, 16): torch.float16,
-    (2, 32): torch.float32,
-    (2, 64): torch.float64,
-    (4, 16): torch.bfloat16,
-    (6, 8): torch.bool,
-    (10, 8): torch.float8_e4m3fn,
-    (12, 8): torch.float8_e5m2,
-}
 
 
 @dataclass(frozen=True)
@@ -49,7 +35,7 @@ class Argument:
 def _describe(info: SimpleNamespace) -> Argument:
     return Argument(
         name=info.name,
-        dtype=_DTYPES[info.code, info.bits],
+        dtype=BY_CODE_AND_BITS[info.code, info.bits],
         is_tensor=bool(info.is_tensor),
         is_written=bool(info.is_written),
         shape=tuple(None if size < 0 else size for size in info.shape[: info.rank]),

@@ -2,8 +2,8 @@
 
 import torch
 
-from attnc._ir.types import ELEMENTS
-from attnc._launch.operands import REALS, Operands, dense_copy, has_unit_stride, is_aligned, refuse
+from attnc._ir.types import ELEMENTS, REALS
+from attnc._launch.operands import Operands, dense_copy, has_unit_stride, is_aligned, refuse
 from attnc.cache._program import Program, define
 
 _F32 = (torch.float32,)

@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from attnc._ir.types import ELEMENTS
-from attnc._launch.operands import BYTES, INTEGERS, REALS, Operands, has_unit_stride, refuse
+from attnc._ir.types import BYTES, ELEMENTS, REALS
+from attnc._launch.operands import INTEGERS, Operands, has_unit_stride, refuse
 from attnc.cache import _checks
 from attnc.cache._program import Program, define
 
