@@ -2,14 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable
+import pkgutil
 from typing import Any
 
-_BACKENDS = {
-    "ATTNC": "attnc.vllm.backend.AttncBackend",
-    "ATTNC_MLA": "attnc.vllm.mla.AttncMLABackend",
-}
-_MLA_PREFILL = "attnc.vllm.mla.AttncMLAPrefillBackend"
+_BACKENDS = "vllm.v1.attention.backends.registry:AttentionBackendEnum"
+_MLA_PREFILL_BACKENDS = "vllm.v1.attention.backends.mla.prefill.registry:MLAPrefillBackendEnum"
 
 
 def register() -> None:
@@ -19,29 +16,19 @@ def register() -> None:
     if os.environ.get(_install.INHERITED) == "1":
         _install.install()
     try:
-        for name in _BACKENDS:
-            _backend(name)
-        _mla_prefill("ATTNC")
+        _add(_BACKENDS, "ATTNC", "attnc.vllm.backend.AttncBackend")
+        _add(_BACKENDS, "ATTNC_MLA", "attnc.vllm.mla.AttncMLABackend")
+        _add(_MLA_PREFILL_BACKENDS, "ATTNC", "attnc.vllm.mla.AttncMLAPrefillBackend")
     except (ImportError, AttributeError) as error:
         # Old releases load the plugin too, and must keep working.
         logging.getLogger("attnc").info("this vLLM cannot take attnc's backends: %s", error)
 
 
-def _backend(name: str) -> Any:
-    from vllm.v1.attention.backends.registry import AttentionBackendEnum
-
-    return _member(AttentionBackendEnum, name, _BACKENDS[name], _backend)
-
-
-def _mla_prefill(name: str) -> Any:
-    from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
-
-    return _member(MLAPrefillBackendEnum, name, _MLA_PREFILL, _mla_prefill)
-
-
-def _member(enum: Any, name: str, path: str, find: Callable[[str], Any]) -> Any:
+def _add(registry: str, name: str, path: str) -> Any:
+    """Gives the member of the enum `registry` that stands for the class at `path`."""
+    enum = pkgutil.resolve_name(registry)
     if name not in enum.__members__:
         member = enum.register(name, path)
         # A spawned worker unpickles its configuration before it loads any plugin.
-        member.__reduce_ex__ = lambda protocol: (find, (name,))
+        member.__reduce_ex__ = lambda protocol: (_add, (registry, name, path))
     return enum[name]

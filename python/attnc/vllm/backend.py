@@ -32,8 +32,14 @@ from attnc.vllm_ops._formats import PLAIN, QUANTISED
 _ENCODERS = (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
 
 
+def _always(*args: object, **kwargs: object) -> bool:
+    return True
+
+
 class Capabilities:
     """What the backends with and without MLA have in common."""
+
+    supports_non_causal = supports_batch_invariance = staticmethod(_always)
 
     @staticmethod
     def get_supported_kernel_block_sizes(kv_cache_spec: object = None) -> list[MultipleOf]:
@@ -41,26 +47,16 @@ class Capabilities:
         return [MultipleOf(16)]
 
     @classmethod
-    def supports_head_size(cls, head_size: int) -> bool:
-        return is_head_size(head_size)
-
-    @classmethod
     def supports_compute_capability(cls, capability: DeviceCapability) -> bool:
         return bool(capability.major >= 8)
-
-    @classmethod
-    def supports_non_causal(cls) -> bool:
-        return True
-
-    @classmethod
-    def supports_batch_invariance(cls) -> bool:
-        return True
 
 
 class AttncBackend(Capabilities, AttentionBackend):
     supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
     supported_kv_cache_dtypes: ClassVar = [*PLAIN, *QUANTISED, *PER_TOKEN]
     forward_includes_kv_cache_update = False
+    supports_attn_type = supports_sliding_window = staticmethod(_always)
+    supports_sink = supports_per_head_quant_scales = staticmethod(_always)
 
     @staticmethod
     def get_name() -> str:
@@ -81,31 +77,16 @@ class AttncBackend(Capabilities, AttentionBackend):
         return replace(spec, state_content_bytes=spec.head_size + spec.head_size_v + SCALE_BYTES)
 
     @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        return is_head_size(head_size)
+
+    @classmethod
     def supports_head_size_v(cls, head_size: int, head_size_v: int) -> bool:
         return cls.supports_head_size(head_size_v)
 
-    @classmethod
-    def supports_attn_type(cls, attn_type: str) -> bool:
-        return True
 
-    @classmethod
-    def supports_sliding_window(cls) -> bool:
-        return True
-
-    @classmethod
-    def supports_sink(cls) -> bool:
-        return True
-
-    @classmethod
-    def supports_per_head_quant_scales(cls) -> bool:
-        return True
-
-
-class AttncMetadataBuilder(AttentionMetadataBuilder[Batch]):
-    """Passes on vLLM's own buffers: there is no plan to make, nor to refresh for a graph."""
-
-    _cudagraph_support = AttentionCGSupport.ALWAYS
-    supports_update_block_table = True
+class ShardBuilder(AttentionMetadataBuilder[Any]):
+    """A builder of metadata that knows this rank's share of the keys, with or without MLA."""
 
     def __init__(
         self,
@@ -113,12 +94,23 @@ class AttncMetadataBuilder(AttentionMetadataBuilder[Batch]):
         layer_names: list[str],
         vllm_config: VllmConfig,
         device: torch.device,
+        **options: Any,
     ) -> None:
-        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device, **options)
         self.ranks, self.rank = get_dcp_world_size_and_rank(kv_cache_spec.dcp_sharded)
         self.interleave = vllm_config.parallel_config.cp_kv_cache_interleave_size
         # vLLM does not advance a shard's lengths between draft steps.
         self.supports_draft_decode_metadata_update = self.ranks == 1
+
+    def update_draft_decode_metadata(self, metadata: object) -> None:
+        """The metadata holds nothing that is derived from the lengths."""
+
+
+class AttncMetadataBuilder(ShardBuilder):
+    """Passes on vLLM's own buffers: there is no plan to make, nor to refresh for a graph."""
+
+    _cudagraph_support = AttentionCGSupport.ALWAYS
+    supports_update_block_table = True
 
     def build(
         self,
@@ -144,9 +136,6 @@ class AttncMetadataBuilder(AttentionMetadataBuilder[Batch]):
     def update_block_table(self, metadata: Batch, blk_table: Tensor, slot_mapping: Tensor) -> Batch:
         table = blk_table[: len(metadata.seq_lens)]
         return replace(metadata, block_table=table, slot_mapping=slot_mapping)
-
-    def update_draft_decode_metadata(self, metadata: Batch) -> None:
-        """The metadata holds nothing that is derived from the lengths."""
 
 
 class AttncImpl(AttentionImpl[Batch]):

@@ -9,8 +9,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from vllm import envs
-from vllm.config import VllmConfig
-from vllm.distributed.parallel_state import get_dcp_world_size_and_rank
 from vllm.model_executor.layers.attention.mla_attention import (
     MLACommonBackend,
     MLACommonDecodeMetadata,
@@ -22,14 +20,13 @@ from vllm.model_executor.layers.attention.mla_attention import (
 )
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionType
 from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
-from vllm.v1.kv_cache_interface import AttentionSpec
 
 from attnc import vllm_ops
 from attnc._adapters import adapt
 from attnc._adapters.shards import Shard
 from attnc._attention.api import attention
 from attnc.vllm._layer import Batch, Scales, attend_latent
-from attnc.vllm.backend import Capabilities
+from attnc.vllm.backend import Capabilities, ShardBuilder
 from attnc.vllm_ops._formats import PLAIN
 
 
@@ -50,10 +47,6 @@ class AttncMLABackend(Capabilities, MLACommonBackend):
     def get_builder_cls() -> type["AttncMLAMetadataBuilder"]:
         return AttncMLAMetadataBuilder
 
-    @classmethod
-    def supports_head_size(cls, head_size: int) -> bool:
-        return head_size in cls.get_supported_head_sizes()
-
 
 @dataclass
 class AttncMLADecodeMetadata(MLACommonDecodeMetadata):
@@ -62,25 +55,15 @@ class AttncMLADecodeMetadata(MLACommonDecodeMetadata):
     shard: Shard | None
 
 
-class AttncMLAMetadataBuilder(MLACommonMetadataBuilder[MLACommonMetadata]):
+class AttncMLAMetadataBuilder(ShardBuilder, MLACommonMetadataBuilder[MLACommonMetadata]):
     # vLLM's MLA prefill is planned on the host, so only decode can be captured.
     _cudagraph_support = AttentionCGSupport.UNIFORM_BATCH
     query_len_support = QueryLenSupport.VARLEN
     supports_non_causal_multi_token_decode = True
     supports_non_causal_multi_token_dcp = True
 
-    def __init__(
-        self,
-        kv_cache_spec: AttentionSpec,
-        layer_names: list[str],
-        vllm_config: VllmConfig,
-        device: torch.device,
-    ) -> None:
-        super().__init__(
-            kv_cache_spec, layer_names, vllm_config, device, supports_dcp_with_varlen=True
-        )
-        self.ranks, self.rank = get_dcp_world_size_and_rank(kv_cache_spec.dcp_sharded)
-        self.supports_draft_decode_metadata_update = self.ranks == 1
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs, supports_dcp_with_varlen=True)
 
     def _build_decode(
         self,
@@ -105,9 +88,6 @@ class AttncMLAMetadataBuilder(MLACommonMetadataBuilder[MLACommonMetadata]):
             max_query_len=max(max_query_len, int(query_start_loc_cpu.diff().max())),
             shard=shard,
         )
-
-    def update_draft_decode_metadata(self, metadata: MLACommonMetadata) -> None:
-        """The metadata holds nothing that is derived from the lengths."""
 
 
 class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
@@ -213,7 +193,7 @@ class AttncMLAPrefillBackend(MLAPrefillBackend):
         adapt.unsupported("the output is not quantised", output_scale=output_scale)
         step = self._prefill_metadata
         lse = adapt.new_lse(q) if return_softmax_lse else None
-        out = self._attend(step, q, k, v, out, lse, step.query_start_loc, causal=True)
+        out = self._attend(step, q, k, v, lse, out=out, k_starts=step.query_start_loc, causal=True)
         return out if lse is None else (out, lse)
 
     def run_prefill_context_chunk(
@@ -225,29 +205,20 @@ class AttncMLAPrefillBackend(MLAPrefillBackend):
         out: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         lse = adapt.new_lse(q)
-        return self._attend(chunk, q, k, v, out, lse, chunk.cu_seq_lens, causal=False), lse
+        return self._attend(chunk, q, k, v, lse, out=out, k_starts=chunk.cu_seq_lens), lse
 
     def _attend(
-        self,
-        queries: MLACommonPrefillMetadata | MLACommonPrefillMetadata.ContextChunk,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor | None,
-        lse: Tensor | None,
-        k_starts: Tensor,
-        causal: bool,
+        self, queries: Any, q: Tensor, k: Tensor, v: Tensor, lse: Tensor | None, **options: Any
     ) -> Tensor:
+        """`queries` is the metadata of a step, or of a chunk."""
         return attention(
             q,
             k,
             v,
             scale=self.scale,
-            out=out,
             lse=None if lse is None else lse.mT,
             q_starts=queries.query_start_loc,
             max_queries=queries.max_query_len,
-            k_starts=k_starts,
-            causal=causal,
             invariant=envs.VLLM_BATCH_INVARIANT,
+            **options,
         )

@@ -9,7 +9,7 @@ from attnc import cache
 from attnc._adapters.adapt import quantise_into, scale_of, unsupported
 from attnc._launch.operands import refuse
 from attnc._launch.replay import replayed
-from attnc.vllm_ops._formats import Scale, legacy_pools, typed
+from attnc.vllm_ops._formats import Scale, legacy_pools, scales_of, typed
 
 BlockMapping = Tensor | Mapping[int, int] | Mapping[int, Sequence[int]]
 
@@ -37,7 +37,8 @@ def reshape_and_cache(
         unsupported("'kv_scale' is given too", k_scale=k_scale, v_scale=v_scale)
         k_scale = kv_scale
     keys, values = legacy_pools(key_cache, value_cache, kv_cache_dtype)
-    _write(key, value, keys, values, slot_mapping, k_scale, v_scale)
+    k_scale, v_scale = scales_of(keys, values, k_scale, v_scale)
+    cache.write(key, value, keys, values, slot_mapping, k_scale=k_scale, v_scale=v_scale)
 
 
 @replayed()
@@ -53,21 +54,8 @@ def reshape_and_cache_flash(
 ) -> None:
     """As `reshape_and_cache`, for caches [blocks, block, Hk, D] with any strides."""
     keys, values = typed(key_cache, kv_cache_dtype), typed(value_cache, kv_cache_dtype)
-    _write(key, value, keys, values, slot_mapping, k_scale, v_scale)
-
-
-def _write(
-    key: Tensor,
-    value: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    slots: Tensor,
-    k_scale: Scale,
-    v_scale: Scale,
-) -> None:
-    v_scale = scale_of(values, k_scale if v_scale is None else v_scale)
-    k_scale = scale_of(keys, k_scale)
-    cache.write(key, value, keys, values, slots, k_scale=k_scale, v_scale=v_scale)
+    k_scale, v_scale = scales_of(keys, values, k_scale, v_scale)
+    cache.write(key, value, keys, values, slot_mapping, k_scale=k_scale, v_scale=v_scale)
 
 
 @replayed()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from attnc._adapters.adapt import scale_of
 from attnc._launch.operands import refuse
 
 Scale = Tensor | float | None
@@ -24,6 +25,11 @@ def typed(cache: Tensor, kv_cache_dtype: str) -> Tensor:
     if cache.element_size() != 1:
         refuse("kv_cache_dtype", f"'auto' for a cache of {cache.dtype}", f"'{kv_cache_dtype}'")
     return cache.view(QUANTISED[kv_cache_dtype])
+
+
+def scales_of(keys: Tensor, values: Tensor, k_scale: Scale, v_scale: Scale) -> tuple[Scale, Scale]:
+    """A lone scale serves keys and values."""
+    return scale_of(keys, k_scale), scale_of(values, k_scale if v_scale is None else v_scale)
 
 
 def legacy_pools(key_cache: Tensor, value_cache: Tensor, name: str) -> tuple[Tensor, Tensor]:

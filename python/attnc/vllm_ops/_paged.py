@@ -4,12 +4,11 @@ from typing import Any
 
 from torch import Tensor
 
-from attnc._adapters.adapt import scale_of
 from attnc._attention.api import attention
 from attnc._launch.operands import refuse
 from attnc._launch.replay import replayed
 from attnc._mods.trace import MaskMod
-from attnc.vllm_ops._formats import PLAIN, Scale, legacy_pools
+from attnc.vllm_ops._formats import PLAIN, Scale, legacy_pools, scales_of
 
 PARTITION_SIZE = 512
 
@@ -21,6 +20,7 @@ _OLD_NAMES = {
     "context_lens": "seq_lens",
     "max_context_len": "max_seq_len",
 }
+_PARTIALS = {"exp_sum": "partial_sum", "max_logits": "partial_max", "tmp_out": "partial_out"}
 # Of `kv_cache_dtype` among the arguments of v1.
 _DTYPE_PLACE = 11
 
@@ -49,7 +49,7 @@ def paged_attention_v2(*args: Any, **kwargs: Any) -> None:
     if rest and not isinstance(rest[0], Tensor):
         partitions = rest.pop(0)
     buffers = {}
-    for name in ("exp_sum", "max_logits", "tmp_out"):
+    for name in _PARTIALS:
         buffers[name] = rest.pop(0) if rest else kwargs.pop(name, None)
         if not isinstance(buffers[name], Tensor):
             raise TypeError(f"argument '{name}': expected a tensor, but got {buffers[name]!r}")
@@ -58,11 +58,7 @@ def paged_attention_v2(*args: Any, **kwargs: Any) -> None:
             expected = f"a number from 1 to {buffers['tmp_out'].shape[2]}, as in 'tmp_out'"
             refuse("partition", expected, partitions)
         buffers = {name: buffer[:, :, :partitions] for name, buffer in buffers.items()}
-    partial: dict[str, Any] = {
-        "partial_out": buffers["tmp_out"],
-        "partial_max": buffers["max_logits"],
-        "partial_sum": buffers["exp_sum"],
-    }
+    partial = {_PARTIALS[name]: buffer for name, buffer in buffers.items()}
     _decode(*_latest_order((*args[:1], *rest)), **kwargs | partial)
 
 
@@ -139,6 +135,7 @@ def _decode(
     # Callers keep tables and lengths for more sequences than they run.
     if len(block_tables) > len(query) or len(seq_lens) > len(query):
         block_tables, seq_lens = block_tables[: len(query)], seq_lens[: len(query)]
+    k_scale, v_scale = scales_of(keys, values, k_scale, v_scale)
     attention(
         query,
         keys,
@@ -148,8 +145,8 @@ def _decode(
         page_table=block_tables,
         lengths=seq_lens,
         kv_head_map=head_map,
-        k_scale=scale_of(keys, k_scale),
-        v_scale=scale_of(values, k_scale if v_scale is None else v_scale),
+        k_scale=k_scale,
+        v_scale=v_scale,
         alibi_slopes=alibi_slopes,
         mask_mod=mask_mod,
         partial_out=partial_out,
