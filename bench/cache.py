@@ -15,6 +15,8 @@ from torch import Tensor
 from attnc import cache
 from bench.options import pattern
 from bench.timing import count_copies, measure
+from harness.program import LEGACY, Layout
+from harness.storage import Order, arrange
 
 # Llama-3-8B's shapes.
 Q_HEADS, HEADS, SIZE, PAGE = 32, 8, 128, 16
@@ -48,23 +50,14 @@ def _rotated(x: Tensor, rotary: cache.Rotary) -> Tensor:
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
-def _pools(layout: str, pages: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    keys, values = torch.empty(2, pages, PAGE, HEADS, SIZE, dtype=dtype)
-    if layout == "hnd":
-        keys, values = (p.view(pages, HEADS, PAGE, SIZE).transpose(1, 2) for p in (keys, values))
-    if layout == "legacy":
-        keys = keys.view(pages, HEADS, -1, PAGE, 16 // dtype.itemsize).permute(0, 3, 1, 2, 4)
-        values = values.view(pages, HEADS, SIZE, PAGE).permute(0, 3, 1, 2)
-    return keys, values
-
-
 def _slots(table: Tensor) -> Tensor:
     return (table[:, None] * PAGE + torch.arange(PAGE)).flatten()
 
 
 def write(
     tokens: int,
-    layout: str = "nhd",
+    order: Order = "NHD",
+    layouts: tuple[Layout, Layout] = ("rows", "rows"),
     dtype: torch.dtype = torch.bfloat16,
     rotates: bool = False,
     appends: bool = False,
@@ -72,7 +65,9 @@ def write(
     """Whole pages, in a random order. FP8 has a given scale, and INT8 computes its own."""
     pages = tokens // PAGE
     key, value = _normal(2, tokens, HEADS, SIZE)
-    pools, table = _pools(layout, pages, dtype), torch.randperm(pages)
+    empty, table = torch.empty(2, pages, PAGE, HEADS, SIZE, dtype=dtype), torch.randperm(pages)
+    keys, values = (arrange(empty[i], layouts[i], order, 16 // dtype.itemsize) for i in (0, 1))
+    pools = keys, values
     scales = torch.ones(2, pages, PAGE, HEADS)
     options: dict[str, Any] = {}
     if dtype == torch.int8:
@@ -125,8 +120,8 @@ def merge_states(tokens: int) -> Case:
 
 ROWS: dict[str, Callable[[int], Case]] = {
     "write": write,
-    "write-hnd": functools.partial(write, layout="hnd"),
-    "write-legacy": functools.partial(write, layout="legacy"),
+    "write-hnd": functools.partial(write, order="HND"),
+    "write-legacy": functools.partial(write, layouts=LEGACY),
     "write-fp8": functools.partial(write, dtype=torch.float8_e4m3fn),
     "write-int8-token-scales": functools.partial(write, dtype=torch.int8),
     "write-rotary": functools.partial(write, rotates=True),
@@ -139,13 +134,7 @@ ROWS: dict[str, Callable[[int], Case]] = {
 
 
 def time_runs(runs: list[Callable[[], object]], device: torch.device) -> float:
-    nothing = torch.empty(0)
-
-    def call(copy: int) -> Tensor:
-        runs[copy]()
-        return nothing
-
-    return measure(call, len(runs), device, pause=0)[0]
+    return measure(lambda copy: runs[copy](), len(runs), device, pause=0)[0]
 
 
 def run_row(name: str, tokens: int, device: torch.device) -> bool:

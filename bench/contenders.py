@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import attnc
 from bench.case import Case
 from bench.timing import Call
+from harness.storage import integers
 
 
 def run_attnc(function: attnc.Function, case: Case) -> Call:
@@ -60,8 +61,7 @@ def _sdpa(backend: SDPBackend, dtype: torch.dtype, case: Case) -> Call | None:
 
 
 def _starts(counts: Iterable[int], case: Case) -> Tensor:
-    starts = list(itertools.accumulate(counts, initial=0))
-    return torch.tensor(starts, dtype=torch.int32, device=case.device)
+    return integers(itertools.accumulate(counts, initial=0), case.device)
 
 
 def _fa3(case: Case) -> Call | None:

@@ -5,7 +5,6 @@ import functools
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from bench.timing import count_copies, measure
@@ -40,11 +39,10 @@ def read_floor(traffic: int, device: torch.device) -> float:
     properties = torch.cuda.get_device_properties(device)
     overlap = properties.major >= 9
 
-    def call(blocks: int, copy: int) -> Tensor:
+    def call(blocks: int, copy: int) -> None:
         _read[(blocks,)](
             words[copy], sink, chunks, _CHUNK_WORDS, overlap, num_warps=_WARPS, launch_pdl=overlap
         )
-        return sink
 
     grids = {chunks, *(min(chunks, n * properties.multi_processor_count) for n in (4, 8))}
     return min(measure(functools.partial(call, n), copies, device, pause=0)[0] for n in grids)

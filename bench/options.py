@@ -4,7 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
-from bench.workloads import SUITES, Workload, choose_workloads
+from bench.workloads import HERE, SUITES, Workload, load_suite, load_workloads
 
 
 def pattern(text: str) -> re.Pattern[str]:
@@ -33,14 +33,17 @@ def add_workload_options(parser: argparse.ArgumentParser) -> None:
 def chosen_workloads(
     parser: argparse.ArgumentParser, options: argparse.Namespace, on_gpu: bool
 ) -> list[Workload]:
-    """Exits with the cause if there are none."""
+    """Those of a file, or else of some suites, that match. Exits with the cause if none do."""
     try:
-        workloads = choose_workloads(options.pattern, options.suite, options.workloads, on_gpu)
+        if options.workloads or not (on_gpu or options.suite):
+            known = load_workloads(options.workloads or HERE / "workloads-cpu.json")
+        else:
+            known = [w for suite in options.suite or ["table"] for w in load_suite(suite)]
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    if not workloads:
-        parser.error(f"no workload matches '{options.pattern.pattern}'")
-    return workloads
+    wanted = options.pattern
+    workloads = [w for w in known if wanted.search(w.name) or wanted.fullmatch(w.group)]
+    return workloads or parser.error(f"no workload matches '{wanted.pattern}'")
 
 
 def compiler_flags(options: argparse.Namespace) -> list[str]:

@@ -10,12 +10,13 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Call = Callable[[int], Tensor]
-"""Runs on the given copy of the inputs, and returns the output."""
+Call = Callable[[int], Any]
+"""Runs on the given copy of the inputs, and returns the output if that is to be checked."""
 
 _ROTATED_BYTES = 300e6
 # No cache holds a noticeable part of this much.
@@ -36,7 +37,7 @@ def after_small_kernel(call: Call, device: torch.device) -> Call:
     """As in a model, where the kernel before attention may not let it start early."""
     scratch = torch.zeros(4096, device=device)
 
-    def both(copy: int) -> Tensor:
+    def both(copy: int) -> Any:
         scratch.add_(1)
         return call(copy)
 
@@ -54,7 +55,7 @@ def measure(call: Call, copies: int, device: torch.device, pause: float) -> tupl
     return statistics.median(seconds[_WARM_UP_ROUNDS:]) / copies * 1e6, out
 
 
-def _run_round(call: Call, copies: int) -> Tensor:
+def _run_round(call: Call, copies: int) -> Any:
     for copy in range(copies - 1):
         call(copy)
     return call(copies - 1)

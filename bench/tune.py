@@ -59,19 +59,6 @@ def widen(key: Entry) -> Entry:
     return wider | ({"page": [16, 256]} if 16 <= page <= 256 else {})
 
 
-def list_candidates(program: Program, target: str, flags: Sequence[str]) -> tuple[Entry, list[str]]:
-    """The key of the program's main op, and the schedules that fit it, the compiler's first."""
-    command = [str(compiler_path()), "-", f"--target={target}", "--tuning=none", "--list-schedules"]
-    result = subprocess.run(
-        [*command, *flags], input=program.text(), capture_output=True, text=True
-    )
-    if result.returncode:
-        raise CompileError(result.stderr)
-    entries = json.loads(result.stdout)["entries"]
-    key = key_of(entries[0])
-    return widen(key), [entry["schedule"] for entry in entries if key_of(entry) == key]
-
-
 @dataclass
 class Contest:
     """The schedules for one key, on all the workloads that have it."""
@@ -109,11 +96,10 @@ class Sweep:
     def plan(
         self, workloads: Sequence[Workload], limit: int | None, extra: list[str]
     ) -> list[Contest]:
-        def listed(program: Program) -> tuple[Entry, list[str]]:
-            return list_candidates(program, self.backend.target, self.flags)
-
         programs = list(dict.fromkeys(workload.program() for workload in workloads))
-        candidates = dict(zip(programs, compilers().map(listed, programs), strict=True))
+        candidates = dict(
+            zip(programs, compilers().map(self._list_candidates, programs), strict=True)
+        )
         contests: dict[str, Contest] = {}
         for workload in workloads:
             key, schedules = candidates[workload.program()]
@@ -145,6 +131,17 @@ class Sweep:
                     print(f"[{done}/{total}] {workload.name}: {outcome}: {schedule}", flush=True)
                 del case
             yield contest
+
+    def _list_candidates(self, program: Program) -> tuple[Entry, list[str]]:
+        """The key of the program's main op, and the schedules that fit it, the compiler's first."""
+        flags = [f"--target={self.backend.target}", "--tuning=none", "--list-schedules"]
+        command = [str(compiler_path()), "-", *flags, *self.flags]
+        result = subprocess.run(command, input=program.text(), capture_output=True, text=True)
+        if result.returncode:
+            raise CompileError(result.stderr)
+        entries = json.loads(result.stdout)["entries"]
+        key = key_of(entries[0])
+        return widen(key), [entry["schedule"] for entry in entries if key_of(entry) == key]
 
     def _compile(self, program: Program, schedule: str, key: Entry) -> attnc.Bundle:
         """Through a table, as users will: in a mixed batch only one of the ops takes it."""

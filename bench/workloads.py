@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
@@ -199,17 +198,6 @@ def load_suite(suite: str) -> Sequence[Workload]:
         for keys in _SWEPT_CONTEXTS
     )
     return [point for point in points if point.traffic <= _MAX_SWEPT_BYTES]
-
-
-def choose_workloads(
-    pattern: re.Pattern[str], suites: list[str] | None, path: Path | None, on_gpu: bool
-) -> list[Workload]:
-    """Those of a file, or else of some suites, whose name or group matches."""
-    if path or not (on_gpu or suites):
-        workloads = load_workloads(path or HERE / "workloads-cpu.json")
-    else:
-        workloads = [w for suite in suites or ["table"] for w in load_suite(suite)]
-    return [w for w in workloads if pattern.search(w.name) or pattern.fullmatch(w.group)]
 
 
 def load_targets() -> dict[str, Target]:

@@ -1,8 +1,6 @@
 """Combines every feature with every other."""
 
-import functools
 import itertools
-import operator
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -88,7 +86,7 @@ def draw_choices(draw: random.Random) -> list[int]:
 
 def fields_of(choices: Sequence[int]) -> Fields:
     chosen = (each[choice] for each, choice in zip(FACTORS.values(), choices, strict=True))
-    return functools.reduce(operator.or_, chosen)
+    return {name: value for fields in chosen for name, value in fields.items()}
 
 
 def orders_for(program: Program) -> list[Order]:

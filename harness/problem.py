@@ -58,7 +58,8 @@ class Problem:
         if program.sinks:
             self.arguments["sinks"] = storage.normal((program.q_heads,), "f32", 3, self._random)
         if program.head_map:
-            self.arguments["head_map"] = self._integers(head_map or self._draw_head_map())
+            heads = head_map or self._draw_head_map()
+            self.arguments["head_map"] = storage.integers(heads, self.device)
         self._add_outputs(partitions)
         if program.unaligned:
             for name in ("q", *program.caches, "out"):
@@ -78,7 +79,7 @@ class Problem:
 
     def slots(self, sequence: int, positions: Tensor) -> tuple[Tensor, ...]:
         """Indexes `keys` or `values` at some positions of a sequence."""
-        return self._placement.slots(sequence, positions)
+        return self._slots(sequence, positions)
 
     def read(self, name: str, sequence: int, positions: Tensor, heads: Tensor) -> Tensor:
         """What `keys` or `values` stand for, in float64, as [positions, heads, columns]."""
@@ -98,9 +99,6 @@ class Problem:
         for name in self.outputs:
             self.arguments[name].fill_(math.nan)
 
-    def _integers(self, values: Sequence[int]) -> Tensor:
-        return torch.tensor(values, dtype=torch.int32, device=self.device)
-
     def _draw_head_map(self) -> list[int]:
         count, heads = self.program.q_heads, self.program.kv_heads
         return torch.randint(heads, (count,), generator=self._random, device=self.device).tolist()
@@ -116,15 +114,21 @@ class Problem:
             rows = self.positions(0, len(q))
             storage.poison(q, (rows < spare) | (rows >= self.q_starts[-1]))
         if is_prefill:
-            self.arguments["q_starts"] = self._integers(self.q_starts)
+            self.arguments["q_starts"] = storage.integers(self.q_starts, self.device)
+
+    def _find_unused(self, shape: tuple[int, ...], live: Sequence[range]) -> Tensor:
+        """True at each slot whose contents must not matter."""
+        unused = torch.ones(shape, dtype=torch.bool, device=self.device)
+        for sequence, seen in enumerate(live):
+            unused[self.slots(sequence, self.positions(seen.start, seen.stop))] = False
+        return unused
 
     def _draw_caches(self) -> None:
         program, arguments = self.program, self.arguments
         live = [range(self.first_key(i), keys) for i, (_, keys) in enumerate(self.sequences)]
-        self._placement = place(program, live, self._random, self._poison)
-        arguments |= self._placement.arguments
-        slots = self._placement.shape
-        unused = self._placement.unused() if self._poison else None
+        slots, indices, self._slots = place(program, live, self._random, self._poison)
+        arguments |= indices
+        unused = self._find_unused(slots, live) if self._poison else None
 
         for name, (size, layout) in program.caches.items():
             cache, scales = storage.draw_cache(program, slots, size, len(live), self._random)

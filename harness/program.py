@@ -187,21 +187,16 @@ class Program:
 
         inputs = f"{types['q']}, {k_type}, {v_type}"
         schedule = f" {{schedule = #attn.schedule<{self.schedule}>}}" if self.schedule else ""
-        results = f"into %out lse(%lse : {types['lse']})" if self.lse else "into %out"
         if self.partitions:
             size = f" partition_size({self.partitions.size})" if self.partitions.size else ""
-            parts = "%parts " + " ".join(
-                f"{statistic}(%{name} : {types[name]})"
-                for statistic, name in self.partitions.buffers.items()
-            )
             body += [
-                f"attn.partial {self._operands()}{size} into {parts}{schedule}",
+                f"attn.partial {self._operands()}{size} into {self._parts()}{schedule}",
                 f"    : {inputs} -> {types['parts']}{self._regions()}",
-                f"attn.merge {parts} {results} : {types['parts']} -> {types['out']}",
+                self._merge(),
             ]
         else:
             body += [
-                f"attn.{self.op} {self._operands()} {results}{schedule}",
+                f"attn.{self.op} {self._operands()} {self._results()}{schedule}",
                 f"    : {inputs} -> {types['out']}{self._regions()}",
             ]
         if self.unaligned:
@@ -214,15 +209,20 @@ class Program:
         """A program whose one function, `merge`, is only the second step."""
         assert self.partitions
         assert self.lse
-        statistics = self.partitions.buffers
-        signature = self.signature()
-        types = {name: signature[name] for name in ("parts", *statistics.values(), "out", "lse")}
-        operands = " ".join(f"{kind}(%{name} : {types[name]})" for kind, name in statistics.items())
-        body = [
-            f"attn.merge %parts {operands} into %out lse(%lse : {types['lse']})",
-            f"    : {types['parts']} -> {types['out']}",
-        ]
-        return _function("merge", types, body)
+        names, types = ("parts", *self.partitions.buffers.values(), "out", "lse"), self.signature()
+        return _function("merge", {name: types[name] for name in names}, [self._merge()])
+
+    def _parts(self) -> str:
+        assert self.partitions
+        types, buffers = self.signature(), self.partitions.buffers.items()
+        return "%parts " + " ".join(f"{kind}(%{name} : {types[name]})" for kind, name in buffers)
+
+    def _results(self) -> str:
+        return f"into %out lse(%lse : {self.signature()['lse']})" if self.lse else "into %out"
+
+    def _merge(self) -> str:
+        types = self.signature()
+        return f"attn.merge {self._parts()} {self._results()} : {types['parts']} -> {types['out']}"
 
     def _slots(self) -> str:
         """The shape of the cache, without heads and columns."""

@@ -33,8 +33,6 @@ def attend(
     if queries is None:
         queries = problem.positions(0, query_count)
     keys = range(key_count) if keys is None else keys
-    first, end = max(keys.start, problem.first_key(sequence)), min(keys.stop, key_count)
-    kpos = problem.positions(first, end)
 
     program = problem.program
     # Each row of `heads` has the query heads that read one of `kv_heads`.
@@ -43,26 +41,18 @@ def attend(
     else:
         kv_heads = problem.positions(0, program.kv_heads)
     heads = problem.positions(0, program.q_heads).view(len(kv_heads), -1)
-    has_sinks = program.sinks and keys.start == 0
-    step = len(kv_heads) if len(kpos) <= _KEYS_AT_ONCE else 1
-    pieces = [
-        _attend_heads(
-            problem, sequence, queries, kpos, heads[i : i + step], kv_heads[i : i + step], has_sinks
-        )
-        for i in range(0, len(kv_heads), step)
-    ]
+    step = len(kv_heads) if key_count <= _KEYS_AT_ONCE else 1
+    groups = zip(torch.split(heads, step), torch.split(kv_heads, step), strict=True)
+    pieces = [_attend_heads(problem, sequence, queries, keys, *group) for group in groups]
     return Reference(*(torch.cat(piece, dim=1) for piece in zip(*pieces, strict=True)))
 
 
 def _attend_heads(
-    problem: Problem,
-    sequence: int,
-    queries: Tensor,
-    kpos: Tensor,
-    heads: Tensor,
-    kv_heads: Tensor,
-    has_sinks: bool,
+    problem: Problem, sequence: int, queries: Tensor, keys: range, heads: Tensor, kv_heads: Tensor
 ) -> Reference:
+    query_count, key_count = problem.sequences[sequence]
+    first, end = max(keys.start, problem.first_key(sequence)), min(keys.stop, key_count)
+    kpos = problem.positions(first, end)
     program, group, heads = problem.program, heads.shape[1], heads.flatten()
     q = problem.arguments["q"][problem.rows(sequence)]
     q = raw(q)[queries[:, None], heads].view(q.dtype).double()
@@ -71,7 +61,6 @@ def _attend_heads(
         "qhgd,khd->hgqk", torch.unflatten(q, 1, (k.shape[1], group)), k
     ).flatten(0, 1)
 
-    query_count, key_count = problem.sequences[sequence]
     qpos = queries + (key_count - query_count)
     at = Place(products, sequence, heads[:, None, None], qpos[:, None], kpos)
     hidden = ~_visible(problem, at)
@@ -84,7 +73,7 @@ def _attend_heads(
         if program.score:
             scores = rounded(_evaluate(problem, SCORES[program.score], at._replace(score=scores)))
         scores = scores.masked_fill(hidden, -math.inf)
-        if has_sinks:
+        if program.sinks and keys.start == 0:
             sinks = problem.arguments["sinks"][heads, None, None].double()
             scores = torch.cat([scores, sinks.expand(-1, len(queries), 1)], dim=-1)
         weights = rounded(scores.softmax(-1).masked_fill(scores == -math.inf, 0)[..., : len(kpos)])

@@ -45,10 +45,6 @@ def _seeded() -> torch.Generator:
     return torch.Generator().manual_seed(0)
 
 
-def _integers(values: Sequence[int]) -> Tensor:
-    return torch.tensor(values, dtype=torch.int32)
-
-
 def _draw_bias(batch: Batch) -> Tensor:
     """It hides some keys, and all from each sequence's second query."""
     queries, keys = (max([1, *counts]) for counts in zip((1, 1), *batch, strict=True))
@@ -76,7 +72,7 @@ def _bit_origins(batch: Batch) -> Tensor:
     for queries, keys in batch:
         origins += [start - (keys - queries) * keys, keys]
         start += queries * keys
-    return _integers(origins).view(-1, 2)
+    return torch.tensor(origins).int().view(-1, 2)
 
 
 def _has_bit(at: Place, bits: Tensor, origins: Tensor) -> Tensor:
@@ -91,7 +87,7 @@ def _in_chunk(at: Place) -> Tensor:
 
 
 # The position of each sequence's first query.
-_PREFIXES = {"prefixes": ("memref<?xi32>", lambda batch: _integers([k - q for q, k in batch]))}
+_PREFIXES = {"prefixes": ("memref<?xi32>", lambda b: torch.tensor([k - q for q, k in b]).int())}
 
 SCORES = {
     "softcap": Region(

@@ -1,6 +1,7 @@
 """Draws the contents of a cache, and lays tensors out in memory."""
 
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 import torch
@@ -18,6 +19,10 @@ _SPREAD = {"f8E4M3FN": 40.0, "f8E5M2": 300.0, "i8": 30.0}
 def raw(tensor: Tensor) -> Tensor:
     """The same memory in a type that every torch operation takes."""
     return tensor.view(torch.uint8) if tensor.itemsize == 1 else tensor
+
+
+def integers(values: Iterable[int], device: torch.device) -> Tensor:
+    return torch.tensor(list(values), dtype=torch.int32, device=device)
 
 
 def narrow(values: Tensor, dtype: str) -> Tensor:
