@@ -85,15 +85,8 @@ def _read_environment() -> Settings:
 _settings = _read_environment()
 _memos: list[dict[Any, Any]] = []
 _lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    """A child lacks the thread that may have been compiling."""
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+# A child lacks the thread that may have been compiling.
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def memo() -> dict[Any, Any]:

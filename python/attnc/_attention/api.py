@@ -5,9 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from attnc._attention.call import Call
 from attnc._attention.mods import record_mods, trace_for_one_call
-from attnc._attention.op import attention_op
+from attnc._attention.op import Call, attention_op
 from attnc._launch.operands import as_factor
 from attnc._launch.replay import replayed
 from attnc._mods.trace import MaskMod, ScoreMod, Traced

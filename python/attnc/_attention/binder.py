@@ -219,8 +219,7 @@ class Binder:
         memory = (tensor.dtype, head_size, columns, transposed, unaligned)
         if self.has(token_scales):
             operands.forbid(f"with '{token_scales}'", scale)
-            operands.check(token_scales, AS_F32, self.slots)
-            operands.cast(token_scales, torch.float32)
+            operands.cast(token_scales, AS_F32, self.slots)
             return Memory(*memory, "token_scales")
         if self.has(scale):
             operands.factors(scale, [self.sequences, self.kv_heads])

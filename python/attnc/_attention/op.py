@@ -1,16 +1,32 @@
 """`torch.ops.attnc.attention`, which is what torch's compilers, tracers and modes see."""
 
-from typing import Any
+import collections
+from typing import Any, cast
 
 from torch import Tensor
 
 from attnc._attention import mods
 from attnc._attention.binder import Binder, result_type
-from attnc._attention.call import SCHEMA, Call
 from attnc._attention.program import Program
 from attnc._launch.operands import Operands
 from attnc._launch.plan import launch
-from attnc._runtime.ops import Op
+from attnc._runtime.ops import Op, names_in
+
+_SCHEMA = (
+    "Tensor q, Tensor k, Tensor? v, Tensor(a0!)? out, Tensor(a1!)? lse, float? scale, "
+    "Tensor? q_starts, SymInt? max_queries, Tensor? lengths, Tensor? page_table, "
+    "Tensor? page_starts, Tensor? last_page, Tensor? k_starts, Tensor? rows, Tensor? left_padding, "
+    "SymInt? v_head_size, Tensor? kv_head_map, Tensor? q_scale, Tensor? k_scale, Tensor? v_scale, "
+    "Tensor? k_token_scales, Tensor? v_token_scales, bool causal, Tensor? causal_each, "
+    "SymInt left, SymInt right, SymInt? chunk, Tensor? mask, Tensor? tree_mask, Tensor? bit_mask, "
+    "Tensor? bit_mask_starts, Tensor? block_mask, SymInt block_rows, SymInt block_columns, "
+    "float? softcap, Tensor? alibi_slopes, Tensor? bias, Tensor? tree_bias, Tensor? sinks, "
+    "bool invariant, Tensor(a2!)? partial_out, Tensor(a3!)? partial_max, "
+    "Tensor(a4!)? partial_sum, SymInt partition_size"
+)
+
+Call = cast(Any, collections.namedtuple("Call", names_in(_SCHEMA)))
+"""The arguments of `attention` but its mods, flat: each is a tensor, a number or None."""
 
 _FIELDS, _OUT = len(Call._fields), Call._fields.index("out")
 
@@ -41,4 +57,4 @@ class _Attention(Op):
         return out
 
 
-attention_op = _Attention("attention", f"{SCHEMA}, {mods.SCHEMA}", _run)
+attention_op = _Attention("attention", f"{_SCHEMA}, {mods.SCHEMA}", _run)

@@ -80,7 +80,7 @@ class Program(FunctionBuilder):
         query = buffer_type(["?", variant.heads, variant.keys.head_size], ELEMENTS[variant.dtype])
         self.use("q", query)
         inputs, operands = f"{query}, {self.views()}", self.operands()
-        regions = Regions(variant, self.use).write()
+        regions = Regions(variant, self.arguments).write()
 
         out = buffer_type(["?", variant.heads, variant.v_head_size], ELEMENTS[variant.out_dtype])
         results = f"into {self.use('out', out)}"

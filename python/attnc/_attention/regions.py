@@ -2,13 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 
 from attnc._attention.variant import Variant
 from attnc._ir.scalar import Body, Scalar
-from attnc._ir.types import ELEMENTS, INT_LIST, strided
+from attnc._ir.types import INT_LIST
 
 _PLACE = "%seq: i32, %head: i32, %qpos: i32, %kpos: i32"
 _LENGTHS = "%seq: i32, %queries: i32, %keys: i32"
@@ -18,11 +18,11 @@ _FAR = 2**29
 
 
 class Regions:
-    """`use(name, type)` declares an argument of the function."""
+    """Adds what they read to the function's `arguments`."""
 
-    def __init__(self, variant: Variant, use: Callable[[str, str], object]) -> None:
-        self.variant, self.has, self.use = variant, variant.features.__contains__, use
-        self.body = Body("t")
+    def __init__(self, variant: Variant, arguments: dict[str, str]) -> None:
+        self.variant, self.has = variant, variant.features.__contains__
+        self.body = Body("t", arguments)
         self.seq, self.head, self.qpos, self.kpos = (
             self.body.argument(name, "i32") for name in ("seq", "head", "qpos", "kpos")
         )
@@ -44,18 +44,12 @@ class Regions:
         end = f"attn.yield {result.name} : {result.type}"
         return [f"{head} {{", *(f"  {op}" for op in [*ops, end]), "}"] if ops else []
 
-    def scalar(self, name: str, kind: str) -> Scalar:
-        self.use(name, kind)
-        return self.body.argument(name, kind)
-
     def load(self, name: str, *indices: object) -> Scalar:
         dtype = dict(self.variant.dtypes).get(name, torch.float32)
-        self.use(name, strided(ELEMENTS[dtype], len(indices)))
         return self.body.load(name, dtype, indices)
 
     def entry(self, name: str, index: object) -> Scalar:
         """Of a list of integers."""
-        self.use(name, INT_LIST)
         return self.body.load(name, torch.int32, [index], INT_LIST)
 
     def count(self, starts: str) -> Scalar:
@@ -87,7 +81,7 @@ class Regions:
                 kv_head = self.divide(head, self.variant.heads // self.variant.kv_heads)
             score = score * self.load("q_scale", seq, kv_head)
         if self.has("softcap"):
-            cap = self.scalar("softcap", "f32")
+            cap = self.body.declare("softcap", "f32")
             score = self.body.apply(None, "math.tanh", score / cap) * cap
         if self.has("alibi_slopes"):
             score = score - self.load("alibi_slopes", seq, head) * abs((qpos - kpos).cast("f32"))
@@ -98,7 +92,7 @@ class Regions:
             first = self.first_position()
             score = score + self.load("tree_bias", seq, qpos - first, kpos - first)
         mod = self.variant.score_mod
-        return mod.inline(self.body, self.use, score) if mod else score
+        return mod.inline(self.body, score) if mod else score
 
     def conditions(self) -> Iterator[Scalar]:
         """Those that are linear in the positions let the compiler skip tiles."""
@@ -106,7 +100,7 @@ class Regions:
         if self.has("causal_each"):
             yield kpos <= qpos + self.body.where(self.load("causal_each", seq), 0, _FAR)
         if self.has("chunk"):
-            chunk = self.scalar("chunk", "i32")
+            chunk = self.body.declare("chunk", "i32")
             start = self.divide(qpos, chunk) * chunk
             yield kpos >= start
             yield kpos < start + chunk
@@ -123,20 +117,20 @@ class Regions:
             byte = self.load("bit_mask", self.entry("bit_mask_starts", seq) + (bit >> 3))
             yield ((byte >> (bit & 7).cast("i32")) & 1) != 0
         if self.has("block_mask"):
-            row = self.divide(qpos, self.scalar("block_rows", "i32"))
-            column = self.divide(kpos, self.scalar("block_columns", "i32"))
+            row = self.divide(qpos, self.body.declare("block_rows", "i32"))
+            column = self.divide(kpos, self.body.declare("block_columns", "i32"))
             yield self.load("block_mask", seq, head, row, column)
         if self.variant.mask_mod:
-            yield self.variant.mask_mod.inline(self.body, self.use)
+            yield self.variant.mask_mod.inline(self.body)
 
     def limits(self) -> Iterator[Scalar]:
         """A sequence that fails one would read past the end of a mask."""
         queries, keys = (self.body.argument(name, "i32") for name in ("queries", "keys"))
         if self.variant.has_limits:
-            yield queries <= self.scalar("most_queries", "i32")
-            yield keys <= self.scalar("most_keys", "i32")
-            yield queries - keys <= self.scalar("most_early_queries", "i32")
+            yield queries <= self.body.declare("most_queries", "i32")
+            yield keys <= self.body.declare("most_keys", "i32")
+            yield queries - keys <= self.body.declare("most_early_queries", "i32")
         if self.has("bit_mask"):
             first, end = (self.entry("bit_mask_starts", self.seq + n) for n in (0, 1))
-            yield (first >= 0) & (end <= self.scalar("bit_mask_size", "i32"))
+            yield (first >= 0) & (end <= self.body.declare("bit_mask_size", "i32"))
             yield queries.cast("i64") * keys <= (end.cast("i64") - first) * 8

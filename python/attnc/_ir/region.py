@@ -1,7 +1,6 @@
 """A `score_mod` or a `mask_mod`, as the ops of a region."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -27,12 +26,9 @@ class Region:
     """The name and type of each argument of the function that it reads."""
     direct_indices: tuple[DirectIndex, ...]
 
-    def inline(
-        self, body: Body, use: Callable[[str, str], object], score: Scalar | None = None
-    ) -> Scalar:
-        """Appends the ops to `body`. `use(name, type)` declares an argument of the function."""
-        for argument in self.arguments:
-            use(*argument)
+    def inline(self, body: Body, score: Scalar | None = None) -> Scalar:
+        """Appends the ops to `body`."""
+        body.arguments.update(self.arguments)
         ops, result = (
             text if score is None else re.sub(r"%s\b", score.name, text)
             for text in (self.body, self.result)

@@ -17,8 +17,9 @@ _TYPES = ("i1", "i32", "i64", "f32")
 class Body:
     """The ops of a region so far. Their results are named `prefix` and a number."""
 
-    def __init__(self, prefix: str) -> None:
-        self.prefix = prefix
+    def __init__(self, prefix: str, arguments: dict[str, str]) -> None:
+        """To `arguments`, the function's, it adds the name and type of each that it reads."""
+        self.prefix, self.arguments = prefix, arguments
         self.lines: list[str] = []
 
     def emit(self, op: str, result: str) -> Scalar:
@@ -28,6 +29,11 @@ class Body:
 
     def argument(self, name: str, kind: str) -> Scalar:
         return Scalar(self, f"%{name}", kind)
+
+    def declare(self, name: str, kind: str) -> Scalar:
+        """An argument of the function."""
+        self.arguments.setdefault(name, kind)
+        return self.argument(name, kind)
 
     def lift(self, value: object) -> Scalar:
         if isinstance(value, Scalar):
@@ -70,12 +76,11 @@ class Body:
         places = []
         for index in indices:
             (place,) = self.unify([index], "i32")
-            if place.type == "f32":
-                raise TypeError("an index must be an integer, but got a real number")
             cast = f"arith.index_cast {place.name} : {place.type} to index"
             places.append(self.emit(cast, "index").name)
         stored = ELEMENTS[dtype]
         memref = memref or strided(stored, len(indices))
+        self.declare(name, memref)
         value = self.emit(f"memref.load %{name}[{', '.join(places)}] : {memref}", stored)
         if stored in _TYPES:
             return value

@@ -132,15 +132,14 @@ class Operands:
         converted = self.values[name] = conversion(self.values[name])
         return converted
 
-    def cast(self, name: str, dtype: torch.dtype) -> None:
-        if self.values[name].dtype != dtype:
-            self.convert(name, lambda tensor: tensor.to(dtype))
+    def cast(self, name: str, dtypes: Sequence[torch.dtype], shape: Shape | None = None) -> Tensor:
+        """Checks an input, and converts it to the first of `dtypes`."""
+        tensor, dtype = self.check(name, dtypes, shape), dtypes[0]
+        return tensor if tensor.dtype == dtype else self.convert(name, lambda t: t.to(dtype))
 
-    def dense(self, name: str, dtypes: Collection[torch.dtype], shape: Shape) -> Tensor:
-        """A small input whose last stride is 1, converted to the first of `dtypes`."""
-        self.check(name, dtypes, shape)
-        self.cast(name, next(iter(dtypes)))
-        tensor: Tensor = self.values[name]
+    def dense(self, name: str, dtypes: Sequence[torch.dtype], shape: Shape) -> Tensor:
+        """Like `cast`, for a small input whose last stride must be 1."""
+        tensor = self.cast(name, dtypes, shape)
         return tensor if has_unit_stride(tensor) else self.convert(name, dense_copy)
 
     def broadcast(
@@ -170,8 +169,7 @@ class Operands:
         return tensor.dtype
 
     def factors(self, name: str, shape: Shape) -> None:
-        self.check(name, AS_F32)
-        self.cast(name, torch.float32)
+        self.cast(name, AS_F32)
         self.broadcast(name, (), shape)
 
     def as_bytes(self, name: str) -> None:

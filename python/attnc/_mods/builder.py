@@ -18,10 +18,9 @@ class Builder(Body):
     """Writes each op once, and in the end only those that the result needs."""
 
     def __init__(self, prefix: str) -> None:
-        super().__init__(prefix)
+        super().__init__(prefix, {})
         self.known: dict[str, Scalar] = {}
         self.constants: dict[str, float] = {}
-        self.arguments: dict[str, str] = {}
         self.divisors: set[str] = set()
         self.unwrapped: dict[str, str] = {}
         """What each integer that was wrapped to a narrow type was before."""
@@ -30,11 +29,6 @@ class Builder(Body):
         if op not in self.known:
             self.known[op] = super().emit(op, result)
         return self.known[op]
-
-    def declare(self, name: str, kind: str) -> Scalar:
-        """An argument of the function."""
-        self.arguments[name] = kind
-        return self.argument(name, kind)
 
     def lift(self, value: object) -> Scalar:
         if isinstance(value, bool) or not isinstance(value, (int, float)):

@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_map
 
 from attnc._ir.region import DirectIndex, Place, Region
 from attnc._ir.scalar import Scalar
-from attnc._ir.types import ELEMENTS, FP8, strided
+from attnc._ir.types import ELEMENTS, FP8
 from attnc._mods.builder import Builder
 from attnc._mods.dispatcher import META, Dispatcher, Refusal
 
@@ -157,7 +157,6 @@ class _Replay:
             if direct == "qpos" or not (direct or (kind is int and index >= 0)):
                 position = builder.count_from_end(position, f"{name}_size{dim}")
             positions.append(position)
-        builder.declare(name, strided(ELEMENTS[dtype], len(indices)))
         element = builder.load(name, dtype, positions)
         return self.dispatcher.new(element.cast("i64") if element.type == "i32" else element, dtype)
 

@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 import torch
 
@@ -25,10 +24,6 @@ class Kernel:
     """Empty for the CPU."""
 
 
-def _describe(info: SimpleNamespace) -> Kernel:
-    return Kernel(**{field.name: getattr(info, field.name) for field in fields(Kernel)})
-
-
 class Bundle(Mapping[str, Function]):
     """The functions of a compiled program, by name. Made by `load`."""
 
@@ -38,7 +33,7 @@ class Bundle(Mapping[str, Function]):
         self.producer: str = info.producer
         self.source: str = info.source
         self.kernels: tuple[Kernel, ...] = tuple(
-            _describe(native.read(runtime.attn_bundle_kernel(handle.pointer, index)))
+            Kernel(**vars(native.read(runtime.attn_bundle_kernel(handle.pointer, index))))
             for index in range(info.kernel_count)
         )
         functions = (Function(handle, i, device, target) for i in range(info.function_count))

@@ -40,7 +40,7 @@ _ARGUMENT = _info(
 )
 _KERNEL = _info(
     (c_char_p, "name target schedule ptx"),
-    (c_size_t, "binary_bytes"),
+    (c_size_t, "_binary_bytes"),
     (c_uint32, "threads smem_bytes registers spill_bytes"),
 )
 _DEVICE = _info((c_char_p, "name description"), (c_int32, "memory_type memory_index processors"))
@@ -121,9 +121,9 @@ def fingerprint(values: Sequence[object]) -> int:
 
 
 def read(pointer: Any) -> SimpleNamespace:
-    """The fields of a structure, with its strings decoded."""
-    fields = {name: getattr(pointer.contents, name) for name, _ in pointer.contents._fields_}
-    return SimpleNamespace(**{name: _decode(value) for name, value in fields.items()})
+    """The fields of a structure, with its strings decoded. Those named with a _ are left out."""
+    names = [name for name, _ in pointer.contents._fields_ if not name.startswith("_")]
+    return SimpleNamespace(**{name: _decode(getattr(pointer.contents, name)) for name in names})
 
 
 def _decode(value: Any) -> Any:

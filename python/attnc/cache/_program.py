@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from attnc import kernels
 from attnc._ir.function import FunctionBuilder
 from attnc._ir.types import ELEMENTS, buffer_type
-from attnc._launch.operands import Operands, is_aligned, refuse
+from attnc._launch.operands import Operands, refuse
 from attnc._launch.plan import Bind, launch
 from attnc._launch.replay import replayed
 from attnc._runtime.ops import Op, names_in
@@ -40,13 +39,6 @@ class Program(FunctionBuilder):
         self.operands.token_rows(name, batched=tensor.ndim == 4, heads=True, written=written)
         self.words.append(f"{size}{ELEMENTS[tensor.dtype]}")
         return self.declare(name, ["?", heads, size])
-
-    def allow_any_alignment(self, name: str, unit: int) -> None:
-        """For an operand that is too large to be copied into line."""
-        tensor = self.operands.values[name]
-        if kernels.target_for(tensor.device) != "cpu" and not is_aligned(tensor, unit):
-            self.unaligned.add(name)
-            self.words.append("unaligned")
 
 
 def define(name: str, schema: str, bind: Bind) -> Callable[..., None]:

@@ -6,8 +6,9 @@ import math
 import torch
 from torch import Tensor
 
+from attnc import kernels
 from attnc._ir.types import BYTES, ELEMENTS, REALS
-from attnc._launch.operands import INTEGERS, Operands, has_unit_stride, refuse
+from attnc._launch.operands import INTEGERS, Operands, has_unit_stride, is_aligned, refuse
 from attnc.cache import _checks
 from attnc.cache._program import Program, define
 
@@ -24,13 +25,6 @@ class _Tokens(Program):
         self.tokens_each = self.lead[1] if rank == 4 and self.lead[0] else 0
         """Of every sequence, or 0 if the shapes do not say."""
         super().__init__(operands, word, f"h{self.lead[-1]}")
-
-    def keep_leading(self, count: int, *names: str) -> None:
-        """vLLM pads its tokens, but not always their slots."""
-        for name in filter(self.operands.has, names):
-            if self.operands.check(name).ndim and len(self.operands.values[name]) == self.lead[0]:
-                self.operands.convert(name, lambda tensor: tensor[:count])
-        self.lead[0] = count
 
     def listed_positions(self, name: str) -> str:
         tensor = self.operands.check(name, INTEGERS, self.lead[:1])
@@ -95,7 +89,10 @@ class _Tokens(Program):
                 refuse(name, expected, f"strides {cache.stride()}")
             unit = 1
             self.words.append("transposed")
-        self.allow_any_alignment(name, unit)
+        # A cache is too large to be copied into line.
+        if kernels.target_for(cache.device) != "cpu" and not is_aligned(cache, unit):
+            self.unaligned.add(name)
+            self.words.append("unaligned")
         return self.declare(name, ["?", "?", heads, *head], unit)
 
     def scales(self, cache: Tensor, given: str, computed: str) -> str:
@@ -134,10 +131,15 @@ class _Tokens(Program):
         else:
             self.operands.forbid("without 'value'", "value_cache", "v_scale", "v_token_scales")
 
-    def slots(self, *others: str) -> str:
-        count = len(self.operands.check("slots", INTEGERS, [None]))
+    def slots(self, other: str) -> str:
+        """vLLM pads its tokens, here the model and `other`, but not always their slots."""
+        operands = self.operands
+        count = len(operands.check("slots", INTEGERS, [None]))
         if count < self.lead[0]:
-            self.keep_leading(count, self.model, "positions", *others)
+            for name in filter(operands.has, (self.model, "positions", other)):
+                if operands.check(name).shape[:1] == (self.lead[0],):
+                    operands.convert(name, lambda tensor: tensor[:count])
+            self.lead[0] = count
         return self.listed_positions("slots")
 
 

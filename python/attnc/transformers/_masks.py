@@ -67,11 +67,7 @@ class LazyMask(Tensor):
     __getitem__ = _on_elements("__getitem__")
     # These reach for memory without an operator.
     __deepcopy__, __reduce_ex__ = _on_elements("__deepcopy__"), _on_elements("__reduce_ex__")
-    data_ptr, numpy, tolist = (
-        _on_elements("data_ptr"),
-        _on_elements("numpy"),
-        _on_elements("tolist"),
-    )
+    data_ptr, numpy, tolist = map(_on_elements, ("data_ptr", "numpy", "tolist"))
 
 
 def band_of(mask: Tensor | None) -> Band | None:
@@ -97,7 +93,7 @@ def make_mask(
     A causal mask is never left out, as it is for SDPA: models slice, extend and read their masks.
     """
     is_boolean = _models.supports_sdpa(options.get("config"))
-    compute = functools.partial(
+    compute: Callable[..., Tensor] = functools.partial(
         masking_utils.sdpa_mask if is_boolean else masking_utils.eager_mask,
         batch_size=batch_size,
         q_length=q_length,
@@ -111,12 +107,10 @@ def make_mask(
         device=device,
         **options,
     )
-    mask: Tensor | None
     # Neither is allowed where the model needs the elements, or a compiled step of decoding does.
     may_skip = allow_is_causal_skip or options.get("allow_is_bidirectional_skip")
     if not may_skip or is_tracing(attention_mask):
-        mask = compute()
-        return mask
+        return compute()
 
     # The caller may change its padding, and a static cache its offset, before the mask is read.
     q_offset = int(q_offset)
@@ -124,8 +118,7 @@ def make_mask(
         mask_function, options.get("local_size"), q_offset + q_length - kv_offset, kv_length
     )
     if band is None:
-        mask = compute()
-        return mask
+        return compute()
     if attention_mask is not None:
         attention_mask = masking_utils.prepare_padding_mask(attention_mask, kv_length, kv_offset)
         attention_mask = attention_mask.to(torch.bool, copy=True)
