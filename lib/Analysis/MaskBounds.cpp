@@ -3,7 +3,6 @@
 #include "attn/Analysis/MaskBounds.h"
 #include "attn/Analysis/RegionRanges.h"
 #include "attn/Dialect/Attn/IR/Attn.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Matchers.h"
 

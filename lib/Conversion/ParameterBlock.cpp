@@ -3,7 +3,6 @@
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Dialect/Attn/IR/ScalarOps.h"
 #include "attn/Dialect/GPU/IR/GPU.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 using namespace mlir::attn;

@@ -7,7 +7,6 @@
 #include "attn/Scheduling/TuningTable.h"
 #include "attn/Support/Diagnostics.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn {

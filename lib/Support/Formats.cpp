@@ -1,7 +1,6 @@
 //===- Formats.cpp - Number formats, and the sizes of elements ------------===//
 
 #include "attn/Support/Formats.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <cmath>
 
@@ -69,6 +68,8 @@ Scalar attn::narrowToByte(ScalarBuilder &b, Scalar value, Type format) {
 // FP8 goes by way of f16, because subnormal f32 operands are slow on x86.
 Scalar attn::widenByte(ScalarBuilder &b, Scalar bits, Type format) {
   Type f32 = withElement(bits.getType(), b.getF32Type());
+  assert((isa<Float8E4M3FNType, Float8E5M2Type, IntegerType>(format)) &&
+         "a format needs its conversions here");
   if (format.isInteger())
     return b.wrap(arith::SIToFPOp::create(b, f32, bits));
   Scalar extended = bits.to(withElement(bits.getType(), b.getI16Type()));

@@ -1,10 +1,6 @@
 //===- Scalar.cpp - Scalar arithmetic that reads as arithmetic ------------===//
 
 #include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
 
 #include <numbers>
@@ -54,10 +50,49 @@ ScalarBuilder::choose(Value condition, function_ref<SmallVector<Value>()> yes,
                              [&](Value value) { return wrap(value); });
 }
 
-void ScalarBuilder::when(Value condition, function_ref<void()> body) {
+ValueRange ScalarBuilder::renewIf(Value condition, ValueRange old,
+                                  function_ref<SmallVector<Value>()> fresh) {
+  auto branch = scf::IfOp::create(*this, old.getTypes(), condition,
+                                  /*withElseRegion=*/true);
   InsertionGuard guard(*this);
+  setInsertionPointToEnd(branch.elseBlock());
+  scf::YieldOp::create(*this, old);
+  setInsertionPointToEnd(branch.thenBlock());
+  scf::YieldOp::create(*this, fresh());
+  return branch.getResults();
+}
+
+scf::IfOp ScalarBuilder::when(Value condition, function_ref<void()> yes,
+                              function_ref<void()> no) {
+  auto branch = scf::IfOp::create(*this, condition, bool(no));
+  InsertionGuard guard(*this);
+  setInsertionPoint(branch.thenYield());
+  yes();
+  if (no) {
+    setInsertionPoint(branch.elseYield());
+    no();
+  }
+  return branch;
+}
+
+void ScalarBuilder::enterIf(Value condition) {
   setInsertionPoint(scf::IfOp::create(*this, condition).thenYield());
-  body();
+}
+
+void ScalarBuilder::enterElse(Value condition, function_ref<void()> yes) {
+  setInsertionPoint(when(condition, yes, [] {}).elseYield());
+}
+
+ValueRange ScalarBuilder::forRange(
+    Value first, Value end, Value step, ValueRange state,
+    function_ref<SmallVector<Value>(Scalar, ValueRange)> next) {
+  auto loop =
+      scf::ForOp::create(*this, first, end, step, state, [](auto &&...) {});
+  InsertionGuard guard(*this);
+  setInsertionPointToEnd(loop.getBody());
+  scf::YieldOp::create(
+      *this, next(wrap(loop.getInductionVar()), loop.getRegionIterArgs()));
+  return loop.getResults();
 }
 
 SmallVector<Scalar, 4> ScalarBuilder::iterate(

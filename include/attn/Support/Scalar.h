@@ -6,14 +6,18 @@
 //   Scalar page = b.wrap(position) / pageSize;
 //
 // Integer division and remainder are unsigned; comparisons are signed. A vector
-// works as a scalar does, lane by lane.
+// works as a scalar does, lane by lane. The dialects that these ops are from
+// come with this header.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATTN_SUPPORT_SCALAR_H
 #define ATTN_SUPPORT_SCALAR_H
 
-#include "mlir/IR/Builders.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <variant>
 
@@ -41,8 +45,20 @@ public:
   SmallVector<Scalar, 4> choose(Value condition,
                                 function_ref<SmallVector<Value>()> yes,
                                 function_ref<SmallVector<Value>()> no);
-  /// Builds `if (condition) body()`.
-  void when(Value condition, function_ref<void()> body);
+  /// Builds `condition ? fresh() : old`.
+  ValueRange renewIf(Value condition, ValueRange old,
+                     function_ref<SmallVector<Value>()> fresh);
+  /// Builds `if (condition) yes(); else no();`.
+  scf::IfOp when(Value condition, function_ref<void()> yes,
+                 function_ref<void()> no = nullptr);
+  /// Goes on under `condition`; or builds `yes` there, and goes on in its
+  /// `else`.
+  void enterIf(Value condition);
+  void enterElse(Value condition, function_ref<void()> yes);
+  /// Builds `for (i = first; i < end; i += step) state = next(i, state)`.
+  ValueRange
+  forRange(Value first, Value end, Value step, ValueRange state,
+           function_ref<SmallVector<Value>(Scalar, ValueRange)> next);
   /// Builds `while (holds(state)) state = next(state)`, and gives the last.
   SmallVector<Scalar, 4>
   iterate(ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,

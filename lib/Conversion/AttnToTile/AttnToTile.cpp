@@ -4,11 +4,7 @@
 #include "Cache/CacheOps.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::attn {
 #define GEN_PASS_DEF_ATTNTOTILE

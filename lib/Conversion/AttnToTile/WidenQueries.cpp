@@ -2,9 +2,7 @@
 
 #include "Common/KernelBuilder.h"
 #include "attn/Conversion/Passes.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::attn {
 #define GEN_PASS_DEF_WIDENQUERIES

@@ -7,7 +7,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "TileLocator.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
 
 #include <numeric>
@@ -35,11 +34,7 @@ public:
     if (!op.getTransposed() || matchPattern(rowBegin, m_Zero()))
       return copyByChunks();
     // cp.async can put zeros in a chunk's end, but not in its start.
-    auto branch = scf::IfOp::create(b, rowBegin.max(0) % chunk > 0,
-                                    /*withElseRegion=*/true);
-    b.setInsertionPoint(branch.thenYield());
-    copyByElements();
-    b.setInsertionPoint(branch.elseYield());
+    b.enterElse(rowBegin.max(0) % chunk > 0, [&] { copyByElements(); });
     copyByChunks();
   }
 
@@ -70,8 +65,7 @@ private:
                             locator.locate(row, firstColumn + at));
       OpBuilder::InsertionGuard guard(b);
       if (!row.isAlwaysBelow(rows.extent))
-        b.setInsertionPoint(
-            scf::IfOp::create(b, row.get() < rows.extent).thenYield());
+        b.enterIf(row.get() < rows.extent);
       for (auto [column, from] : chunks)
         copyChunk(row, column, from);
     };
@@ -103,7 +97,7 @@ private:
   /// Assumes nothing of strides or alignment, and is done when it returns.
   void copyByElements() {
     if (condition)
-      b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+      b.enterIf(condition);
     int64_t width = countElements(kVectorBytes, element),
             perWord = countElements(4, element);
     int64_t threads = kWarpSize * op.getWarpsAttr().getInt();
@@ -126,7 +120,7 @@ private:
     for (int64_t first = 0; first < width; first += perWord)
       words.push_back(
           ptx::packWord(b, ArrayRef(elements).slice(first, perWord)));
-    b.setInsertionPoint(scf::IfOp::create(b, number < chunks).thenYield());
+    b.enterIf(number < chunks);
     ptx::storeShared(
         b, getSharedAddress(b, type, operands.getBuffer().front(), row, column),
         words);

@@ -8,7 +8,6 @@
 
 #include "Patterns.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -29,7 +28,7 @@ static void lowerTurn(Op op, const KernelFrame &frame, int64_t first) {
   ScalarBuilder b(op);
   Scalar group = b.wrap(frame.getWarp()) / kWarpgroup;
   if (std::optional<uint64_t> only = op.getOnly())
-    b.setInsertionPoint(scf::IfOp::create(b, group.equals(*only)).thenYield());
+    b.enterIf(group.equals(*only));
   if (isa<TakeTurnOp>(*op)) {
     meet(b, group + first, kThreads);
   } else {

@@ -5,7 +5,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Patterns.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -55,9 +54,7 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
   BufferType type = op.getBuffer().getType();
   int64_t boxes = access.getCoveredRows() / access.getRowsPerBox();
   SmallVector<Scalar> origin = getOrigin(b, op, operands.getIndices());
-  auto enterOneLane = [&] {
-    b.setInsertionPoint(scf::IfOp::create(b, ptx::elect(b)).thenYield());
-  };
+  auto enterOneLane = [&] { b.enterIf(ptx::elect(b)); };
   auto expectBytes = [&] {
     ptx::expectBytes(b, operands.getBarrier().front(),
                      countBytes(access.getCoveredRows() * type.getColumns(),

@@ -6,7 +6,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bytes.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <cmath>
 

@@ -7,7 +7,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bytes.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
 using namespace mlir::attn;

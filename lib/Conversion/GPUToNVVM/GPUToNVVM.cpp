@@ -4,12 +4,8 @@
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/GPU/Transforms/Preconditions.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/SCF/Transforms/Patterns.h"
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -93,8 +89,7 @@ static void dissolveParallelOps(KernelOp kernel, const KernelFrame &frame) {
   kernel.walk([&](ForWorkOp work) {
     ScalarBuilder b(work);
     Scalar block = frame.getBlock(b);
-    b.setInsertionPoint(
-        scf::IfOp::create(b, block < work.getCount()).thenYield());
+    b.enterIf(block < work.getCount());
     if (work.getRound())
       b.repeat(
           [&](Value round) { return inlineBody(work, b, {block, round}); });

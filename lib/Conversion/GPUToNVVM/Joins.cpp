@@ -8,8 +8,6 @@
 #include "Patterns.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;

@@ -4,7 +4,6 @@
 #include "Instructions.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

@@ -6,7 +6,6 @@
 
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Dialect/Tile/IR/Tile.h"
-#include "attn/Support/Scalar.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 
 namespace mlir::attn {

@@ -1,9 +1,7 @@
 //===- Roles.cpp - Warps with different jobs, and how they meet -----------===//
 
 #include "Patterns.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -65,20 +63,15 @@ void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   }
   moveBody(roles.getCompute(), split.thenYield());
   b.setInsertionPoint(split.elseYield());
-  if (!roles.getWidening().empty()) {
-    auto branch = scf::IfOp::create(b, warp >= warps + kWarpgroup,
-                                    /*withElseRegion=*/true);
-    moveBody(roles.getWidening(), branch.thenYield());
-    b.setInsertionPoint(branch.elseYield());
-  }
+  auto enterNext = [&](Value isOwn, Region &role) {
+    b.enterElse(isOwn, [&] { moveBody(role, &*b.getInsertionPoint()); });
+  };
+  if (!roles.getWidening().empty())
+    enterNext(warp >= warps + kWarpgroup, roles.getWidening());
   // LLVM would make a jump table of equalities, and ptxas then take the warps
   // for divergent.
-  for (auto [index, helper] : llvm::enumerate(roles.getHelpers())) {
-    auto branch =
-        scf::IfOp::create(b, warp <= warps + index, /*withElseRegion=*/true);
-    moveBody(helper, branch.thenYield());
-    b.setInsertionPoint(branch.elseYield());
-  }
+  for (auto [index, helper] : llvm::enumerate(roles.getHelpers()))
+    enterNext(warp <= warps + index, helper);
   roles.erase();
 }
 

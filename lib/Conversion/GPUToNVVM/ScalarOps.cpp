@@ -1,9 +1,6 @@
 //===- ScalarOps.cpp - Fetches, extents and transcendental functions ------===//
 
 #include "Patterns.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <numbers>

@@ -2,7 +2,6 @@
 
 #include "Patterns.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -94,15 +93,13 @@ static Values lowerWrite(ThreadBuilder &b, WriteOp op,
   Distribution tile(op.getValue().getType());
   OpBuilder::InsertionGuard guard(b);
   Scalar isFirst = tile.rows.isFirstCopy(b);
-  b.setInsertionPoint(
-      scf::IfOp::create(b, isFirst & tile.columns.isFirstCopy(b)).thenYield());
+  b.enterIf(isFirst & tile.columns.isFirstCopy(b));
   forEachVector(
       b, tile,
       [&](Position row, Position column, int64_t first, int64_t width) {
         OpBuilder::InsertionGuard guard(b);
         if (!row.isAlwaysBelow(tile.rows.extent))
-          b.setInsertionPoint(
-              scf::IfOp::create(b, row.get() < tile.rows.extent).thenYield());
+          b.enterIf(row.get() < tile.rows.extent);
         ptx::storeShared(
             b,
             getSharedAddress(b, op.getBuffer().getType(),
@@ -132,8 +129,7 @@ static Values lowerRead(ThreadBuilder &b, ReadOp op,
 
 static Values lowerPut(ThreadBuilder &b, PutOp op, Converted<PutOp> operands) {
   OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPoint(
-      scf::IfOp::create(b, ptx::getLane(b).equals(0)).thenYield());
+  b.enterIf(ptx::getLane(b).equals(0));
   ptx::storeShared(b, b.wrap(operands.getBuffer().front()) + 4 * op.getRow(),
                    operands.getValue());
   return {};

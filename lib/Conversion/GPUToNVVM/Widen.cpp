@@ -7,7 +7,6 @@
 //===----------------------------------------------------------------------===//
 
 #include "Bytes.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <numeric>
 
@@ -56,8 +55,7 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
     target = target + first * (to.getGroupStride() / 8);
     unrolled = period;
     if (from.getRows() % period != 0)
-      b.setInsertionPoint(
-          scf::IfOp::create(b, first + row.base < from.getRows()).thenYield());
+      b.enterIf(first + row.base < from.getRows());
   }
   SmallVector<Step> steps;
   for (int64_t down = 0; down < unrolled; down += period)

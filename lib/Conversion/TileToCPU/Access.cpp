@@ -105,7 +105,7 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
       });
       clear(row, columns);
     };
-    b.branch(source.isPresent, copy, [&] { clear(row, 0); });
+    b.when(source.isPresent, copy, [&] { clear(row, 0); });
   });
   b.loop(result.rows - rows, 1, [&](Scalar row) { clear(row + rows, 0); });
 }
@@ -117,7 +117,7 @@ void cpu::emitStore(CpuBuilder &b, attn_tile::StoreOp op, const Tile *gather,
   int64_t lanes = getLanes(op);
   b.loop(access.getCoveredRows(), 1, [&](Scalar row) {
     Row target = locateRow(b, access, gather, row);
-    b.branch(target.isPresent, [&] {
+    b.when(target.isPresent, [&] {
       b.loop(access.getCoveredColumns(), lanes, [&](Scalar column) {
         Value address = locateColumn(b, op, target, column);
         b.store(b.read(value, row, column, lanes), address, element);

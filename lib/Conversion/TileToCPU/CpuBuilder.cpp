@@ -1,9 +1,7 @@
 //===- CpuBuilder.cpp - Loops and vectors over tiles in memory ------------===//
 
 #include "CpuBuilder.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
@@ -37,12 +35,8 @@ CpuBuilder::loop(int64_t end, int64_t step, ValueRange initial,
   Scalar first = i64(0);
   if (end <= step)
     return body(first, initial);
-  Value limit = i64(end), stride = i64(step);
-  auto build = [&](OpBuilder &, Location, Value index, ValueRange carried) {
-    scf::YieldOp::create(*this, body(wrap(index), carried));
-  };
-  return scf::ForOp::create(*this, first, limit, stride, initial, build)
-      .getResults();
+  Value limit = i64(end);
+  return forRange(first, limit, i64(step), initial, body);
 }
 
 void CpuBuilder::loop(int64_t end, int64_t step,
@@ -51,18 +45,6 @@ void CpuBuilder::loop(int64_t end, int64_t step,
     body(index);
     return Values();
   });
-}
-
-void CpuBuilder::branch(Value condition, function_ref<void()> yes,
-                        function_ref<void()> no) {
-  auto op = scf::IfOp::create(*this, condition, /*withElseRegion=*/bool(no));
-  InsertionGuard guard(*this);
-  setInsertionPointToStart(op.thenBlock());
-  yes();
-  if (!no)
-    return;
-  setInsertionPointToStart(op.elseBlock());
-  no();
 }
 
 void CpuBuilder::forEachVector(const Tile &tile,

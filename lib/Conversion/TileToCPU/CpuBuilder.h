@@ -11,7 +11,6 @@
 #define ATTN_LIB_CONVERSION_TILETOCPU_CPUBUILDER_H
 
 #include "attn/Dialect/Tile/IR/Tile.h"
-#include "attn/Support/Scalar.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn::cpu {
@@ -54,8 +53,6 @@ public:
   /// The same, carrying values from each iteration to the next.
   Values loop(int64_t end, int64_t step, ValueRange initial,
               function_ref<Values(Scalar, ValueRange)> body);
-  void branch(Value condition, function_ref<void()> yes,
-              function_ref<void()> no = nullptr);
   /// Runs `body` with the row and column at which each vector of `tile` starts.
   void forEachVector(const Tile &tile, function_ref<void(Scalar, Scalar)> body);
 

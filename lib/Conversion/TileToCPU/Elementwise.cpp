@@ -1,7 +1,6 @@
 //===- Elementwise.cpp - Maps and reductions over tiles in memory ---------===//
 
 #include "CpuBuilder.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 #include <cmath>

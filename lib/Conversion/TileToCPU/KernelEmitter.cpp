@@ -9,8 +9,6 @@
 #include "KernelEmitter.h"
 #include "CpuBuilder.h"
 #include "attn/Conversion/ParameterBlock.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -252,7 +250,7 @@ private:
 
   void emit(ForWorkOp op) {
     b.scalars.map(op.getItem(), item);
-    b.branch(b.wrap(item) < b.scalars.lookup(op.getCount()), [&] {
+    b.when(b.wrap(item) < b.scalars.lookup(op.getCount()), [&] {
       if (!op.getRound())
         return (void)emitBlock(*op.getBody());
       b.repeat([&](Value round) {
@@ -323,7 +321,7 @@ private:
         bind(block.getArguments().take_back(own.size()), own);
         assign(getTiles(emitBlock(block)->getOperands()), totals);
       };
-      b.branch(slice > 0, combine, [&] { assign(own, totals); });
+      b.when(slice > 0, combine, [&] { assign(own, totals); });
     });
   }
 

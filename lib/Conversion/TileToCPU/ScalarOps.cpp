@@ -1,8 +1,6 @@
 //===- ScalarOps.cpp - Scalar ops, on one lane or on all ------------------===//
 
 #include "CpuBuilder.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <numbers>
 

@@ -4,7 +4,6 @@
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "attn/Support/Scalar.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/LLVMCommon/ConversionTarget.h"
@@ -13,12 +12,9 @@
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/UB/IR/UBOps.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -35,16 +31,13 @@ using namespace mlir::attn;
 static void expandScan(attn_tile::ScanOp scan) {
   ScalarBuilder b(scan);
   Value zero = b.i32(0), count = b.wrap(scan.getCount()).min(scan.kMaxCount);
-  auto loop = scf::ForOp::create(b, zero, count, b.i32(1),
-                                 ValueRange{zero, zero, zero});
-  b.setInsertionPointToStart(loop.getBody());
-  Scalar index = b.wrap(loop.getInductionVar());
-  Scalar total = b.wrap(scan.buildWeight(b, index)) + loop.getRegionIterArg(2);
-  Scalar fits = scan.getLimit() ? total <= scan.getLimit() : b.i1(true);
-  scf::YieldOp::create(
-      b, ValueRange{fits.select(index + 1, loop.getRegionIterArg(0)),
-                    fits.select(total, loop.getRegionIterArg(1)), total});
-  scan.replaceAllUsesWith(loop.getResults().drop_back());
+  auto add = [&](Scalar index, ValueRange old) -> SmallVector<Value> {
+    Scalar total = b.wrap(scan.buildWeight(b, index)) + old[2];
+    Scalar fits = scan.getLimit() ? total <= scan.getLimit() : b.i1(true);
+    return {fits.select(index + 1, old[0]), fits.select(total, old[1]), total};
+  };
+  scan.replaceAllUsesWith(
+      b.forRange(zero, count, b.i32(1), {zero, zero, zero}, add).drop_back());
   scan.erase();
 }
 

@@ -16,7 +16,6 @@
 #include "Split.h"
 #include "attn/Analysis/WorkDivision.h"
 #include "attn/Scheduling/Splits.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -48,13 +47,8 @@ public:
 
   void build() {
     Scalar items = op.getSplit() ? enterSequence() : enterToken();
-    for (const UnitShape &shape : shapes.drop_back()) {
-      auto branch = scf::IfOp::create(b, partitions <= shape.most,
-                                      /*withElseRegion=*/true);
-      b.setInsertionPoint(branch.thenYield());
-      merge(enterUnits(shape));
-      b.setInsertionPoint(branch.elseYield());
-    }
+    for (const UnitShape &shape : shapes.drop_back())
+      b.enterElse(partitions <= shape.most, [&] { merge(enterUnits(shape)); });
     merge(enterUnits(shapes.back()));
     kernel.launch(items);
   }
@@ -105,8 +99,7 @@ private:
       Scalar begin = b.fetch(starts, b.i32(0));
       Scalar end = b.fetch(starts, kernel.pass(host.dim(starts, 0) - 1));
       Scalar isOwned = firstToken >= begin;
-      b.setInsertionPoint(
-          scf::IfOp::create(b, isOwned & (firstToken < end)).thenYield());
+      b.enterIf(isOwned & (firstToken < end));
     }
     return rows * units;
   }
@@ -127,8 +120,7 @@ private:
     // All of the above, and all spare items, run while the partitions still do.
     auto branch = scf::IfOp::create(b, exists, /*withElseRegion=*/true);
     b.setInsertionPoint(branch.elseYield());
-    b.setInsertionPoint(
-        scf::IfOp::create(b, kernel.getItem().equals(0)).thenYield());
+    b.enterIf(kernel.getItem().equals(0));
     attn_tile::JoinOp::create(b);
     b.setInsertionPoint(branch.thenYield());
     attn_tile::JoinOp::create(b);
@@ -205,15 +197,11 @@ private:
       return state->getValues();
     };
     Value stride = b.i32(shape.partitions);
-    auto loop = scf::ForOp::create(b, stride, partitions, stride,
-                                   takeStep(b.i32(0), std::nullopt));
-    b.setInsertionPointToStart(loop.getBody());
-    scf::YieldOp::create(
-        b, takeStep(b.wrap(loop.getInductionVar()),
-                    SoftmaxState::fromValues(loop.getRegionIterArgs())));
-
-    b.setInsertionPointAfter(loop);
-    auto state = SoftmaxState::fromValues(loop.getResults());
+    auto state = SoftmaxState::fromValues(
+        b.forRange(stride, partitions, stride, takeStep(b.i32(0), std::nullopt),
+                   [&](Scalar first, ValueRange old) {
+                     return takeStep(first, SoftmaxState::fromValues(old));
+                   }));
     store(unit, hasOneHead ? state.combineRows(b) : state, present);
   }
 

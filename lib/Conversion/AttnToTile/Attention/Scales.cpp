@@ -2,7 +2,6 @@
 
 #include "Scales.h"
 #include "../Common/SoftmaxState.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -56,23 +55,18 @@ static Weighted adjustGain(TileBuilder &b, Weighted step, Value scales) {
   Value outgrown = b.map({sizes, step.gain}, [](const Elements &x) {
     return x[0] * x[1] > kLargestFactor;
   });
-  SmallVector<Value> old = {step.acc, step.gain};
-  auto branch = scf::IfOp::create(b, ValueRange(old).getTypes(),
-                                  attn_tile::AnyOp::create(b, outgrown),
-                                  /*withElseRegion=*/true);
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToEnd(branch.elseBlock());
-  scf::YieldOp::create(b, old);
-
-  b.setInsertionPointToEnd(branch.thenBlock());
-  Value top = b.reduce(attn_tile::Reduction::Max, sizes, {1, 1});
-  Value gain = b.map(
-      top, [](const Elements &x) { return x[0].reciprocal() * kFreshFactor; });
-  Value change = b.map({gain, step.gain}, [](const Elements &x) {
-    return x[0] * x[1].reciprocal();
-  });
-  scf::YieldOp::create(b, ValueRange{multiply(b, step.acc, change), gain});
-  return {step.weights, branch.getResult(0), branch.getResult(1)};
+  ValueRange now = b.renewIf(
+      attn_tile::AnyOp::create(b, outgrown), {step.acc, step.gain}, [&] {
+        Value top = b.reduce(attn_tile::Reduction::Max, sizes, {1, 1});
+        Value gain = b.map(top, [](const Elements &x) {
+          return x[0].reciprocal() * kFreshFactor;
+        });
+        Value change = b.map({gain, step.gain}, [](const Elements &x) {
+          return x[0] * x[1].reciprocal();
+        });
+        return SmallVector<Value>{multiply(b, step.acc, change), gain};
+      });
+  return {step.weights, now[0], now[1]};
 }
 
 Weighted Scales::scaleWeights(Weighted step, Value tokenScales) {

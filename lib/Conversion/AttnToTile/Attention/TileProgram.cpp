@@ -5,7 +5,6 @@
 #include "BadIndices.h"
 #include "KeyTiles.h"
 #include "Scales.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <cmath>
 
@@ -112,15 +111,12 @@ private:
                                       getTotalColumns(op)),
                   scales.hasGain() ? scales.getFirstGain() : Value(),
                   badIndices.getFirstFlag()};
-    auto loop = scf::ForOp::create(b, tiles.first, tiles.end, tiles.stride,
-                                   first.getValues());
-    b.setInsertionPointToStart(loop.getBody());
-    Carried next = attendToTile(query, tiles, b.wrap(loop.getInductionVar()),
-                                first.withValues(loop.getRegionIterArgs()));
-    scf::YieldOp::create(b, next.getValues());
-
-    b.setInsertionPointAfter(loop);
-    auto [state, gain, flag] = first.withValues(loop.getResults());
+    auto takeStep = [&](Scalar step, ValueRange old) {
+      return attendToTile(query, tiles, step, first.withValues(old))
+          .getValues();
+    };
+    auto [state, gain, flag] = first.withValues(b.forRange(
+        tiles.first, tiles.end, tiles.stride, first.getValues(), takeStep));
     state.acc = scales.finish(state.acc, gain);
     state.total =
         b.reduce(attn_tile::Reduction::Add, state.total, {tile.rows, 1});
@@ -226,13 +222,10 @@ private:
 
   void storeResults(const SoftmaxState &state) {
     auto partial = dyn_cast<PartialOp>(*op);
-    if (partial && partial.getWholeOut()) {
-      auto branch = scf::IfOp::create(b, item.partitions.equals(1),
-                                      /*withElseRegion=*/true);
-      b.setInsertionPoint(branch.thenYield());
-      store(state, partial.getWholeOut(), partial.getWholeLse());
-      b.setInsertionPoint(branch.elseYield());
-    }
+    if (partial && partial.getWholeOut())
+      b.enterElse(item.partitions.equals(1), [&] {
+        store(state, partial.getWholeOut(), partial.getWholeLse());
+      });
     store(state, op.getOut(), op.getLse());
     if (partial && partial.getMax()) {
       storeStatistic(state.getMax(b), partial.getMax());

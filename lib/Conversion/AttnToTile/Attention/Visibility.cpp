@@ -1,7 +1,6 @@
 //===- Visibility.cpp - Which keys a work item's rows see -----------------===//
 
 #include "Visibility.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 using namespace mlir::attn;

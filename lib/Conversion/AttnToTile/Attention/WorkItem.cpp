@@ -40,7 +40,7 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
 void WorkItem::enterIf(Scalar exists) {
   if (op.getIfIrregular())
     exists = exists & isMappingIrregular();
-  b.setInsertionPoint(scf::IfOp::create(b, exists).thenYield());
+  b.enterIf(exists);
 }
 
 Scalar WorkItem::takeEvenPartition(Scalar number, Scalar units) {

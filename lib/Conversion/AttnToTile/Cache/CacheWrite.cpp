@@ -1,7 +1,6 @@
 //===- CacheWrite.cpp - The tile programs of cache_write and rotate -------===//
 
 #include "CacheOps.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <cmath>
 

@@ -7,7 +7,6 @@
 
 #include "CacheOps.h"
 #include "PairOrder.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 #include <numeric>
 

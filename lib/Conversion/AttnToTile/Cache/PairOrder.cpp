@@ -1,7 +1,6 @@
 //===- PairOrder.cpp - Copies that read what others write -----------------===//
 
 #include "PairOrder.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -10,17 +9,15 @@ using namespace mlir::attn;
 static Scalar search(TileBuilder &b, Scalar count,
                      function_ref<Scalar(Scalar)> holds) {
   Value zero = b.i32(0), step = b.i32(attn_tile::ScanOp::kMaxCount);
-  auto loop = scf::ForOp::create(b, zero, count, step, Value(count));
-  OpBuilder::InsertionGuard guard(b);
-  b.setInsertionPointToStart(loop.getBody());
-  Scalar first = b.wrap(loop.getInductionVar());
-  auto weigh = [&](Scalar next) {
-    return holds(first + next).select(b.i32(1), 0);
+  auto narrow = [&](Scalar first, ValueRange best) {
+    auto weigh = [&](Scalar next) {
+      return holds(first + next).select(b.i32(1), 0);
+    };
+    Scalar passed = b.wrap(b.scan(count - first, zero, weigh).getTaken());
+    return SmallVector<Value>{
+        (passed < step).select(first + passed, count).min(best[0])};
   };
-  Scalar passed = b.wrap(b.scan(count - first, zero, weigh).getTaken());
-  Scalar found = (passed < step).select(first + passed, count);
-  scf::YieldOp::create(b, Value(found.min(loop.getRegionIterArg(0))));
-  return b.wrap(loop.getResult(0));
+  return b.wrap(b.forRange(zero, count, step, count, narrow)[0]);
 }
 
 PairOrder::PairOrder(KernelBuilder &kernel, CopyBlocksOp op, Scalar number)

@@ -2,7 +2,6 @@
 
 #include "Verifiers.h"
 #include "attn/Dialect/Attn/IR/ScalarOps.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;

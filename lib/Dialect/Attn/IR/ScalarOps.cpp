@@ -1,8 +1,6 @@
 //===- ScalarOps.cpp - The arithmetic that programs may use ---------------===//
 
 #include "attn/Dialect/Attn/IR/ScalarOps.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 

@@ -1,9 +1,6 @@
 //===- ExpandMasks.cpp - Turn causal and window into mask regions ---------===//
 
-#include "attn/Dialect/Attn/IR/Attn.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 
 namespace mlir::attn {
 #define GEN_PASS_DEF_EXPANDMASKS

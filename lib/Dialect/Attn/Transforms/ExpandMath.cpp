@@ -1,12 +1,8 @@
 //===- ExpandMath.cpp - Build rarer functions from plain arithmetic -------===//
 
 #include "attn/Analysis/RegionRanges.h"
-#include "attn/Dialect/Attn/IR/Attn.h"
 #include "attn/Dialect/Attn/IR/ScalarOps.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 

@@ -1,10 +1,7 @@
 //===- NarrowIntegers.cpp - Compute in 32 bits where that is exact --------===//
 
 #include "attn/Analysis/RegionRanges.h"
-#include "attn/Dialect/Attn/IR/Attn.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
 namespace mlir::attn {

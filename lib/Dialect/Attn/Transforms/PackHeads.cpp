@@ -1,6 +1,5 @@
 //===- PackHeads.cpp - Count on the usual mapping of heads ----------------===//
 
-#include "attn/Dialect/Attn/IR/Attn.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
 
 namespace mlir::attn {

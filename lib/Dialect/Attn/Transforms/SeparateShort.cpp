@@ -3,9 +3,6 @@
 #include "attn/Analysis/WorkDivision.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
 #include "attn/Scheduling/Families.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::attn {
 #define GEN_PASS_DEF_SEPARATESHORT

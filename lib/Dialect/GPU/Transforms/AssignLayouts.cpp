@@ -1,8 +1,6 @@
 //===- AssignLayouts.cpp - Decide which thread holds which element --------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/EquivalenceClasses.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -86,16 +84,9 @@ private:
   DenseMap<Value, Property> demands;
 };
 
-/// How the columns of some tiles depart from their layout's plain arrangement.
-struct ColumnPattern {
-  bool doubled = false;
-
-  bool operator==(const ColumnPattern &) const = default;
-};
-
 /// Tiles with the same rows share a kind of layout. Those among them that also
-/// have the same columns, unlike a dot's left operand and its result, share a
-/// pattern of columns too.
+/// have the same columns, unlike a dot's left operand and its result, agree
+/// on whether they are doubled.
 class LayoutSolver {
 public:
   explicit LayoutSolver(KernelOp kernel) : kernel(kernel) {}
@@ -175,9 +166,9 @@ private:
     // The rows of the right operand can be read in any order, but not its
     // columns.
     Value sharesColumns = dot.getTransposed() ? dot.getLhs() : dot.getResult();
-    ColumnPattern pattern{.doubled = takesBytes(dot, kernel.getSchedule())};
+    bool doubled = takesBytes(dot, kernel.getSchedule());
     return failure(failed(demand(dot, dot, getLayout(kind, warps))) ||
-                   failed(sameColumns.demand(dot, sharesColumns, pattern)) ||
+                   failed(sameColumns.demand(dot, sharesColumns, doubled)) ||
                    failed(demand(dot, dot.getRhs(), nullptr)));
   }
 
@@ -197,9 +188,9 @@ private:
   }
 
   LayoutAttr getLayout(LayoutKind kind, int64_t warps, int64_t lanes = 0,
-                       ColumnPattern pattern = {}, int64_t parts = 1) {
-    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes,
-                           pattern.doubled, parts);
+                       bool doubled = false, int64_t parts = 1) {
+    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes, doubled,
+                           parts);
   }
 
   LayoutAttr getLinearLayout(ArrayRef<Value> tiles) {
@@ -237,18 +228,17 @@ private:
       // Swapped products, too, take their 16-bit operand as a fragment.
       bool isOperand = layout.getKind() == LayoutKind::Transposed &&
                        type.getElementTypeBitWidth() == 16;
-      tile.setType(type.cloneWithEncoding(
-          getLayout(isOperand ? LayoutKind::Fragment : layout.getKind(),
-                    layout.getWarps(), layout.getLanes(),
-                    sameColumns.getDemand(tile).value_or(ColumnPattern()),
-                    countParts(tile))));
+      tile.setType(type.cloneWithEncoding(getLayout(
+          isOperand ? LayoutKind::Fragment : layout.getKind(),
+          layout.getWarps(), layout.getLanes(),
+          sameColumns.getDemand(tile).value_or(false), countParts(tile))));
     }
   }
 
   KernelOp kernel;
   SmallVector<DotOp> dots;
   Groups<LayoutAttr> sameRows;
-  Groups<ColumnPattern> sameColumns;
+  Groups<bool> sameColumns;
 };
 
 struct AssignLayouts : attn_gpu::impl::AssignLayoutsBase<AssignLayouts> {

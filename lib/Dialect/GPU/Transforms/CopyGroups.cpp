@@ -8,10 +8,7 @@
 
 #include "LowerSync.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -200,7 +197,7 @@ static void lowerFill(FillOp fill, const Cursor &tail,
   Value condition = fill.getCondition();
   bool branches = condition && !isFirst;
   if (branches)
-    b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+    b.enterIf(condition);
   CopyOp copy = buildCopy(b, fill, buffer);
   copy.setStreaming(schedule.getLoad() == attn::LoadKind::Streaming);
   if (condition && !branches)
@@ -249,7 +246,7 @@ static void endRound(attn_tile::ForWorkOp work) {
   if (!work.getRound())
     return;
   ScalarBuilder b(work.getBody()->getTerminator());
-  b.setInsertionPoint(scf::IfOp::create(b, work.getAgain()).thenYield());
+  b.enterIf(work.getAgain());
   NVVM::CpAsyncWaitGroupOp::create(b, 0);
   buildBarrier(b, work, Scope::Block);
 }

@@ -13,12 +13,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_DESCRIBETENSORS
@@ -139,9 +135,9 @@ static LogicalResult describe(KernelOp kernel, ArrayRef<LaunchOp> launches) {
                        "a tensor copy takes up to 5 dimensions, extents up "
                        "to 256, and pages of at least 8 rows");
     if (copy.getTransposed() || copy.getColumnDims() > 1 ||
-        getVectorWidth(access) *
-                access.getTileType().getElementTypeBitWidth() !=
-            8 * kVectorBytes)
+        getVectorWidth(access) !=
+            attn::countElements(kVectorBytes,
+                                access.getTileType().getElementType()))
       return emitError(
           copy.getLoc(),
           "a tensor copy needs rows that are contiguous and aligned");

@@ -3,10 +3,7 @@
 #include "LowerSync.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/GPU/Transforms/Preconditions.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_LOWERSYNC

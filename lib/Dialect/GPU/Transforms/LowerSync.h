@@ -4,7 +4,6 @@
 #define ATTN_LIB_DIALECT_GPU_TRANSFORMS_LOWERSYNC_H
 
 #include "attn/Dialect/GPU/IR/GPU.h"
-#include "attn/Support/Scalar.h"
 
 namespace mlir::attn_gpu {
 

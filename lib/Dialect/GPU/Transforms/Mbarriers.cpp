@@ -142,12 +142,11 @@ private:
       isWhole = isWhole & hasZeroPadding();
     cursor.advance(b);
 
-    auto branch = scf::IfOp::create(b, isWhole, /*withElseRegion=*/true);
-    b.setInsertionPoint(branch.thenYield());
-    BulkCopyOp::create(b, buffer, access.getAccess(), full);
-    if (isReadByLanes)
-      ArriveOp::create(b, full, /*eachLane=*/true);
-    b.setInsertionPoint(branch.elseYield());
+    b.enterElse(isWhole, [&] {
+      BulkCopyOp::create(b, buffer, access.getAccess(), full);
+      if (isReadByLanes)
+        ArriveOp::create(b, full, /*eachLane=*/true);
+    });
     copyByThreads(fill, buffer, full);
   }
 

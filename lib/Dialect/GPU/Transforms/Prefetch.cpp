@@ -15,13 +15,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn_gpu {
@@ -132,9 +128,6 @@ private:
     Value end = guess(loop.getUpperBound(), mapping);
     if (!end || first.empty())
       return prefetch(first);
-    auto enterIf = [&](Value condition) {
-      b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
-    };
     auto isLongerThan = [&](int64_t steps) {
       return b.wrap(step) * steps + begin < end;
     };
@@ -142,11 +135,12 @@ private:
     // Prefetches hold up the join and the block's own copies, so the shorter
     // the loop, the fewer pay. None do if the teams that take turns outnumber
     // the tiles.
-    enterIf(b.wrap(step) <= end);
+    b.enterIf(b.wrap(step) <= end);
     prefetch(ArrayRef(first).drop_back());
-    enterIf(isLongerThan(1));
+    b.enterIf(isLongerThan(1));
     prefetch(first.back());
-    enterIf(isLongerThan(kShortLoop) & (b.wrap(work.getCount()) <= kSmallGrid));
+    b.enterIf(isLongerThan(kShortLoop) &
+              (b.wrap(work.getCount()) <= kSmallGrid));
     prefetch(further);
   }
 
@@ -181,7 +175,7 @@ private:
     if (isMemoryEffectFree(branch))
       return;
     if (Value condition = guess(branch.getCondition(), mapping)) {
-      b.setInsertionPoint(scf::IfOp::create(b, condition).thenYield());
+      b.enterIf(condition);
       visit(branch.thenBlock(), mapping);
     }
   }

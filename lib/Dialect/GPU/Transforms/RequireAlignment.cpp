@@ -1,11 +1,7 @@
 //===- RequireAlignment.cpp - Check what vector accesses assume -----------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_REQUIREALIGNMENT

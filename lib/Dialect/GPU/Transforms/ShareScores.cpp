@@ -10,12 +10,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_SHARESCORES

@@ -13,11 +13,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
@@ -298,16 +295,10 @@ private:
     Value fixed = (previous < 0).select(first, work.getCount());
     if (!work.getCounter())
       return fixed;
-    auto branch = scf::IfOp::create(
-        b, b.getI32Type(), (previous >= 0) & (blocks < work.getCount()),
-        /*withElseRegion=*/true);
-    OpBuilder::InsertionGuard restore(b);
-    b.setInsertionPointToEnd(branch.thenBlock());
-    scf::YieldOp::create(
-        b, Value(blocks + ClaimOp::create(b, work.getCounter()).getResult()));
-    b.setInsertionPointToEnd(branch.elseBlock());
-    scf::YieldOp::create(b, fixed);
-    return branch.getResult(0);
+    return b.renewIf((previous >= 0) & (blocks < work.getCount()), fixed, [&] {
+      return SmallVector<Value>{
+          blocks + ClaimOp::create(b, work.getCounter()).getResult()};
+    })[0];
   }
 
   /// The loop carries the item before and, if there are rounds, that item's
@@ -347,8 +338,7 @@ private:
     PublishOp::create(b, messages);
     if (!postscript)
       return;
-    b.setInsertionPoint(
-        scf::IfOp::create(b, item < work.getCount()).thenYield());
+    b.enterIf(item < work.getCount());
     Value number = get(postscript);
     PutOp::create(b, number, ReserveOp::create(b, postscripts), 0);
     PublishOp::create(b, postscripts);

@@ -1,11 +1,7 @@
 //===- StageLoads.cpp - Route tiles through shared memory -----------------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "attn/Support/Scalar.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Iterators.h"
 

@@ -1,8 +1,6 @@
 //===- TakeTurns.cpp - Let warpgroups issue their products in turn --------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
-#include "attn/Support/Scalar.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_TAKETURNS

@@ -1,6 +1,5 @@
 //===- TransposeLoads.cpp - Keep operands as they lie in memory -----------===//
 
-#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/Passes.h"
 
 namespace mlir::attn_gpu {

@@ -1,7 +1,6 @@
 //===- TileBuilder.cpp - Shorthands for building tile programs ------------===//
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace mlir;
 using namespace mlir::attn_tile;
@@ -44,20 +43,19 @@ ScanOp TileBuilder::scan(Value count, Value limit,
 
 Scalar TileBuilder::countIf(Scalar sum, Scalar begin, Scalar end,
                             function_ref<Scalar(Scalar)> holds, int64_t scans) {
-  auto loop = scf::ForOp::create(*this, begin, end,
-                                 i32(scans * ScanOp::kMaxCount), Value(sum));
-  InsertionGuard guard(*this);
-  setInsertionPointToStart(loop.getBody());
-  sum = wrap(loop.getRegionIterArg(0));
-  for (int64_t part : llvm::seq(scans)) {
-    Scalar first = wrap(loop.getInductionVar()) + part * ScanOp::kMaxCount;
-    auto weigh = [&](Scalar next) {
-      return holds(first + next).select(i32(1), 0);
-    };
-    sum = sum + scan(end - first, /*limit=*/Value(), weigh).getSum();
-  }
-  scf::YieldOp::create(*this, Value(sum));
-  return wrap(loop.getResult(0));
+  auto add = [&](Scalar start, ValueRange old) {
+    Scalar total = wrap(old[0]);
+    for (int64_t part : llvm::seq(scans)) {
+      Scalar first = start + part * ScanOp::kMaxCount;
+      auto weigh = [&](Scalar next) {
+        return holds(first + next).select(i32(1), 0);
+      };
+      total = total + scan(end - first, /*limit=*/Value(), weigh).getSum();
+    }
+    return SmallVector<Value>{total};
+  };
+  return wrap(
+      forRange(begin, end, i32(scans * ScanOp::kMaxCount), sum, add)[0]);
 }
 
 Value TileBuilder::splat(TileShape shape, Value element) {

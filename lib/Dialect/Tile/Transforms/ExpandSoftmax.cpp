@@ -11,9 +11,6 @@
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 
 #include <numbers>
 
@@ -177,15 +174,7 @@ private:
   /// `fix()` if `condition` holds in any of the rows at hand, or else `hope`.
   SmallVector<Value> fixIfAny(Value condition, ValueRange hope,
                               function_ref<SmallVector<Value>()> fix) {
-    auto branch =
-        scf::IfOp::create(b, hope.getTypes(), AnyOp::create(b, condition),
-                          /*withElseRegion=*/true);
-    OpBuilder::InsertionGuard guard(b);
-    b.setInsertionPointToEnd(branch.thenBlock());
-    scf::YieldOp::create(b, fix());
-    b.setInsertionPointToEnd(branch.elseBlock());
-    scf::YieldOp::create(b, hope);
-    return branch.getResults();
+    return b.renewIf(AnyOp::create(b, condition), hope, fix);
   }
 
   /// The test needs no exchange between threads but the vote.

@@ -2,8 +2,6 @@
 
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/Matchers.h"
 
 namespace mlir::attn_tile {

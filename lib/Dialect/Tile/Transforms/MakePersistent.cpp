@@ -3,8 +3,6 @@
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 namespace mlir::attn_tile {
 #define GEN_PASS_DEF_MAKEPERSISTENT

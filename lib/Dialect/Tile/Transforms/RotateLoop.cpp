@@ -16,7 +16,6 @@
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
-#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn_tile {
@@ -60,24 +59,17 @@ public:
     Scalar first = b.wrap(loop.getLowerBound()),
            end = b.wrap(loop.getUpperBound());
     Value step = loop.getStep();
-    auto branch = scf::IfOp::create(b, loop.getResultTypes(), first < end,
-                                    /*withElseRegion=*/true);
-    b.setInsertionPointToEnd(branch.elseBlock());
-    scf::YieldOp::create(b, loop.getInitArgs());
-
-    b.setInsertionPointToEnd(branch.thenBlock());
-    SmallVector<Value> state = buildIteration(first, loop.getInitArgs());
-    auto rotated = scf::ForOp::create(b, first + step, end, step, state);
-    b.setInsertionPointToEnd(rotated.getBody());
-    scf::YieldOp::create(b, buildIteration(b.wrap(rotated.getInductionVar()),
-                                           rotated.getRegionIterArgs()));
-
-    b.setInsertionPointAfter(rotated);
-    SmallVector<Value> results = rotated.getResults().drop_back();
-    results[carried] = buildTail((end - 1 - first) / step * step + first,
-                                 rotated.getResults());
-    scf::YieldOp::create(b, results);
-    loop.replaceAllUsesWith(branch);
+    loop.replaceAllUsesWith(b.renewIf(first < end, loop.getInitArgs(), [&] {
+      SmallVector<Value> peeled = buildIteration(first, loop.getInitArgs());
+      ValueRange last = b.forRange(first + step, end, step, peeled,
+                                   [&](Scalar at, ValueRange state) {
+                                     return buildIteration(at, state);
+                                   });
+      SmallVector<Value> results = last.drop_back();
+      results[carried] =
+          buildTail((end - 1 - first) / step * step + first, last);
+      return results;
+    }));
     loop.erase();
   }
 

@@ -3,7 +3,7 @@
 #ifndef ATTN_DIALECT_GPU_TRANSFORMS_PASSES_H
 #define ATTN_DIALECT_GPU_TRANSFORMS_PASSES_H
 
-#include "attn/Dialect/Tile/IR/Tile.h"
+#include "attn/Dialect/GPU/IR/GPU.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 

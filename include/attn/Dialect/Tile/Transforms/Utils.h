@@ -4,7 +4,6 @@
 #define ATTN_DIALECT_TILE_TRANSFORMS_UTILS_H
 
 #include "attn/Dialect/Tile/IR/Tile.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/ADT/MapVector.h"
 
