@@ -1,11 +1,13 @@
 //===- HostProgram.cpp - A function's host side, as bundle data -----------===//
 
 #include "HostProgram.h"
+#include "Elements.h"
 #include "attn/Conversion/ParameterBlock.h"
 #include "attn/Dialect/GPU/IR/GPU.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Support/DebugStringHelper.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <map>
@@ -20,25 +22,11 @@ static constexpr int64_t kWorkspaceAlignment = 256;
 // Signatures
 //===----------------------------------------------------------------------===//
 
+/// No kernel computes in f64.
 static std::optional<bundle::Element> getElement(Type type) {
-  using enum bundle::Element;
-  Builder b(type.getContext());
-  for (auto [known, element] :
-       std::initializer_list<std::pair<Type, bundle::Element>>{
-           {b.getI1Type(), I1},
-           {b.getI8Type(), I8},
-           {b.getI16Type(), I16},
-           {b.getI32Type(), I32},
-           {b.getI64Type(), I64},
-           {b.getIndexType(), I64},
-           {b.getType<Float8E4M3FNType>(), F8E4M3FN},
-           {b.getType<Float8E5M2Type>(), F8E5M2},
-           {b.getF16Type(), F16},
-           {b.getBF16Type(), BF16},
-           {b.getF32Type(), F32}})
-    if (type == known)
-      return element;
-  return std::nullopt;
+  const bundle::ElementType *known =
+      bundle::findElementType(type.isIndex() ? "i64" : debugString(type));
+  return known && !type.isF64() ? std::optional(known->element) : std::nullopt;
 }
 
 bool mlir::attn::isPassable(Type type) {
@@ -60,12 +48,17 @@ LogicalResult mlir::attn::verifyEntryPoint(func::FuncOp function) {
   if (function.getNumResults() != 0 || !function.getBody().hasOneBlock())
     return emitError(function.getLoc(),
                      "a function must have one block and no results");
+  std::string narrowFloats;
+  for (const bundle::ElementType &type : bundle::elementTypes)
+    if (type.name.starts_with('f') && type.dtype.bits < 16)
+      narrowFloats.append(type.name).append(", ");
   for (BlockArgument argument : function.getArguments())
     if (!isPassable(argument.getType()))
       return emitError(argument.getLoc())
              << "an argument must be an integer, an f32, or a strided memref "
-                "of i1 to i64, f8E4M3FN, f8E5M2, f16, bf16 or f32 with no "
-                "offset and no negative stride; not "
+                "of i1 to i64, "
+             << narrowFloats
+             << "f16, bf16 or f32 with no offset and no negative stride; not "
              << argument.getType();
   return success();
 }

@@ -8,7 +8,7 @@
 #ifndef ATTN_RUNTIME_BUNDLE_BUNDLEFILE_H
 #define ATTN_RUNTIME_BUNDLE_BUNDLEFILE_H
 
-#include "bundle_generated.h"
+#include "Elements.h"
 
 #include <cstdint>
 #include <memory>
@@ -43,8 +43,6 @@ std::unique_ptr<BundleT> read(const char *path, std::error_code &unreadable,
 /// Checks every index, offset and enumerator in `bundle`, so that its users
 /// need not. Returns false with the cause in `error`.
 bool validate(const BundleT &bundle, std::string &error);
-
-unsigned getElementBytes(Element element);
 
 } // namespace attn::bundle
 

@@ -10,7 +10,7 @@ add_custom_command(
   DEPENDS bundle.fbs)
 
 add_library(attn_bundle STATIC BundleFile.cpp Validate.cpp ${generated})
-target_include_directories(attn_bundle PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(attn_bundle PUBLIC . ../include)
 target_include_directories(attn_bundle SYSTEM PUBLIC
   ${CMAKE_CURRENT_BINARY_DIR} ${FLATBUFFERS_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(attn_bundle PRIVATE XXH_INLINE_ALL)

@@ -28,25 +28,6 @@ static unsigned getOperandCount(Opcode opcode) {
   }
 }
 
-unsigned attn::bundle::getElementBytes(Element element) {
-  switch (element) {
-  case Element::I1:
-  case Element::I8:
-  case Element::F8E4M3FN:
-  case Element::F8E5M2:
-    return 1;
-  case Element::I16:
-  case Element::F16:
-  case Element::BF16:
-    return 2;
-  case Element::I32:
-  case Element::F32:
-    return 4;
-  default:
-    return 8;
-  }
-}
-
 namespace {
 class Validator {
 public:
@@ -125,11 +106,11 @@ bool Validator::check(const ArgumentT &argument) {
     return true;
   if (!argument.shape.empty() || argument.is_written)
     return fail("a scalar has no shape and is never written");
-  if (argument.element == Element::F16 || argument.element == Element::BF16)
-    return fail("a scalar cannot be a 16-bit float");
-  if (argument.element == Element::F8E4M3FN ||
-      argument.element == Element::F8E5M2)
-    return fail("a scalar cannot be an 8-bit float");
+  attn_dtype dtype = getDtype(argument.element);
+  if (dtype.code != ATTN_INT && dtype.code != ATTN_BOOL && dtype.bits < 32)
+    return fail(std::string("a scalar cannot be ") +
+                (dtype.bits == 8 ? "an " : "a ") + to_string(dtype.bits) +
+                "-bit float");
   return true;
 }
 
@@ -207,7 +188,7 @@ bool Validator::check(const TensorMapT &map, const LaunchT &launch,
   if (map.swizzle != 0 && map.swizzle != 32 && map.swizzle != 64 &&
       map.swizzle != 128)
     return fail("there is no swizzle of " + to_string(map.swizzle) + " bytes");
-  uint32_t rowBytes = map.box[0] * getElementBytes(map.element);
+  uint32_t rowBytes = map.box[0] * getDtype(map.element).bits / 8;
   if (rowBytes % 16 != 0 || (map.swizzle != 0 && rowBytes > map.swizzle))
     return fail("a row of its box has " + to_string(rowBytes) +
                 " bytes, but must be a multiple of 16 within the swizzle");

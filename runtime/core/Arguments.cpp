@@ -2,6 +2,8 @@
 
 #include "core/Arguments.h"
 
+#include "Elements.h"
+
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -25,11 +27,10 @@ static std::string describe(attn_dtype dtype) {
     return concat("bf", dtype.bits, lanes);
   case ATTN_BOOL:
     return concat("bool", lanes);
-  case ATTN_FLOAT8_E4M3FN:
-    return concat("f8E4M3FN", lanes);
-  case ATTN_FLOAT8_E5M2:
-    return concat("f8E5M2", lanes);
   default:
+    for (const auto &type : attn::bundle::elementTypes)
+      if (type.dtype.code == dtype.code)
+        return concat(type.name, lanes);
     return concat("DLPack type ", dtype.code, " of ", dtype.bits, " bits");
   }
 }

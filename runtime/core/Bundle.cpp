@@ -3,35 +3,6 @@
 #include "core/Bundle.h"
 
 using namespace attn::runtime;
-using attn::bundle::Element;
-
-static attn_dtype toDType(Element element) {
-  switch (element) {
-  case Element::I1:
-    return {ATTN_BOOL, 8, 1};
-  case Element::I8:
-    return {ATTN_INT, 8, 1};
-  case Element::I16:
-    return {ATTN_INT, 16, 1};
-  case Element::I32:
-    return {ATTN_INT, 32, 1};
-  case Element::I64:
-    return {ATTN_INT, 64, 1};
-  case Element::F16:
-    return {ATTN_FLOAT, 16, 1};
-  case Element::BF16:
-    return {ATTN_BFLOAT, 16, 1};
-  case Element::F32:
-    return {ATTN_FLOAT, 32, 1};
-  case Element::F64:
-    return {ATTN_FLOAT, 64, 1};
-  case Element::F8E4M3FN:
-    return {ATTN_FLOAT8_E4M3FN, 8, 1};
-  case Element::F8E5M2:
-    return {ATTN_FLOAT8_E5M2, 8, 1};
-  }
-  __builtin_unreachable();
-}
 
 Bundle::Bundle(std::unique_ptr<bundle::BundleT> parsed)
     : contents(std::move(parsed)),
@@ -42,7 +13,7 @@ Bundle::Bundle(std::unique_ptr<bundle::BundleT> parsed)
     std::vector<attn_argument_info> &signature = arguments.emplace_back();
     for (const auto &argument : function->arguments)
       signature.push_back({.name = argument->name.c_str(),
-                           .dtype = toDType(argument->element),
+                           .dtype = getDtype(argument->element),
                            .is_tensor = argument->is_buffer,
                            .is_written = argument->is_written,
                            .rank = static_cast<int32_t>(argument->shape.size()),

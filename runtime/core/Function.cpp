@@ -178,7 +178,7 @@ static Status encodeTensorMap(const attn::bundle::TensorMapT &map,
     if (i > 0)
       strides[i - 1] = values[map.strides[i - 1]];
   }
-  return driver.encode({.elementBytes = getElementBytes(map.element),
+  return driver.encode({.elementBytes = getDtype(map.element).bits / 8U,
                         .address = static_cast<uint64_t>(values[map.address]),
                         .sizes = {sizes.data(), rank},
                         .strides = {strides.data(), rank - 1},

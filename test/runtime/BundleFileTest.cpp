@@ -37,6 +37,27 @@ TEST(BundleFile, SurvivesARoundTripAtAnyAlignment) {
   EXPECT_EQ(serialize(*parsed), makeFile());
 }
 
+TEST(BundleFile, HasARowForEachElementType) {
+  for (Element element : EnumValuesElement()) {
+    const ElementType &row = elementTypes[size_t(element)];
+    EXPECT_EQ(row.element, element);
+    EXPECT_STRCASEEQ(std::string(row.name).c_str(), EnumNameElement(element));
+    EXPECT_EQ(findElementType(row.name), &row);
+  }
+  EXPECT_EQ(findElementType("f8E4M3FNUZ"), nullptr);
+}
+
+TEST(BundleFile, RefusesScalarsOfNarrowFloats) {
+  for (auto [element, cause] : {std::pair(Element::BF16, "be a 16-bit float"),
+                                {Element::F8E5M2, "be an 8-bit float"}}) {
+    BundleT bundle = makeScaleBundle({"sm_80"});
+    for (auto &argument : bundle.functions[0]->arguments)
+      if (!argument->is_buffer)
+        argument->element = element;
+    EXPECT_THAT(refusal(serialize(bundle)), testing::HasSubstr(cause));
+  }
+}
+
 TEST(BundleFile, DescribesItself) {
   BundleHandle bundle = openBundle(makeFile());
   const attn_bundle_info *info = attn_bundle_describe(bundle.get());

@@ -1,7 +1,9 @@
 //===- Call.cpp - A function with its arguments on a device ---------------===//
 
 #include "Call.h"
+#include "Elements.h"
 #include "mlir/IR/ValueRange.h"
+#include "mlir/Support/DebugStringHelper.h"
 
 using namespace mlir;
 using namespace mlir::attn::run;
@@ -11,22 +13,15 @@ static Error toError(attn_status status) {
                            : llvm::createStringError(attn_last_error());
 }
 
-static attn_dtype getDtype(Type element) {
-  if (element.isInteger(1))
-    return {ATTN_BOOL, 8, 1};
-  uint8_t code = ATTN_INT;
-  if (element.isFloat(8))
-    code = isa<Float8E5M2Type>(element) ? ATTN_FLOAT8_E5M2 : ATTN_FLOAT8_E4M3FN;
-  else if (isa<FloatType>(element))
-    code = element.isBF16() ? ATTN_BFLOAT : ATTN_FLOAT;
-  return {code, static_cast<uint8_t>(getWidth(element)), 1};
-}
-
 Error Call::addTensor(Tensor &tensor) {
+  std::string element = debugString(tensor.getElementType());
+  const auto *type = ::attn::bundle::findElementType(element);
+  if (!type)
+    return makeError("a bundle has no tensors of {0}", element);
   attn_tensor view{nullptr,
                    attn_function_device(function.get())->memory,
                    static_cast<int32_t>(tensor.getShape().size()),
-                   getDtype(tensor.getElementType()),
+                   type->dtype,
                    tensor.getShape().data(),
                    tensor.getStrides().data(),
                    tensor.getOrigin()};
