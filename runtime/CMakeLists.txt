@@ -2,8 +2,8 @@ add_subdirectory(bundle)
 
 # The internal interface between the runtime and its drivers.
 add_library(attn_driver INTERFACE)
-target_include_directories(attn_driver INTERFACE
-  ${CMAKE_CURRENT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/include)
+target_include_directories(attn_driver INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(attn_driver INTERFACE attn_bundle)
 
 # libcuda without linking it; the tools use this too.
 add_library(attn_cuda_api STATIC cuda/CudaApi.cpp)

@@ -9,23 +9,13 @@
 using namespace attn::bundle;
 using std::to_string;
 
-/// How many of a value's `a`, `b` and `c` name earlier values.
-static unsigned getOperandCount(Opcode opcode) {
-  switch (opcode) {
-  case Opcode::Constant:
-  case Opcode::Scalar:
-  case Opcode::Address:
-  case Opcode::Size:
-  case Opcode::Stride:
-  case Opcode::Workspace:
-  case Opcode::Processors:
-  case Opcode::Alarm:
-    return 0;
-  case Opcode::Select:
-    return 3;
-  default:
-    return 2;
-  }
+/// Those of a value's `a`, `b` and `c` that name earlier values.
+static std::vector<int64_t> getOperands(const ValueT &value) {
+  if (value.opcode == Opcode::Select)
+    return {value.a, value.b, value.c};
+  if (value.opcode >= Opcode::Add && value.opcode <= Opcode::LessEqual)
+    return {value.a, value.b};
+  return {};
 }
 
 namespace {
@@ -119,9 +109,8 @@ bool Validator::check(const ValueT &value, size_t position,
   if (value.opcode > Opcode::MAX)
     return fail("opcode " + to_string(int(value.opcode)) +
                 " needs a newer runtime");
-  const int64_t operands[] = {value.a, value.b, value.c};
-  for (unsigned i = 0; i < getOperandCount(value.opcode); ++i)
-    if (!checkIndex("operand", operands[i], position))
+  for (int64_t operand : getOperands(value))
+    if (!checkIndex("operand", operand, position))
       return false;
 
   bool readsDim =
@@ -205,9 +194,8 @@ bool Validator::check(const VariantT &variant, const FunctionT &function) {
     usesAddress[i] = value.opcode == Opcode::Address ||
                      value.opcode == Opcode::Workspace ||
                      value.opcode == Opcode::Alarm;
-    const int64_t operands[] = {value.a, value.b, value.c};
-    for (unsigned j = 0; j < getOperandCount(value.opcode); ++j)
-      usesAddress[i] = usesAddress[i] || usesAddress[operands[j]];
+    for (int64_t operand : getOperands(value))
+      usesAddress[i] = usesAddress[i] || usesAddress[operand];
   }
 
   if (!checkIndex("value", variant.workspace_bytes, count))

@@ -31,38 +31,3 @@ Bundle::Bundle(std::unique_ptr<bundle::BundleT> parsed)
                        .registers = kernel->registers,
                        .spill_bytes = kernel->spill_bytes});
 }
-
-KernelCode Bundle::getCode(size_t kernel) const {
-  const bundle::KernelT &code = *contents->kernels[kernel];
-  return {.name = code.name,
-          .target = code.target,
-          .ptx = code.ptx,
-          .binary = code.binary,
-          .threads = code.threads,
-          .smemBytes = code.smem_bytes,
-          .dependentLaunch = code.dependent_launch};
-}
-
-Status Bundle::open(std::span<const uint8_t> file,
-                    std::shared_ptr<const Bundle> &result) {
-  std::string error;
-  std::unique_ptr<bundle::BundleT> parsed = bundle::parse(file, error);
-  if (!parsed)
-    return {ATTN_INVALID_BUNDLE, error};
-  result = std::make_shared<Bundle>(std::move(parsed));
-  return {};
-}
-
-Status Bundle::open(const char *path, std::shared_ptr<const Bundle> &result) {
-  std::error_code unreadable;
-  std::string error;
-  std::unique_ptr<bundle::BundleT> parsed =
-      bundle::read(path, unreadable, error);
-  if (unreadable)
-    return failure(ATTN_SYSTEM_ERROR, "cannot read ", path, ": ",
-                   unreadable.message());
-  if (!parsed)
-    return failure(ATTN_INVALID_BUNDLE, path, ": ", error);
-  result = std::make_shared<Bundle>(std::move(parsed));
-  return {};
-}

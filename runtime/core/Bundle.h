@@ -4,7 +4,6 @@
 #define ATTN_RUNTIME_CORE_BUNDLE_H
 
 #include "BundleFile.h"
-#include "driver/Driver.h"
 
 #include <vector>
 
@@ -13,12 +12,6 @@ namespace attn::runtime {
 /// A valid bundle, with the descriptions that the C API hands out.
 struct Bundle {
   explicit Bundle(std::unique_ptr<bundle::BundleT> parsed);
-
-  static Status open(std::span<const uint8_t> file,
-                     std::shared_ptr<const Bundle> &result);
-  static Status open(const char *path, std::shared_ptr<const Bundle> &result);
-
-  KernelCode getCode(size_t kernel) const;
 
   std::unique_ptr<const bundle::BundleT> contents;
   attn_bundle_info info;

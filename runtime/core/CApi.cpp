@@ -49,13 +49,6 @@ static const T *elementOrNull(const std::vector<T> &elements, size_t index) {
   return index < elements.size() ? &elements[index] : nullptr;
 }
 
-static Status openBundle(auto source, attn_bundle *&bundle) {
-  std::shared_ptr<const Bundle> contents;
-  ATTN_TRY(Bundle::open(source, contents));
-  bundle = new attn_bundle{std::move(contents)};
-  return {};
-}
-
 const char *attn_last_error() { return lastError; }
 
 const char *attn_version() { return ATTN_VERSION; }
@@ -65,7 +58,16 @@ attn_status attn_bundle_open_file(const char *path, attn_bundle **bundle) {
     REQUIRE_POINTER(bundle);
     *bundle = nullptr;
     REQUIRE_POINTER(path);
-    return openBundle(path, *bundle);
+    std::error_code unreadable;
+    std::string error;
+    auto parsed = attn::bundle::read(path, unreadable, error);
+    if (unreadable)
+      return failure(ATTN_SYSTEM_ERROR, "cannot read ", path, ": ",
+                     unreadable.message());
+    if (!parsed)
+      return failure(ATTN_INVALID_BUNDLE, path, ": ", error);
+    *bundle = new attn_bundle{std::make_shared<Bundle>(std::move(parsed))};
+    return Status();
   });
 }
 
@@ -76,8 +78,13 @@ attn_status attn_bundle_open_memory(const void *data, size_t bytes,
     *bundle = nullptr;
     if (bytes)
       REQUIRE_POINTER(data);
-    return openBundle(std::span(static_cast<const uint8_t *>(data), bytes),
-                      *bundle);
+    std::string error;
+    auto parsed =
+        attn::bundle::parse({static_cast<const uint8_t *>(data), bytes}, error);
+    if (!parsed)
+      return failure(ATTN_INVALID_BUNDLE, error);
+    *bundle = new attn_bundle{std::make_shared<Bundle>(std::move(parsed))};
+    return Status();
   });
 }
 
@@ -110,7 +117,7 @@ const attn_device_info *attn_device_at(size_t index) {
   const attn_device_info *info = nullptr;
   guard([&] {
     if (index < listDevices().size())
-      info = &listDevices()[index]->info;
+      info = &listDevices()[index]->getInfo();
     return Status();
   });
   return info;
@@ -140,7 +147,7 @@ const char *attn_function_target(const attn_function *function) {
 }
 
 const attn_device_info *attn_function_device(const attn_function *function) {
-  return function ? &function->getDevice().info : nullptr;
+  return function ? &function->getDevice() : nullptr;
 }
 
 attn_status attn_function_workspace_bytes(const attn_function *function,

@@ -2,9 +2,6 @@
 
 #include "core/Devices.h"
 
-#include "cpu/CpuDriver.h"
-#include "cuda/CudaDriver.h"
-
 #include <dlfcn.h>
 
 #include <charconv>
@@ -54,9 +51,10 @@ static Status createDriver(std::string_view name,
                  "': expected 'cpu', 'cuda', 'cuda:N' or 'emulator'");
 }
 
-Status attn::runtime::findDevice(std::string_view name, const Device *&device) {
+Status attn::runtime::findDevice(std::string_view name, Driver *&driver) {
   // Never destroyed: other threads may still be calling while the process ends.
-  static auto &devices = *new std::map<std::string, Device, std::less<>>;
+  static auto &devices =
+      *new std::map<std::string, std::unique_ptr<Driver>, std::less<>>;
   static std::mutex mutex;
   std::scoped_lock lock(mutex);
 
@@ -64,19 +62,18 @@ Status attn::runtime::findDevice(std::string_view name, const Device *&device) {
     name = "cuda:0";
   auto found = devices.find(name);
   if (found == devices.end()) {
-    std::unique_ptr<Driver> driver;
-    ATTN_TRY(createDriver(name, driver));
-    attn_device_info info = driver->getInfo();
-    found = devices.emplace(name, Device{std::move(driver), info}).first;
+    std::unique_ptr<Driver> created;
+    ATTN_TRY(createDriver(name, created));
+    found = devices.emplace(name, std::move(created)).first;
   }
-  device = &found->second;
+  driver = found->second.get();
   return {};
 }
 
-const std::vector<const Device *> &attn::runtime::listDevices() {
+const std::vector<Driver *> &attn::runtime::listDevices() {
   static const auto &present = *new std::vector([] {
-    std::vector<const Device *> devices;
-    const Device *device = nullptr;
+    std::vector<Driver *> devices;
+    Driver *device = nullptr;
     while (!findDevice(concat("cuda:", devices.size()), device).failed())
       devices.push_back(device);
     for (const char *name : {"cpu", "emulator"})

@@ -9,16 +9,11 @@
 
 namespace attn::runtime {
 
-/// Opened on first use, and kept until the process ends.
-struct Device {
-  std::unique_ptr<Driver> driver;
-  attn_device_info info;
-};
-
-Status findDevice(std::string_view name, const Device *&device);
+/// A device is opened on first use, and kept until the process ends.
+Status findDevice(std::string_view name, Driver *&driver);
 
 /// The devices present, fastest first.
-const std::vector<const Device *> &listDevices();
+const std::vector<Driver *> &listDevices();
 
 } // namespace attn::runtime
 

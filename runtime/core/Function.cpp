@@ -59,15 +59,15 @@ Status Function::chooseVariants(std::string_view wantedTarget) {
   std::string_view best;
   std::optional<int> bestRating;
   for (std::string_view target : targets) {
-    if (std::optional<int> rating = device->driver->rateTarget(target);
+    if (std::optional<int> rating = driver->rateTarget(target);
         rating > bestRating) {
       best = target;
       bestRating = rating;
     }
   }
   if (!bestRating)
-    return failure(ATTN_NO_KERNEL, device->info.name, " (",
-                   device->info.description, ") cannot run code for ",
+    return failure(ATTN_NO_KERNEL, getDevice().name, " (",
+                   getDevice().description, ") cannot run code for ",
                    join(targets));
 
   for (const auto &variant : definition->variants)
@@ -92,23 +92,24 @@ Status Function::load(std::shared_ptr<const Bundle> from, std::string_view name,
     return failure(ATTN_INVALID_ARGUMENT, "the bundle has no function '", name,
                    "'; it has ", join(names));
 
-  ATTN_TRY(findDevice(deviceName, device));
+  ATTN_TRY(findDevice(deviceName, driver));
   ATTN_TRY(attribute(chooseVariants(wantedTarget)));
   kernels.resize(owner->kernels.size());
   for (const bundle::VariantT *variant : variants) {
     for (const auto &launch : variant->launches)
       if (!kernels[launch->kernel])
-        ATTN_TRY(attribute(device->driver->load(owner->getCode(launch->kernel),
-                                                kernels[launch->kernel])));
+        ATTN_TRY(
+            attribute(driver->load(*owner->contents->kernels[launch->kernel],
+                                   kernels[launch->kernel])));
     for (const auto &value : variant->values)
       if (value->opcode == bundle::Opcode::Alarm && !variant->launches.empty())
-        ATTN_TRY(attribute(device->driver->connectAlarm()));
+        ATTN_TRY(attribute(driver->connectAlarm()));
   }
   return {};
 }
 
 Status Function::checkAlarm(std::string_view culprit) const {
-  std::atomic<int32_t> &alarm = device->driver->getAlarm();
+  std::atomic<int32_t> &alarm = driver->getAlarm();
   if (alarm == 0 || alarm.exchange(0) == 0)
     return {};
   return attribute(failure(ATTN_DEVICE_ERROR, culprit,
@@ -139,8 +140,8 @@ Status Function::prepare(Call &call, std::span<const attn_value> values,
                          const attn_memory *memory, uintptr_t workspace) const {
   ATTN_TRY(call.arguments.bind(signature, values, memory));
   Inputs inputs{call.arguments, static_cast<int64_t>(workspace),
-                device->info.processors,
-                reinterpret_cast<int64_t>(&device->driver->getAlarm())};
+                getDevice().processors,
+                reinterpret_cast<int64_t>(&driver->getAlarm())};
   for (const bundle::VariantT *variant : variants) {
     call.values.run(*variant, inputs);
     call.variant = variant;
@@ -196,7 +197,7 @@ Status Function::launch(const Call &call, const bundle::LaunchT &launch,
     std::memcpy(block + parameter->offset, &value, parameter->bytes);
   }
   for (const auto &map : launch.tensor_maps)
-    ATTN_TRY(encodeTensorMap(*map, call.values, *device->driver, block));
+    ATTN_TRY(encodeTensorMap(*map, call.values, *driver, block));
   return kernels[launch.kernel]->launch(
       {.blocks = static_cast<uint32_t>(call.values[launch.blocks]),
        .parameters = {block, launch.parameter_bytes},
@@ -212,7 +213,7 @@ Status Function::run(std::span<const attn_value> values, void *workspace,
       ~(workspaceAlignment - 1);
   ATTN_TRY(checkAlarm("an earlier call"));
   Call &call = Call::get();
-  ATTN_TRY(attribute(prepare(call, values, &device->info.memory, aligned)));
+  ATTN_TRY(attribute(prepare(call, values, &getDevice().memory, aligned)));
 
   size_t given = workspace ? workspaceBytes : 0;
   if (given < call.getAdvertisedWorkspace())
@@ -224,7 +225,7 @@ Status Function::run(std::span<const attn_value> values, void *workspace,
   ATTN_TRY(attribute(
       call.arguments.checkOverlap(*definition, call.arguments.extents.back())));
   call.arguments.extents.push_back(
-      {"alarm", reinterpret_cast<uintptr_t>(&device->driver->getAlarm()),
+      {"alarm", reinterpret_cast<uintptr_t>(&driver->getAlarm()),
        sizeof(int32_t), /*writable=*/true});
 
   bool follows = false;

@@ -16,7 +16,7 @@ public:
               std::string_view deviceName, std::string_view wantedTarget);
 
   const std::string &getTarget() const { return variants.front()->target; }
-  const Device &getDevice() const { return *device; }
+  const attn_device_info &getDevice() const { return driver->getInfo(); }
 
   Status getWorkspaceBytes(std::span<const attn_value> values,
                            size_t &bytes) const;
@@ -38,7 +38,7 @@ private:
   std::shared_ptr<const Bundle> owner;
   const bundle::FunctionT *definition = nullptr;
   std::span<const attn_argument_info> signature;
-  const Device *device = nullptr;
+  Driver *driver = nullptr;
   /// Those of the chosen target, in order of preference.
   std::vector<const bundle::VariantT *> variants;
   /// By index in the bundle; null where no variant launches it.

@@ -1,8 +1,7 @@
 //===- CpuDriver.cpp - Running kernels on the host ------------------------===//
 
-#include "cpu/CpuDriver.h"
-
 #include "cpu/ThreadPool.h"
+#include "driver/Driver.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -18,6 +17,7 @@
 #include <thread>
 
 using namespace attn::runtime;
+using attn::bundle::KernelT;
 
 namespace {
 using Library = std::unique_ptr<void, int (*)(void *)>;
@@ -34,21 +34,19 @@ struct Descriptor {
 class CpuDriver : public Driver {
 public:
   explicit CpuDriver(int threads)
-      : threads(threads), description(concat("x86-64, ", threads, " thread",
-                                             threads == 1 ? "" : "s")) {}
-
-  attn_device_info getInfo() const override {
-    return {"cpu", description.c_str(), {ATTN_MEMORY_HOST, 0}, threads};
+      : description(
+            concat("x86-64, ", threads, " thread", threads == 1 ? "" : "s")) {
+    info = {"cpu", description.c_str(), {ATTN_MEMORY_HOST, 0}, threads};
   }
+
   std::optional<int> rateTarget(std::string_view target) const override {
     return target == "cpu" ? std::optional(0) : std::nullopt;
   }
-  Status load(const KernelCode &code, std::unique_ptr<Kernel> &kernel) override;
+  Status load(const KernelT &code, std::unique_ptr<Kernel> &kernel) override;
 
   ThreadPool &getPool();
 
 private:
-  int threads;
   std::string description;
   ThreadPool *pool = nullptr;
   pid_t poolOwner = 0;
@@ -87,7 +85,7 @@ ThreadPool &CpuDriver::getPool() {
   // The child of a fork has none of its parent's threads.
   std::scoped_lock lock(poolMutex);
   if (pid_t process = getpid(); process != poolOwner) {
-    pool = new ThreadPool(threads);
+    pool = new ThreadPool(info.processors);
     poolOwner = process;
   }
   return *pool;
@@ -104,7 +102,7 @@ static std::string getFreshPath(int file) {
   return concat(path, file);
 }
 
-static Status openLibrary(const KernelCode &code, Library &library) {
+static Status openLibrary(const KernelT &code, Library &library) {
   auto refuse = [&](std::string_view cause) {
     return failure(ATTN_SYSTEM_ERROR, "cannot load kernel '", code.name,
                    "': ", cause);
@@ -112,7 +110,7 @@ static Status openLibrary(const KernelCode &code, Library &library) {
   Descriptor file{memfd_create("attn-kernel", MFD_CLOEXEC)};
   if (file.number < 0)
     return refuse(std::generic_category().message(errno));
-  for (auto rest = code.binary; !rest.empty();) {
+  for (std::span rest = code.binary; !rest.empty();) {
     if (ssize_t written = write(file.number, rest.data(), rest.size());
         written >= 0)
       rest = rest.subspan(written);
@@ -132,20 +130,18 @@ static bool hasX8664V3() {
          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
 }
 
-Status CpuDriver::load(const KernelCode &code,
-                       std::unique_ptr<Kernel> &kernel) {
+Status CpuDriver::load(const KernelT &code, std::unique_ptr<Kernel> &kernel) {
   if (!hasX8664V3())
     return failure(ATTN_NO_KERNEL, "CPU kernels need x86-64-v3 (AVX2, FMA and ",
                    "BMI2), which this processor lacks");
   Library library(nullptr, dlclose);
   ATTN_TRY(openLibrary(code, library));
-  auto entry = reinterpret_cast<Entry>(
-      dlsym(library.get(), std::string(code.name).c_str()));
+  auto entry = reinterpret_cast<Entry>(dlsym(library.get(), code.name.c_str()));
   if (!entry)
     return failure(ATTN_INVALID_BUNDLE, "the code of kernel '", code.name,
                    "' does not define it");
   kernel = std::make_unique<CpuKernel>(*this, std::move(library), entry,
-                                       code.smemBytes);
+                                       code.smem_bytes);
   return {};
 }
 

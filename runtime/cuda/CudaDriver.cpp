@@ -1,8 +1,7 @@
 //===- CudaDriver.cpp - Running kernels on an NVIDIA GPU ------------------===//
 
-#include "cuda/CudaDriver.h"
-
 #include "cuda/CudaApi.h"
+#include "driver/Driver.h"
 
 #include <charconv>
 #include <cstring>
@@ -10,6 +9,7 @@
 #include <mutex>
 
 using namespace attn::runtime;
+using attn::bundle::KernelT;
 
 namespace {
 /// How code for a target gets onto a device, from worst to best.
@@ -40,9 +40,9 @@ struct Target {
 class CudaKernel : public Kernel {
 public:
   CudaKernel(const cuda::Api &api, cuda::Device device, cuda::Context context,
-             cuda::Function function, const KernelCode &code, bool overlaps)
+             cuda::Function function, const KernelT &code, bool overlaps)
       : api(api), device(device), context(context), function(function),
-        threads(code.threads), smemBytes(code.smemBytes), overlaps(overlaps),
+        code(code), overlaps(overlaps),
         action(concat("launch kernel '", code.name, "'")) {}
 
   Status launch(const Launch &launch) const override {
@@ -55,8 +55,8 @@ public:
     cuda::LaunchAttribute overlap{
         cuda::LaunchAttributeId::ProgrammaticStreamSerialization, {1}};
     cuda::LaunchConfig config{.grid = {launch.blocks, 1, 1},
-                              .block = {threads, 1, 1},
-                              .sharedBytes = smemBytes,
+                              .block = {code.threads, 1, 1},
+                              .sharedBytes = code.smem_bytes,
                               .stream = stream,
                               .attributes = &overlap,
                               .attributeCount = overlaps};
@@ -70,8 +70,7 @@ private:
   cuda::Device device;
   cuda::Context context;
   cuda::Function function;
-  unsigned threads;
-  unsigned smemBytes;
+  const KernelT &code;
   /// It may start before its predecessor on the stream has ended.
   bool overlaps;
   std::string action;
@@ -97,12 +96,6 @@ public:
 
   Status readProperties();
 
-  attn_device_info getInfo() const override {
-    return {name.c_str(),
-            description.c_str(),
-            {ATTN_MEMORY_CUDA, ordinal},
-            processors};
-  }
   std::optional<int> rateTarget(std::string_view targetName) const override {
     // The newest that runs: whatever has a cubin is newer than what has not.
     Target target(targetName);
@@ -110,12 +103,12 @@ public:
       return std::nullopt;
     return 2 * target.number + target.isSpecific;
   }
-  Status load(const KernelCode &code, std::unique_ptr<Kernel> &kernel) override;
+  Status load(const KernelT &code, std::unique_ptr<Kernel> &kernel) override;
   Status encode(const TensorMap &map, std::byte *encoded) const override;
   Status connectAlarm() override;
 
 private:
-  Status loadCode(const KernelCode &code, cuda::Module &module);
+  Status loadCode(const KernelT &code, cuda::Module &module);
   cuda::Result loadImage(std::string image, cuda::Module &module,
                          std::string &log);
 
@@ -126,7 +119,6 @@ private:
   std::string description;
   /// Ten times the compute capability.
   int capability = 0;
-  int processors = 0;
   int maxSmemBytes = 0;
   std::string driverVersion;
 
@@ -150,7 +142,7 @@ Status CudaDriver::readProperties() {
                    ": the number of CUDA devices is ", count);
 
   ATTN_TRY(query(api.deviceGet(&device, ordinal)));
-  int major = 0, minor = 0, version = 0;
+  int major = 0, minor = 0, processors = 0, version = 0;
   using enum cuda::DeviceAttribute;
   for (auto [value, attribute] :
        {std::pair(&major, ComputeCapabilityMajor),
@@ -163,6 +155,10 @@ Status CudaDriver::readProperties() {
   char model[256] = {};
   ATTN_TRY(query(api.deviceGetName(model, sizeof(model) - 1, device)));
   description = concat(model, ", sm_", capability);
+  info = {name.c_str(),
+          description.c_str(),
+          {ATTN_MEMORY_CUDA, ordinal},
+          processors};
   ATTN_TRY(query(api.driverGetVersion(&version)));
   driverVersion = concat(version / 1000, ".", version % 1000 / 10);
   return {};
@@ -198,7 +194,7 @@ static std::string_view getPtxVersion(std::string_view ptx) {
   return ptx.substr(0, ptx.find_first_not_of("0123456789."));
 }
 
-Status CudaDriver::loadCode(const KernelCode &code, cuda::Module &module) {
+Status CudaDriver::loadCode(const KernelT &code, cuda::Module &module) {
   bool hasCubin = !code.binary.empty() &&
                   Target(code.target).getRoute(capability) == Route::Cubin;
   if (!hasCubin && code.ptx.empty())
@@ -211,7 +207,7 @@ Status CudaDriver::loadCode(const KernelCode &code, cuda::Module &module) {
     result = loadImage({code.binary.begin(), code.binary.end()}, module, log);
   // A driver older than ptxas refuses the cubin, but may well accept the PTX.
   if (!code.ptx.empty() && (!hasCubin || result != cuda::success))
-    result = loadImage(std::string(code.ptx), module, log);
+    result = loadImage(code.ptx, module, log);
 
   if (result == cuda::errorUnsupportedPtxVersion)
     return failure(ATTN_NO_KERNEL, "kernel '", code.name, "' is PTX ",
@@ -224,11 +220,10 @@ Status CudaDriver::loadCode(const KernelCode &code, cuda::Module &module) {
   return status;
 }
 
-Status CudaDriver::load(const KernelCode &code,
-                        std::unique_ptr<Kernel> &kernel) {
-  if (code.smemBytes > static_cast<uint32_t>(maxSmemBytes))
+Status CudaDriver::load(const KernelT &code, std::unique_ptr<Kernel> &kernel) {
+  if (code.smem_bytes > static_cast<uint32_t>(maxSmemBytes))
     return failure(ATTN_NO_KERNEL, "kernel '", code.name, "' needs ",
-                   code.smemBytes, " bytes of shared memory, but ", name,
+                   code.smem_bytes, " bytes of shared memory, but ", name,
                    " has ", maxSmemBytes,
                    "; compile it with --smem-budget=", maxSmemBytes);
 
@@ -242,21 +237,21 @@ Status CudaDriver::load(const KernelCode &code,
   cuda::Module module = nullptr;
   ATTN_TRY(loadCode(code, module));
   cuda::Function function = nullptr;
-  ATTN_TRY(api.check(
-      api.moduleGetFunction(&function, module, std::string(code.name).c_str()),
-      concat("find kernel '", code.name, "' in its code")));
+  ATTN_TRY(
+      api.check(api.moduleGetFunction(&function, module, code.name.c_str()),
+                concat("find kernel '", code.name, "' in its code")));
   // Kernels whose code is equal share a function, so the limit only ever rises.
-  if (uint32_t &limit = smemLimits[function]; code.smemBytes > limit) {
+  if (uint32_t &limit = smemLimits[function]; code.smem_bytes > limit) {
     ATTN_TRY(api.check(
         api.funcSetAttribute(function,
                              cuda::FunctionAttribute::MaxDynamicSharedBytes,
-                             static_cast<int>(code.smemBytes)),
+                             static_cast<int>(code.smem_bytes)),
         concat("give kernel '", code.name, "' its shared memory")));
-    limit = code.smemBytes;
+    limit = code.smem_bytes;
   }
   kernel =
       std::make_unique<CudaKernel>(api, device, context, function, code,
-                                   code.dependentLaunch && capability >= 90);
+                                   code.dependent_launch && capability >= 90);
   return {};
 }
 

@@ -9,6 +9,7 @@
 #ifndef ATTN_RUNTIME_DRIVER_DRIVER_H
 #define ATTN_RUNTIME_DRIVER_DRIVER_H
 
+#include "bundle_generated.h"
 #include "driver/Status.h"
 
 #include <atomic>
@@ -21,17 +22,6 @@
 #include <string_view>
 
 namespace attn::runtime {
-
-/// A kernel as the bundle holds it. The views outlive the loaded `Kernel`.
-struct KernelCode {
-  std::string_view name;
-  std::string_view target;
-  std::string_view ptx;
-  std::span<const uint8_t> binary;
-  uint32_t threads = 0;
-  uint32_t smemBytes = 0;
-  bool dependentLaunch = false;
-};
 
 /// The bytes from a buffer's first element to the end of its last.
 struct Extent {
@@ -78,21 +68,20 @@ class Driver {
 public:
   virtual ~Driver() = default;
 
-  /// Its strings live as long as the driver.
-  virtual attn_device_info getInfo() const = 0;
+  const attn_device_info &getInfo() const { return info; }
 
   /// How well code for `target` suits the device, higher being better; nothing
   /// if it cannot run there.
   virtual std::optional<int> rateTarget(std::string_view target) const = 0;
 
-  /// May be called from several threads at once.
-  virtual Status load(const KernelCode &code,
+  /// May be called from several threads at once. `code` outlives `kernel`.
+  virtual Status load(const bundle::KernelT &code,
                       std::unique_ptr<Kernel> &kernel) = 0;
 
   /// Writes the 128 bytes that stand for `map` in a parameter block. Called
   /// only after a `load`, perhaps from several threads at once.
   virtual Status encode(const TensorMap &map, std::byte *encoded) const {
-    return failure(ATTN_NO_KERNEL, getInfo().name, " has no tensor maps");
+    return failure(ATTN_NO_KERNEL, info.name, " has no tensor maps");
   }
 
   /// Moves the alarm to where kernels can write it. Called after a `load`.
@@ -100,9 +89,18 @@ public:
   std::atomic<int32_t> &getAlarm() const { return *alarm; }
 
 protected:
+  /// Its strings live as long as the driver.
+  attn_device_info info{};
   std::atomic<int32_t> hostAlarm = 0;
   std::atomic<std::atomic<int32_t> *> alarm = &hostAlarm;
 };
+
+/// The driver uses a thread for each CPU that the process may run on, or as
+/// many as $ATTN_NUM_THREADS says.
+Status createCpuDriver(std::unique_ptr<Driver> &driver);
+
+/// Makes no context until the driver loads a kernel.
+Status createCudaDriver(int ordinal, std::unique_ptr<Driver> &driver);
 
 } // namespace attn::runtime
 

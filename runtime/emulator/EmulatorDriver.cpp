@@ -49,7 +49,7 @@ Status guard(attn_status code, Function function) {
 
 class EmulatedKernel : public runtime::Kernel {
 public:
-  EmulatedKernel(const runtime::KernelCode &code, std::string_view ptx,
+  EmulatedKernel(const bundle::KernelT &code, std::string_view ptx,
                  uint64_t seed)
       : code(code), kernel(ptx), seed(seed) {}
 
@@ -61,10 +61,10 @@ public:
                            extent.bytes, extent.writable});
       kernel.run({.blocks = launch.blocks,
                   .threads = code.threads,
-                  .sharedBytes = code.smemBytes,
+                  .sharedBytes = code.smem_bytes,
                   .parameters = launch.parameters,
                   .buffers = buffers,
-                  .dependent = code.dependentLaunch,
+                  .dependent = code.dependent_launch,
                   .follows = launch.follows,
                   .seed = seed,
                   .counters = hooks.counters ? &*hooks.counters : nullptr});
@@ -72,17 +72,15 @@ public:
   }
 
 private:
-  runtime::KernelCode code;
+  const bundle::KernelT &code;
   emulator::Kernel kernel;
   uint64_t seed;
 };
 
 class EmulatorDriver : public runtime::Driver {
 public:
-  explicit EmulatorDriver(Options options) : options(options) {}
-
-  attn_device_info getInfo() const override {
-    return {"emulator",
+  explicit EmulatorDriver(Options options) : seed(options.seed) {
+    info = {"emulator",
             "PTX emulator",
             {ATTN_MEMORY_HOST, 0},
             static_cast<int32_t>(options.processors)};
@@ -97,14 +95,12 @@ public:
     return number;
   }
 
-  Status load(const runtime::KernelCode &code,
+  Status load(const bundle::KernelT &code,
               std::unique_ptr<runtime::Kernel> &kernel) override {
     return guard(ATTN_NO_KERNEL, [&] {
-      std::string ptx(code.ptx);
-      if (const char *patched =
-              hooks.patch ? hooks.patch(ptx.c_str()) : nullptr)
-        ptx = patched;
-      kernel = std::make_unique<EmulatedKernel>(code, ptx, options.seed);
+      const char *ptx = hooks.patch ? hooks.patch(code.ptx.c_str()) : nullptr;
+      kernel =
+          std::make_unique<EmulatedKernel>(code, ptx ? ptx : code.ptx, seed);
     });
   }
 
@@ -118,7 +114,7 @@ public:
   }
 
 private:
-  Options options;
+  uint64_t seed;
 };
 
 } // namespace
