@@ -153,7 +153,9 @@ private:
       std::string target = take();
       if (!target.starts_with("sm_"))
         error("unsupported target '", target, "'");
-      module.architecture = toNumber(target.substr(3, 2));
+      // A letter may follow, as in sm_90a.
+      module.architecture = toNumber(
+          target.substr(3, target.find_first_not_of("0123456789", 3) - 3));
     } else if (accept(".extern")) {
       parseDynamicShared();
     } else if (accept(".entry")) {

@@ -37,6 +37,14 @@ TEST(Decoding, RefusesWhatTheTargetLacks) {
   EXPECT_THAT(snippet.run(), HasSubstr("it needs sm_90"));
 }
 
+TEST(Decoding, ReadsEveryDigitOfTheTarget) {
+  for (const char *target : {"sm_90", "sm_90a", "sm_100", "sm_120a"}) {
+    Snippet snippet("elect.sync _|p, -1;");
+    snippet.target = target;
+    EXPECT_EQ(snippet.run(), "") << target;
+  }
+}
+
 TEST(Decoding, ScopesHideRegistersAndLabels) {
   std::string addThree = "{ .reg .b32 r1; mov.b32 r1, 0;"
                          "L: add.s32 r1, r1, 1; add.s32 r0, r0, 1;"
