@@ -180,10 +180,12 @@ std::vector<ptx::Operand> Decoder::takeList(unsigned count) {
   return list;
 }
 
-Register Decoder::withWidth(Register reg, unsigned bits) const {
-  if (reg.wide != (bits == 64))
-    refuse(concat("operand ", next, " has the wrong width"));
-  return reg;
+std::vector<Register> Decoder::withWidth(std::vector<Register> registers,
+                                         unsigned bits) const {
+  for (Register reg : registers)
+    if (reg.wide != (bits == 64))
+      refuse(concat("operand ", next, " has the wrong width"));
+  return registers;
 }
 
 Register Decoder::toSource(const ptx::Operand &operand, unsigned bits) {
@@ -223,17 +225,11 @@ std::vector<Register> Decoder::looseResults(unsigned bits, unsigned count) {
 }
 
 std::vector<Register> Decoder::sources(unsigned bits, unsigned count) {
-  std::vector<Register> registers = looseSources(bits, count);
-  for (Register reg : registers)
-    withWidth(reg, bits);
-  return registers;
+  return withWidth(looseSources(bits, count), bits);
 }
 
 std::vector<Register> Decoder::results(unsigned bits, unsigned count) {
-  std::vector<Register> registers = looseResults(bits, count);
-  for (Register reg : registers)
-    withWidth(reg, bits);
-  return registers;
+  return withWidth(looseResults(bits, count), bits);
 }
 
 Register Decoder::source(unsigned bits) { return sources(bits, 1).front(); }
@@ -270,8 +266,8 @@ Decoder::tensorAddress(unsigned rank) {
   std::vector<Register> coordinates;
   coordinates.reserve(rank);
   for (const ptx::Operand &coordinate : list.elements)
-    coordinates.push_back(withWidth(toSource(coordinate, 32), 32));
-  return {map, coordinates};
+    coordinates.push_back(toSource(coordinate, 32));
+  return {map, withWidth(coordinates, 32)};
 }
 
 } // namespace attn::emulator

@@ -93,7 +93,8 @@ private:
   std::vector<ptx::Operand> takeList(unsigned count);
   Register toSource(const ptx::Operand &operand, unsigned bits);
   Register toResult(const ptx::Operand &operand, unsigned bits);
-  Register withWidth(Register reg, unsigned bits) const;
+  std::vector<Register> withWidth(std::vector<Register> registers,
+                                  unsigned bits) const;
 
   const ptx::Statement &statement;
   SymbolTable &symbols;

@@ -42,20 +42,25 @@ static Action floatwise(Decoder &d, Type type, Function function) {
   });
 }
 
-template <typename Function>
-static Action approximate(Decoder &d, Function function) {
-  d.accept("approx");
-  return floatwise<1>(d, d.type(), function);
+template <unsigned Arity, auto Function>
+static Action decodeFloat(Decoder &d) {
+  return floatwise<Arity>(d, d.type(), Function);
 }
 
-/// For `function`s whose integer result is the same signed and unsigned.
+template <auto Function>
+static Action decodeApproximate(Decoder &d) {
+  d.accept("approx");
+  return decodeFloat<1, Function>(d);
+}
+
+/// For functions whose integer result is the same signed and unsigned.
 template <unsigned Arity, typename Function>
-static Action wrapping(Decoder &d, Function function) {
+static Action decodeWrapping(Decoder &d) {
   Type type = d.type();
   if (type.isFloat())
-    return floatwise<Arity>(d, type, function);
+    return floatwise<Arity>(d, type, Function());
   return withUnsigned(
-      d, type, [&]<typename T>(T) { return uniform<T, Arity>(d, function); });
+      d, type, [&]<typename T>(T) { return uniform<T, Arity>(d, Function()); });
 }
 
 template <typename T>
@@ -114,11 +119,6 @@ static Action decodeDiv(Decoder &d) {
   return floatwise<2>(d, type, std::divides());
 }
 
-static Action decodeFma(Decoder &d) {
-  return floatwise<3>(d, d.type(),
-                      [](auto a, auto b, auto c) { return std::fma(a, b, c); });
-}
-
 static Action decodeSetp(Decoder &d) {
   // A comparison is the set of relations for which it holds.
   constexpr unsigned kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8;
@@ -158,51 +158,31 @@ static Action decodeSelp(Decoder &d) {
 }
 
 void addArithmeticInstructions(InstructionSet &set) {
-  set["add"] = [](Decoder &d) { return wrapping<2>(d, std::plus()); };
-  set["sub"] = [](Decoder &d) { return wrapping<2>(d, std::minus()); };
-  set["neg"] = [](Decoder &d) { return wrapping<1>(d, std::negate()); };
+  set["add"] = decodeWrapping<2, std::plus<>>;
+  set["sub"] = decodeWrapping<2, std::minus<>>;
+  set["neg"] = decodeWrapping<1, std::negate<>>;
   set["abs"] = decodeAbs;
   set["min"] = decodeExtremum<std::less<>>;
   set["max"] = decodeExtremum<std::greater<>>;
-  set["mul"] = [](Decoder &d) {
-    return floatwise<2>(d, d.type(), std::multiplies());
-  };
-  set["fma"] = decodeFma;
+  set["mul"] = decodeFloat<2, std::multiplies{}>;
+  set["fma"] = decodeFloat<3, [](auto... x) { return std::fma(x...); }>;
   set["div"] = decodeDiv;
   set["rem"] = [](Decoder &d) {
     return decodeIntegerDivision<true>(d, d.type());
   };
-  set["copysign"] = [](Decoder &d) {
-    return floatwise<2>(
-        d, d.type(), [](auto sign, auto x) { return std::copysign(x, sign); });
-  };
+  set["copysign"] =
+      decodeFloat<2, [](auto sign, auto x) { return std::copysign(x, sign); }>;
   set["setp"] = decodeSetp;
   set["selp"] = decodeSelp;
 
-  set["rcp"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return 1 / x; });
-  };
-  set["sqrt"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return std::sqrt(x); });
-  };
-  set["rsqrt"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return 1 / std::sqrt(x); });
-  };
-  set["ex2"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return std::exp2(x); });
-  };
-  set["lg2"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return std::log2(x); });
-  };
-  set["sin"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return std::sin(x); });
-  };
-  set["cos"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return std::cos(x); });
-  };
-  set["tanh"] = [](Decoder &d) {
-    return approximate(d, [](auto x) { return std::tanh(x); });
-  };
+  set["rcp"] = decodeApproximate<[](auto x) { return 1 / x; }>;
+  set["sqrt"] = decodeApproximate<[](auto x) { return std::sqrt(x); }>;
+  set["rsqrt"] = decodeApproximate<[](auto x) { return 1 / std::sqrt(x); }>;
+  set["ex2"] = decodeApproximate<[](auto x) { return std::exp2(x); }>;
+  set["lg2"] = decodeApproximate<[](auto x) { return std::log2(x); }>;
+  set["sin"] = decodeApproximate<[](auto x) { return std::sin(x); }>;
+  set["cos"] = decodeApproximate<[](auto x) { return std::cos(x); }>;
+  set["tanh"] = decodeApproximate<[](auto x) { return std::tanh(x); }>;
 }
 
 } // namespace attn::emulator

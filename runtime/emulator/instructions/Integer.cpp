@@ -6,15 +6,10 @@
 
 namespace attn::emulator {
 
-template <typename Function>
+template <unsigned Arity, typename Function>
 static Action decodeLogic(Decoder &d) {
-  return withUnsigned(
-      d, d.type(), [&]<typename T>(T) { return uniform<T, 2>(d, Function()); });
-}
-
-static Action decodeNot(Decoder &d) {
   return withUnsigned(d, d.type(), [&]<typename T>(T) {
-    return uniform<T, 1>(d, std::bit_not());
+    return uniform<T, Arity>(d, Function());
   });
 }
 
@@ -112,15 +107,10 @@ static Action decodePrmt(Decoder &d) {
   });
 }
 
-static Action decodePopc(Decoder &d) {
+template <auto Count>
+static Action decodeBitCount(Decoder &d) {
   return withUnsigned(d, d.type(), [&]<typename T>(T) {
-    return lanewise<uint32_t, T>(d, [](T x) { return std::popcount(x); });
-  });
-}
-
-static Action decodeClz(Decoder &d) {
-  return withUnsigned(d, d.type(), [&]<typename T>(T) {
-    return lanewise<uint32_t, T>(d, [](T x) { return std::countl_zero(x); });
+    return lanewise<uint32_t, T>(d, Count);
   });
 }
 
@@ -172,10 +162,10 @@ static Action decodeWideProduct(Decoder &d) {
 
 void addIntegerInstructions(InstructionSet &set) {
   set.insert({
-      {"and", decodeLogic<std::bit_and<>>},
-      {"or", decodeLogic<std::bit_or<>>},
-      {"xor", decodeLogic<std::bit_xor<>>},
-      {"not", decodeNot},
+      {"and", decodeLogic<2, std::bit_and<>>},
+      {"or", decodeLogic<2, std::bit_or<>>},
+      {"xor", decodeLogic<2, std::bit_xor<>>},
+      {"not", decodeLogic<1, std::bit_not<>>},
       {"lop3", decodeLop3},
       {"shl", decodeShl},
       {"shr", decodeShr},
@@ -183,8 +173,8 @@ void addIntegerInstructions(InstructionSet &set) {
       {"bfe", decodeBfe},
       {"bfi", decodeBfi},
       {"prmt", decodePrmt},
-      {"popc", decodePopc},
-      {"clz", decodeClz},
+      {"popc", decodeBitCount<[](auto x) { return std::popcount(x); }>},
+      {"clz", decodeBitCount<[](auto x) { return std::countl_zero(x); }>},
       {"brev", decodeBrev},
       {"mul.lo", decodeLowProduct<false>},
       {"mad.lo", decodeLowProduct<true>},
