@@ -4,7 +4,6 @@
 #include "attn/Model/Program.h"
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Support/Diagnostics.h"
-#include "attn/Support/Files.h"
 #include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
 #include "attn/Target/Program.h"
@@ -12,93 +11,84 @@
 #include "mlir/Support/Timing.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/CommandLine.h"
-#include "llvm/Support/Error.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/Path.h"
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Signals.h"
-#include "llvm/Support/WithColor.h"
 
 #include <sysexits.h>
 
 using namespace mlir;
+using attn::fail;
 namespace cl = llvm::cl;
 
 namespace {
 struct Flags {
   cl::OptionCategory category{"attn-compile options"};
-  cl::opt<std::string> input{cl::Positional, cl::desc("<program.mlir>"),
-                             cl::cat(category)};
+  cl::cat cat{category};
+
+  cl::opt<std::string> input{cl::Positional, cl::desc("<program.mlir>"), cat};
   cl::opt<std::string> output{"o", cl::desc("The bundle to write"),
-                              cl::value_desc("file"), cl::cat(category)};
+                              cl::value_desc("file"), cat};
   std::string targetHelp =
       llvm::join(llvm::map_range(attn::Chip::all(),
                                  [](auto &chip) { return chip.name; }),
                  ", ") +
       "; may be repeated";
   cl::list<std::string> targets{"target", cl::desc(targetHelp),
-                                cl::CommaSeparated, cl::cat(category)};
+                                cl::CommaSeparated, cat};
   cl::opt<unsigned> smemBudget{
       "smem-budget",
       cl::desc("Shared memory for a block; by default the target's"),
-      cl::value_desc("bytes"), cl::cat(category)};
+      cl::value_desc("bytes"), cat};
   cl::opt<std::string> ptxas{"ptxas",
                              cl::desc("The assembler, or 'none' for PTX only"),
-                             cl::value_desc("path"), cl::cat(category)};
+                             cl::value_desc("path"), cat};
 
   cl::opt<std::string> tuning{
       "tuning",
       cl::desc("A tuning table, or 'none' to ignore the built-in one"),
-      cl::value_desc("file"), cl::cat(category)};
+      cl::value_desc("file"), cat};
   cl::opt<bool> listSchedules{
       "list-schedules",
-      cl::desc("Print the schedules that fit, as a tuning table"),
-      cl::cat(category)};
+      cl::desc("Print the schedules that fit, as a tuning table"), cat};
+  cl::opt<std::string> stopAfter{
+      "stop-after", cl::desc("Write the IR after a pass instead of a bundle"),
+      cl::value_desc("pass"), cat};
 
   cl::opt<std::string> model{
       "model", cl::desc("Compile all that a Hugging Face model needs"),
-      cl::value_desc("config.json"), cl::cat(category)};
+      cl::value_desc("config.json"), cat};
   cl::opt<std::string> dtype{
       "dtype", cl::desc("float16, bfloat16 or float32; by default the model's"),
-      cl::value_desc("type"), cl::cat(category)};
+      cl::value_desc("type"), cat};
   cl::opt<std::string> cacheDtype{
       "kv-cache-dtype",
       cl::desc(
           "fp8_e4m3, fp8_e5m2, int8 or none; by default as the model declares"),
-      cl::value_desc("type"), cl::cat(category)};
-  cl::opt<unsigned> pageSize{
-      "page-size", cl::desc("Tokens in a page of the model's cache"),
-      cl::init(attn::Deployment().pageSize), cl::cat(category)};
+      cl::value_desc("type"), cat};
+  cl::opt<unsigned> pageSize{"page-size",
+                             cl::desc("Tokens in a page of the model's cache"),
+                             cl::init(attn::Deployment().pageSize), cat};
   cl::opt<unsigned> tensorParallel{
       "tensor-parallel", cl::desc("Devices that share the model's heads"),
-      cl::init(1), cl::cat(category)};
+      cl::init(1), cat};
   cl::opt<bool> printProgram{
       "print-program",
-      cl::desc("Print the model's program instead of compiling it"),
-      cl::cat(category)};
+      cl::desc("Print the model's program instead of compiling it"), cat};
 
   cl::list<std::string> skipPass{"skip-pass",
                                  cl::desc("Internal: omit an optional pass"),
-                                 cl::Hidden, cl::cat(category)};
+                                 cl::Hidden, cat};
   cl::opt<std::string> startAfter{
       "start-after", cl::desc("Internal: read the IR after a pass"), cl::Hidden,
-      cl::cat(category)};
-  cl::opt<std::string> stopAfter{
-      "stop-after", cl::desc("Internal: write the IR after a pass"), cl::Hidden,
-      cl::cat(category)};
+      cat};
   cl::opt<bool> listPasses{"list-passes",
                            cl::desc("Internal: name the target's passes"),
-                           cl::Hidden, cl::cat(category)};
+                           cl::Hidden, cat};
 };
 } // namespace
-
-static LogicalResult fail(const Twine &message) {
-  llvm::WithColor::error(llvm::errs(), "attn-compile") << message << '\n';
-  return failure();
-}
 
 static std::string choosePtxas(const Flags &flags) {
   std::string ptxas =
@@ -143,14 +133,6 @@ static LogicalResult listPasses(const Flags &flags) {
   return success();
 }
 
-static FailureOr<std::string> readFile(StringRef path) {
-  llvm::Expected<std::string> text = attn::readText(path);
-  if (!text)
-    return fail("cannot read '" + path +
-                "': " + llvm::toString(text.takeError()));
-  return std::move(*text);
-}
-
 /// The model's config.json, and the file beside it in which ModelOpt declares
 /// its quantisation, if there is one.
 static SmallVector<std::string> findModelFiles(StringRef model) {
@@ -187,7 +169,7 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
     auto refuse = [&](llvm::Error error) {
       return fail(path + ": " + llvm::toString(std::move(error)));
     };
-    FailureOr<std::string> json = readFile(path);
+    FailureOr<std::string> json = attn::readFile(path);
     if (failed(json))
       return failure();
     if (!model)
@@ -207,18 +189,8 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
   return std::move(*program);
 }
 
-static LogicalResult verifyOutput(const Flags &flags) {
-  if (attn::wouldOverwrite(flags.output, flags.input))
-    return fail("-o names the program itself, '" + flags.input + "'");
-  SmallVector<std::string> inputs = findModelFiles(flags.model);
-  inputs.append({flags.tuning, flags.ptxas});
-  for (const std::string &input : inputs)
-    if (input != "none" && attn::wouldOverwrite(flags.output, input))
-      return fail("-o names an input, '" + input + "'");
-  return success();
-}
-
-/// Refuses flags that are missing, or do not go together.
+/// Refuses flags that are missing, do not go together, or would destroy an
+/// input.
 static LogicalResult verifyFlags(const Flags &flags) {
   bool isModel = !flags.model.empty();
   bool lacksFlag =
@@ -236,7 +208,14 @@ static LogicalResult verifyFlags(const Flags &flags) {
        flags.listSchedules))
     return fail(
         "--list-schedules, --start-after and --stop-after take one target");
-  return verifyOutput(flags);
+  if (failed(attn::verifyNotOverwritten(flags.input, "the program itself")))
+    return failure();
+  SmallVector<std::string> inputs = findModelFiles(flags.model);
+  inputs.append({flags.tuning, flags.ptxas});
+  return success(llvm::all_of(inputs, [](StringRef input) {
+    return input == "none" ||
+           succeeded(attn::verifyNotOverwritten(input, "an input"));
+  }));
 }
 
 static attn::CompileOptions getOptions(const Flags &flags) {
@@ -258,10 +237,14 @@ static attn::CompileOptions getOptions(const Flags &flags) {
 static LogicalResult compile(const Flags &flags) {
   if (failed(verifyFlags(flags)))
     return failure();
+  // Linking code for the CPU resets every option that is still registered.
+  for (auto [name, option] : llvm::to_vector(cl::getRegisteredOptions()))
+    if (name.starts_with("mlir-") || option == &flags.output)
+      option->removeArgument();
   attn::CompileOptions options = getOptions(flags);
   bool isModel = !flags.model.empty();
   FailureOr<std::string> text =
-      isModel ? writeModelProgram(flags) : readFile(flags.input);
+      isModel ? writeModelProgram(flags) : attn::readFile(flags.input);
   if (failed(text))
     return failure();
   StringRef name = isModel ? "<model>" : flags.input.c_str();
@@ -322,7 +305,7 @@ static LogicalResult compile(const Flags &flags) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  if (!attn::prepareCommandLine("attn-compile", {argv, argv + argc}))
+  if (failed(attn::prepareCommandLine("attn-compile", {argv, argv + argc})))
     return 1;
   // LLVM's back end has options of these names, for its own passes.
   for (StringRef name : {"start-after", "stop-after"})
@@ -336,9 +319,5 @@ int main(int argc, char **argv) {
   registerDefaultTimingManagerCLOptions();
   cl::ParseCommandLineOptions(argc, argv,
                               "Compiles an attn program to a bundle\n");
-  // Linking code for the CPU resets every option that is still registered.
-  for (auto [name, option] : llvm::to_vector(cl::getRegisteredOptions()))
-    if (name.starts_with("mlir-") || option == &flags.output)
-      option->removeArgument();
   return failed(flags.listPasses ? listPasses(flags) : compile(flags)) ? 1 : 0;
 }

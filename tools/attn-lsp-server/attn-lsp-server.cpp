@@ -7,7 +7,7 @@
 using namespace mlir;
 
 int main(int argc, char **argv) {
-  if (!attn::prepareCommandLine("attn-lsp-server", {argv, argv + argc}))
+  if (failed(attn::prepareCommandLine("attn-lsp-server", {argv, argv + argc})))
     return EXIT_FAILURE;
   DialectRegistry registry;
   attn::registerDialects(registry);

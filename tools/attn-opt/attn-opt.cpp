@@ -17,11 +17,6 @@ using llvm::MemoryBuffer;
 /// What the passes print is far longer than a program.
 static constexpr size_t kMaxInputMiB = 128;
 
-static LogicalResult fail(const Twine &message) {
-  llvm::WithColor::error(llvm::errs(), "attn-opt") << message << '\n';
-  return failure();
-}
-
 /// Measures each of the parts that the parser will see.
 static LogicalResult verifyLimits(const MemoryBuffer &input, StringRef marker) {
   if (isBytecode(input))
@@ -44,18 +39,13 @@ static LogicalResult verifyLimits(const MemoryBuffer &input, StringRef marker) {
 }
 
 /// Null after an error.
-static std::unique_ptr<MemoryBuffer> readInput(StringRef path, StringRef output,
+static std::unique_ptr<MemoryBuffer> readInput(StringRef path,
                                                StringRef marker = "") {
-  if (attn::wouldOverwrite(output, path)) {
-    std::ignore = fail("-o names the input itself, '" + path + "'");
+  if (failed(attn::verifyNotOverwritten(path, "the input itself")))
     return nullptr;
-  }
-  llvm::Expected<std::string> text = attn::readText(path, kMaxInputMiB);
-  if (!text) {
-    std::ignore =
-        fail("cannot read '" + path + "': " + llvm::toString(text.takeError()));
+  FailureOr<std::string> text = attn::readFile(path, kMaxInputMiB);
+  if (failed(text))
     return nullptr;
-  }
   std::unique_ptr<MemoryBuffer> input =
       MemoryBuffer::getMemBufferCopy(*text, path == "-" ? "<stdin>" : path);
   return succeeded(verifyLimits(*input, marker)) ? std::move(input) : nullptr;
@@ -68,11 +58,10 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
   if (config.shouldShowDialects() || config.shouldListPasses())
     return MlirOptMain(llvm::outs(), MemoryBuffer::getMemBuffer(""), registry,
                        config);
-  if (!config.getIrdlFile().empty() &&
-      !readInput(config.getIrdlFile(), outputPath))
+  if (!config.getIrdlFile().empty() && !readInput(config.getIrdlFile()))
     return failure();
   std::unique_ptr<MemoryBuffer> input =
-      readInput(inputPath, outputPath, config.inputSplitMarker());
+      readInput(inputPath, config.inputSplitMarker());
   if (!input)
     return failure();
   // An extension runs when the parser loads a dialect, which is after MLIR has
@@ -83,7 +72,7 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
   std::unique_ptr<llvm::ToolOutputFile> output =
       openOutputFile(outputPath, &cause);
   if (!output)
-    return fail(cause);
+    return attn::fail(cause);
   if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
     return failure();
   output->keep();
@@ -92,7 +81,7 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  if (!attn::prepareCommandLine("attn-opt", {argv, argv + argc}))
+  if (failed(attn::prepareCommandLine("attn-opt", {argv, argv + argc})))
     return EXIT_FAILURE;
   DialectRegistry registry;
   attn::registerDialects(registry);

@@ -9,7 +9,6 @@
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/WithColor.h"
 
 using namespace mlir;
 using namespace mlir::attn::run;
@@ -247,7 +246,7 @@ int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
-  if (!mlir::attn::prepareCommandLine("attn-run", {argv, argv + argc}) ||
+  if (failed(mlir::attn::prepareCommandLine("attn-run", {argv, argv + argc})) ||
       !cl::ParseCommandLineOptions(
           argc, argv, "Inspects, checks and times a bundle\n", &llvm::errs()))
     return kError;
@@ -255,7 +254,6 @@ int main(int argc, char **argv) {
   if (code)
     return *code;
   outs().flush();
-  llvm::WithColor::error(llvm::errs(), "attn-run")
-      << llvm::toString(code.takeError()) << '\n';
+  std::ignore = mlir::attn::fail(llvm::toString(code.takeError()));
   return kError;
 }
