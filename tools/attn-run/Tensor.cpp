@@ -107,26 +107,13 @@ bool Tensor::contains(Index index) const {
   });
 }
 
-void Tensor::forEachIndex(unsigned skipped,
+void Tensor::forEachUnder(Index prefix, unsigned skipped,
                           function_ref<void(Index)> body) const {
-  Index extents = getShape().drop_back(skipped);
-  SmallVector<int64_t> index(extents.size());
-  for (int64_t left = ShapedType::getNumElements(extents); left > 0; --left) {
-    body(index);
-    for (auto [position, extent] : llvm::reverse(llvm::zip(index, extents))) {
-      if (++position < extent)
-        break;
-      position = 0;
-    }
-  }
-}
-
-void Tensor::forEachRow(Index index, function_ref<void(Index)> body) const {
-  if (index.size() + 1 == getRank())
-    return body(index);
-  SmallVector<int64_t> part(index);
-  for (part.push_back(0); part.back() < shape[index.size()]; ++part.back())
-    body(part);
+  if (prefix.size() + skipped == getRank())
+    return body(prefix);
+  SmallVector<int64_t> index(prefix);
+  for (index.push_back(0); index.back() < shape[prefix.size()]; ++index.back())
+    forEachUnder(index, skipped, body);
 }
 
 size_t Tensor::getByteOffset(Index index, int64_t column) const {

@@ -56,12 +56,13 @@ public:
   /// Of the first element, in `getBytes()`.
   size_t getOrigin() const { return origin; }
   bool contains(Index index) const;
-  /// Calls `body` for each index into all but the last `skipped` dimensions.
-  void forEachIndex(unsigned skipped, function_ref<void(Index)> body) const;
-
-  /// Calls `body` for `index`, or for each row under it if it leaves two
-  /// dimensions open.
-  void forEachRow(Index index, function_ref<void(Index)> body) const;
+  /// Calls `body` for each index into all but the last `skipped` dimensions
+  /// that starts with `prefix`, in order.
+  void forEachUnder(Index prefix, unsigned skipped,
+                    function_ref<void(Index)> body) const;
+  void forEachIndex(unsigned skipped, function_ref<void(Index)> body) const {
+    forEachUnder({}, skipped, body);
+  }
 
   // An index that is too short is padded with zeros; `column` is then added to
   // its last entry.

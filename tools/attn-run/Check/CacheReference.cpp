@@ -58,17 +58,6 @@ static Estimate divide(Estimate x, Estimate scale) {
   return {quotient, margin + std::abs(quotient) * FLT_EPSILON};
 }
 
-/// Calls `body` for each element whose index starts with `prefix`, in order.
-static void forEachUnder(const Tensor &tensor, Index prefix,
-                         function_ref<void(Index)> body) {
-  if (prefix.size() == tensor.getRank())
-    return body(prefix);
-  SmallVector<int64_t> index(prefix);
-  for (index.push_back(0); index.back() < tensor.getSize(prefix.size());
-       ++index.back())
-    forEachUnder(tensor, index, body);
-}
-
 namespace {
 class CacheEvaluator {
 public:
@@ -126,7 +115,14 @@ public:
     Tensor lse = Tensor::getWideLike(*read(op.getLeftLse()));
     Type element = op.getOut().getType().getElementType();
     out.forEachIndex(1, [&](Index index) {
-      Softmax merged = mergeSides(op, index);
+      auto getSide = [&](Value values, Value logarithms) -> Softmax {
+        return {read(values)->getRow(index), read(logarithms)->get(index).real,
+                1};
+      };
+      Softmax merged =
+          Softmax::merge({getSide(op.getLeft(), op.getLeftLse()),
+                          getSide(op.getRight(), op.getRightLse())},
+                         out.getSize(2));
       if (arithmetic == Arithmetic::Plain)
         for (double &value : merged.out)
           value = roundTo(element, value);
@@ -168,7 +164,7 @@ private:
     const Tensor &tensor = *read(buffer);
     auto margins = reference.margins.find(buffer);
     Row row;
-    forEachUnder(tensor, prefix, [&](Index index) {
+    tensor.forEachUnder(prefix, 0, [&](Index index) {
       row.push_back({tensor.getElementType().isInteger()
                          ? static_cast<double>(tensor.getInteger(index))
                          : tensor.get(index).real});
@@ -180,7 +176,7 @@ private:
 
   void store(Value buffer, Index prefix, ArrayRef<Estimate> row) {
     Tensor &results = reference.results.at(buffer);
-    forEachUnder(results, prefix, [&](Index index) {
+    results.forEachUnder(prefix, 0, [&](Index index) {
       Estimate stored =
           narrow(getElementTypeOrSelf(buffer), row.consume_front());
       results.set(index, stored.value);
@@ -276,25 +272,6 @@ private:
     scale.value = std::max<double>(scale.value, FLT_MIN);
     store(op.getTokenScales(), place, scale);
     return scale;
-  }
-
-  Softmax mergeSides(MergeStatesOp op, Index index) {
-    Softmax merged{std::vector<double>(op.getOut().getType().getDimSize(2))};
-    SmallVector<std::pair<Value, double>> sides;
-    for (auto [values, lse] : {std::pair(op.getLeft(), op.getLeftLse()),
-                               std::pair(op.getRight(), op.getRightLse())})
-      if (double logarithm = read(lse)->get(index).real;
-          !std::isinf(logarithm)) {
-        sides.emplace_back(values, logarithm);
-        merged.max = std::max(merged.max, logarithm);
-      }
-    for (double logarithm : llvm::make_second_range(sides))
-      merged.sum += std::exp(logarithm - merged.max);
-    for (auto [values, logarithm] : sides)
-      for (auto [total, value] :
-           llvm::zip_equal(merged.out, read(values)->getRow(index)))
-        total += std::exp(logarithm - merged.getLse()) * value;
-    return merged;
   }
 
   /// A result is no more precise, and no more defined, than its source.

@@ -48,8 +48,9 @@ void Draw::drawCacheRow(Tensor &cache, Index index, double deviation) {
   }
   std::uniform_int_distribution<int64_t> start(0, kStockSize -
                                                       cache.getShape().back());
-  cache.forEachRow(
-      index, [&](Index part) { cache.copyRow(part, *stock, start(random)); });
+  cache.forEachUnder(index, 1, [&](Index part) {
+    cache.copyRow(part, *stock, start(random));
+  });
 }
 
 void Draw::makeList(Value buffer, ArrayRef<int64_t> entries) {

@@ -12,6 +12,23 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn::run;
 
+Softmax Softmax::merge(ArrayRef<Softmax> parts, int64_t dim) {
+  auto present = llvm::make_filter_range(
+      parts, [](const Softmax &part) { return !std::isinf(part.getLse()); });
+  Softmax merged{std::vector<double>(dim)};
+  for (const Softmax &part : present)
+    merged.max = std::max(merged.max, part.max);
+  auto getWeight = [&](const Softmax &part) {
+    return part.sum * std::exp(part.max - merged.max);
+  };
+  for (const Softmax &part : present)
+    merged.sum += getWeight(part);
+  for (const Softmax &part : present)
+    for (auto [total, value] : llvm::zip_equal(merged.out, part.out))
+      total += getWeight(part) / merged.sum * value;
+  return merged;
+}
+
 void SoftmaxBuffers::set(Index index, const Softmax &value) const {
   out->setRow(index, value.out);
   if (lse)
@@ -23,28 +40,12 @@ void SoftmaxBuffers::set(Index index, const Softmax &value) const {
 }
 
 Softmax SoftmaxBuffers::mergePartitions(int64_t token, int64_t head) const {
-  Softmax merged{std::vector<double>(out->getSize(3))};
-  std::vector<double> maxima = (lse ? lse : max)->getRow({token, head});
-  std::vector<double> sums =
-      lse ? std::vector<double>(maxima.size(), 1) : sum->getRow({token, head});
-  SmallVector<int64_t> present;
-  for (int64_t part = 0; part < out->getSize(2); ++part)
-    if (!std::isinf(maxima[part] + std::log(sums[part]))) {
-      present.push_back(part);
-      merged.max = std::max(merged.max, maxima[part]);
-    }
-  auto getWeight = [&](int64_t part) {
-    return sums[part] * std::exp(maxima[part] - merged.max);
-  };
-  for (int64_t part : present)
-    merged.sum += getWeight(part);
-  for (int64_t part : present) {
-    double fraction = getWeight(part) / merged.sum;
-    for (auto [total, value] :
-         llvm::zip_equal(merged.out, out->getRow({token, head, part})))
-      total += fraction * value;
-  }
-  return merged;
+  SmallVector<Softmax> parts;
+  out->forEachUnder({token, head}, 1, [&](Index index) {
+    parts.push_back({out->getRow(index), (lse ? lse : max)->get(index).real,
+                     lse ? 1 : sum->get(index).real});
+  });
+  return Softmax::merge(parts, out->getSize(3));
 }
 
 namespace {
@@ -59,13 +60,13 @@ struct Place {
 
 /// Attention of single queries over one KV head. One copy serves one thread.
 struct Attention {
-  double scale;
+  double scale = 1;
   /// Negative where there is no bound.
-  int64_t left, right;
+  int64_t left = -1, right = -1;
   std::optional<ScalarFunction> score, mask, valid;
   /// What each step is rounded to.
   Type type;
-  int64_t valueDim;
+  int64_t valueDim = 0;
 
   bool isVisible(const Place &query, int64_t key) {
     if ((left >= 0 && key < query.position - left) ||
@@ -267,16 +268,12 @@ private:
   }
 
   Expected<Attention> decode(AttentionOpInterface op) {
-    Attention attention{environment.scalars.at(op.getScale()).real,
-                        -1,
-                        -1,
-                        {},
-                        {},
-                        {},
-                        Float64Type::get(op.getContext()),
-                        op.getValues().getType().getDim()};
-    if (arithmetic == Arithmetic::Plain)
-      attention.type = getPrecision(op);
+    Attention attention;
+    attention.scale = environment.scalars.at(op.getScale()).real;
+    attention.valueDim = op.getValues().getType().getDim();
+    attention.type = arithmetic == Arithmetic::Plain
+                         ? getPrecision(op)
+                         : Float64Type::get(op.getContext());
     if (!op.getWindow().empty()) {
       attention.left = getInteger(op.getWindow()[0]);
       attention.right = getInteger(op.getWindow()[1]);
@@ -341,10 +338,9 @@ private:
       Span rows = getQueryRows(op, sequence);
       int64_t keys = open(op.getKeys()).getLength(sequence);
       if (rows.size() > 0 && !attention->isValid(sequence, rows.size(), keys))
-        return llvm::createStringError(
-            llvm::formatv("a sequence of {0} queries and {1} keys is not "
-                          "valid; give other --lengths, or --set its limits",
-                          rows.size(), keys));
+        return makeError("a sequence of {0} queries and {1} keys is not valid; "
+                         "give other --lengths, or --set its limits",
+                         rows.size(), keys);
       std::fill_n(owners.begin() + rows.begin, rows.size(), sequence);
     }
 

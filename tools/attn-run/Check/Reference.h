@@ -66,6 +66,8 @@ struct Softmax {
   double sum = 0;
 
   double getLse() const { return max + std::log(sum); }
+  /// Over the keys of all `parts`. An empty part's `out` is not read.
+  static Softmax merge(ArrayRef<Softmax> parts, int64_t dim);
 };
 
 /// The buffers of an op that hold a Softmax; the statistics may be null.

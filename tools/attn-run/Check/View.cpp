@@ -91,8 +91,9 @@ std::vector<double> View::read(int64_t sequence, int64_t position,
 
   const Tensor &memory = *lookup(op.getMemory());
   std::vector<double> row;
-  memory.forEachRow(
-      index, [&](Index part) { llvm::append_range(row, memory.getRow(part)); });
+  memory.forEachUnder(index, 1, [&](Index part) {
+    llvm::append_range(row, memory.getRow(part));
+  });
   row.resize(dim);
   for (double &element : row)
     element *= scale;
