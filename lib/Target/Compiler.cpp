@@ -100,122 +100,54 @@ LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
 }
 
 namespace {
-
-/// One function for one target. The variant numbers its kernels from 0.
+/// One function, lowered for one target. The variant numbers its kernels from
+/// 0.
 struct Attempt {
-  std::unique_ptr<bundle::FunctionT> function;
+  OwningOpRef<ModuleOp> module;
   std::unique_ptr<bundle::VariantT> variant;
+  SetVector<Operation *> launched;
+
+  // These come from assembling.
   std::vector<std::unique_ptr<bundle::KernelT>> kernels;
   /// The schedules that ptxas complains about, and its last complaint.
   SmallVector<Attribute> spilling;
   std::string complaint;
+
+  func::FuncOp getFunction() { return *module->getOps<func::FuncOp>().begin(); }
 };
+} // namespace
 
-class BundleBuilder {
-public:
-  BundleBuilder(ModuleOp module, const CompileOptions &options)
-      : module(module), options(options) {}
+/// The selector takes a schedule among `spilling` only if no other fits.
+static FailureOr<Attempt> lower(func::FuncOp source, StringRef target,
+                                ArrayRef<Attribute> spilling,
+                                const CompileOptions &options) {
+  Attempt attempt;
+  attempt.module = source->getParentOfType<ModuleOp>().clone();
+  ModuleOp module = *attempt.module;
+  for (auto other : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    if (other.getName() != source.getName())
+      other.erase();
+  module->setAttr(kSpillingAttrName,
+                  ArrayAttr::get(module.getContext(), spilling));
+  if (failed(lowerProgram(module, target, options)))
+    return failure();
+  attempt.variant =
+      translateHostProgram(attempt.getFunction(), attempt.launched);
+  if (!attempt.variant)
+    return failure();
+  attempt.variant->target = target;
+  return attempt;
+}
 
-  LogicalResult add(func::FuncOp function) {
-    if (failed(verifyEntryPoint(function)))
-      return failure();
-    std::unique_ptr<bundle::FunctionT> entry;
-    for (const std::string &target : options.targets) {
-      FailureOr<Attempt> best = compileBest(function, target);
-      if (failed(best))
-        return failure();
-      if (!entry)
-        entry = std::move(best->function);
-      for (auto &launch : best->variant->launches)
-        launch->kernel += contents.kernels.size();
-      llvm::move(best->kernels, std::back_inserter(contents.kernels));
-      entry->variants.push_back(std::move(best->variant));
-    }
-    contents.functions.push_back(std::move(entry));
-    return success();
-  }
-
-  bundle::BundleT contents;
-
-private:
-  /// Registers can only be estimated, so ptxas has the last word on a schedule.
-  FailureOr<Attempt> compileBest(func::FuncOp function, StringRef target) {
-    FailureOr<Attempt> first = compile(function, target, {});
-    if (failed(first) || first->complaint.empty())
-      return first;
-    SetVector<Attribute> spilling(llvm::from_range, first->spilling);
-    std::string complaint = first->complaint;
-    for (unsigned attempt = 1; attempt < kMaxAttempts && hasChoice(function);
-         ++attempt) {
-      emitRemark(function.getLoc())
-          << "trying another schedule, since " << complaint;
-      FailureOr<Attempt> next =
-          compile(function, target, spilling.getArrayRef());
-      if (failed(next) || next->complaint.empty())
-        return next;
-      if (!spilling.set_union(next->spilling))
-        break;
-      complaint = next->complaint;
-    }
-    emitWarning(function.getLoc())
-        << target << ": keeping " << first->spilling.back() << ", although "
-        << first->complaint;
-    return first;
-  }
-
-  static bool hasChoice(func::FuncOp function) {
-    bool found = false;
-    function.walk(
-        [&](AttentionOpInterface op) { found |= !op.getScheduleAttr(); });
-    return found;
-  }
-
-  FailureOr<Attempt> compile(func::FuncOp source, StringRef target,
-                             ArrayRef<Attribute> spilling) {
-    OwningOpRef<ModuleOp> clone = module.clone();
-    for (auto other : llvm::make_early_inc_range(clone->getOps<func::FuncOp>()))
-      if (other.getName() != source.getName())
-        other.erase();
-    (*clone)->setAttr(kSpillingAttrName,
-                      ArrayAttr::get(module.getContext(), spilling));
-    if (failed(lowerProgram(*clone, target, options)))
-      return failure();
-
-    auto function = *clone->getOps<func::FuncOp>().begin();
-    Attempt attempt;
-    SetVector<Operation *> kernels;
-    auto variant =
-        translateHostProgram(function, [&](attn_tile::LaunchOp launch) {
-          Operation *kernel =
-              SymbolTable::lookupNearestSymbolFrom(launch, launch.getKernel());
-          kernels.insert(kernel);
-          return static_cast<uint32_t>(llvm::find(kernels, kernel) -
-                                       kernels.begin());
-        });
-    if (failed(variant))
-      return failure();
-    attempt.function = describeFunction(function);
-    attempt.variant = std::move(*variant);
-    attempt.variant->target = target;
-    for (Operation *kernel : kernels)
-      if (failed(addKernel(kernel, *Chip::lookup(target), attempt)))
-        return failure();
-    return attempt;
-  }
-
-  LogicalResult addKernel(Operation *op, const Chip &chip, Attempt &attempt) {
+static LogicalResult assemble(Attempt &attempt, StringRef ptxas) {
+  const Chip &chip = *Chip::lookup(attempt.variant->target);
+  for (Operation *op : attempt.launched) {
     auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
     auto schedule = op->getAttrOfType<ScheduleAttr>(kScheduleAttrName);
     auto smemBytes = op->getAttrOfType<IntegerAttr>(kSmemBytesAttrName);
     if (!function || !schedule || !smemBytes)
       return emitError(op->getLoc(),
                        "this is launched, but is no lowered kernel");
-    FailureOr<KernelCode> code =
-        chip.isCpu() ? compileForCpu(function, chip)
-                     : compileForGpu(function, chip, options.ptxas);
-    if (failed(code))
-      return failure();
-
     auto &kernel =
         *attempt.kernels.emplace_back(std::make_unique<bundle::KernelT>());
     kernel.name = function.getName();
@@ -223,23 +155,84 @@ private:
     llvm::raw_string_ostream(kernel.schedule) << schedule;
     kernel.threads = chip.isCpu() ? 1 : schedule.getThreads();
     kernel.smem_bytes = smemBytes.getInt();
-    kernel.registers = code->registers;
-    kernel.spill_bytes = code->spillBytes;
     kernel.dependent_launch = chip.hasDependentLaunch();
-    kernel.ptx = std::move(code->ptx);
-    kernel.binary = std::move(code->binary);
-    if (!code->complaint.empty()) {
-      attempt.complaint = code->complaint;
+    std::string complaint;
+    if (failed(chip.isCpu()
+                   ? compileForCpu(function, chip, kernel)
+                   : compileForGpu(function, chip, ptxas, kernel, complaint)))
+      return failure();
+    if (!complaint.empty()) {
+      attempt.complaint = complaint;
       attempt.spilling.push_back(schedule);
     }
-    return success();
   }
+  return success();
+}
 
-  ModuleOp module;
-  const CompileOptions &options;
-};
+static bool hasChoice(func::FuncOp function) {
+  bool found = false;
+  function.walk(
+      [&](AttentionOpInterface op) { found |= !op.getScheduleAttr(); });
+  return found;
+}
 
-} // namespace
+/// Registers can only be estimated, so ptxas has the last word on a schedule.
+static FailureOr<Attempt> compileBest(func::FuncOp function, StringRef target,
+                                      const CompileOptions &options) {
+  std::optional<Attempt> first;
+  SetVector<Attribute> spilling;
+  std::vector<SmallVector<Attribute>> tried;
+  while (true) {
+    FailureOr<Attempt> attempt =
+        lower(function, target, spilling.getArrayRef(), options);
+    if (failed(attempt))
+      return failure();
+    // With no other candidate the selector repeats itself, and so would ptxas.
+    SmallVector<Attribute> schedules =
+        llvm::map_to_vector(attempt->launched, [](Operation *kernel) {
+          return kernel->getAttr(kScheduleAttrName);
+        });
+    if (llvm::is_contained(tried, schedules))
+      break;
+    tried.push_back(schedules);
+    if (failed(assemble(*attempt, options.ptxas)))
+      return failure();
+    std::string complaint = attempt->complaint;
+    if (complaint.empty())
+      return attempt;
+    bool isNews = spilling.set_union(attempt->spilling);
+    if (!first)
+      first = std::move(*attempt);
+    if (!isNews || tried.size() == kMaxAttempts || !hasChoice(function))
+      break;
+    emitRemark(function.getLoc())
+        << "trying another schedule, since " << complaint;
+  }
+  emitWarning(function.getLoc())
+      << target << ": keeping " << first->spilling.back() << ", although "
+      << first->complaint;
+  return std::move(*first);
+}
+
+static LogicalResult addFunction(func::FuncOp function,
+                                 const CompileOptions &options,
+                                 bundle::BundleT &contents) {
+  if (failed(verifyEntryPoint(function)))
+    return failure();
+  std::unique_ptr<bundle::FunctionT> &entry = contents.functions.emplace_back();
+  for (const std::string &target : options.targets) {
+    FailureOr<Attempt> best = compileBest(function, target, options);
+    if (failed(best))
+      return failure();
+    if (!entry)
+      entry = describeFunction(best->getFunction());
+    for (auto &launch : best->variant->launches)
+      launch->kernel += contents.kernels.size();
+    llvm::move(best->kernels, std::back_inserter(contents.kernels));
+    entry->variants.push_back(std::move(best->variant));
+  }
+  return success();
+}
 
 /// Functions are compiled one by one, but a budget that is too small should be
 /// answered with one that serves them all.
@@ -262,17 +255,17 @@ mlir::attn::compileBundle(ModuleOp module, StringRef source,
   if (functions.size() > 1 && options.startAfter.empty() &&
       failed(checkBudget(module, options)))
     return failure();
-  BundleBuilder builder(module, options);
+  bundle::BundleT contents;
   for (auto [done, function] : llvm::enumerate(functions)) {
     if (options.progress)
       options.progress(function.getName(), done, functions.size());
-    if (failed(builder.add(function)))
+    if (failed(addFunction(function, options, contents)))
       return failure();
   }
-  builder.contents.producer = "attnc " ATTN_VERSION;
-  builder.contents.source = source;
-  if (std::string error; !bundle::validate(builder.contents, error))
+  contents.producer = "attnc " ATTN_VERSION;
+  contents.source = source;
+  if (std::string error; !bundle::validate(contents, error))
     return emitError(module.getLoc(), "the program does not fit a bundle: ")
            << error;
-  return bundle::serialize(builder.contents);
+  return bundle::serialize(contents);
 }

@@ -18,6 +18,11 @@ using bundle::Opcode;
 
 static constexpr int64_t kWorkspaceAlignment = 256;
 
+template <typename Table>
+static Table &addTo(std::vector<std::unique_ptr<Table>> &tables) {
+  return *tables.emplace_back(std::make_unique<Table>());
+}
+
 //===----------------------------------------------------------------------===//
 // Signatures
 //===----------------------------------------------------------------------===//
@@ -80,8 +85,7 @@ mlir::attn::describeFunction(func::FuncOp function) {
   auto description = std::make_unique<bundle::FunctionT>();
   description->name = function.getName();
   for (BlockArgument value : function.getArguments()) {
-    auto &argument = *description->arguments.emplace_back(
-        std::make_unique<bundle::ArgumentT>());
+    auto &argument = addTo(description->arguments);
     argument.name = describeBuffer(value);
     argument.element =
         getElement(getElementTypeOrSelf(value)).value_or(bundle::Element::MAX);
@@ -122,16 +126,12 @@ using Id = uint32_t;
 /// takes effect only under its condition.
 class Translator {
 public:
-  explicit Translator(
-      function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex)
-      : getKernelIndex(getKernelIndex) {}
+  explicit Translator(SetVector<Operation *> &kernels) : kernels(kernels) {}
 
-  FailureOr<std::unique_ptr<bundle::VariantT>> run(func::FuncOp function) {
+  std::unique_ptr<bundle::VariantT> run(func::FuncOp function) {
     variant->workspace_bytes = constant(0);
     translate(function.getBody(), constant(1));
-    if (!isValid)
-      return failure();
-    return std::move(variant);
+    return isValid ? std::move(variant) : nullptr;
   }
 
 private:
@@ -139,8 +139,7 @@ private:
     auto [known, isNew] =
         ids.try_emplace({opcode, a, b, c}, variant->values.size());
     if (isNew) {
-      auto &value =
-          *variant->values.emplace_back(std::make_unique<bundle::ValueT>());
+      auto &value = addTo(variant->values);
       std::tie(value.opcode, value.a, value.b, value.c) = known->first;
     }
     return known->second;
@@ -293,25 +292,25 @@ private:
     llvm_unreachable("the field is no number");
   }
 
-  std::unique_ptr<bundle::TensorMapT>
-  describeTensorMap(attn_gpu::TensorMapOp op, int64_t offset) {
-    auto map = std::make_unique<bundle::TensorMapT>();
-    map->offset = offset;
-    map->element = *getElement(getElementTypeOrSelf(op.getMemref()));
-    map->address = getAddress(op.getMemref());
+  void describe(attn_gpu::TensorMapOp op, int64_t offset,
+                bundle::TensorMapT &map) {
+    map.offset = offset;
+    map.element = *getElement(getElementTypeOrSelf(op.getMemref()));
+    map.address = getAddress(op.getMemref());
     for (Value size : op.getSizes())
-      map->sizes.push_back(get(size));
+      map.sizes.push_back(get(size));
     for (Value stride : op.getStrides())
-      map->strides.push_back(get(stride));
-    map->box.assign(op.getBox().begin(), op.getBox().end());
-    map->swizzle = op.getSwizzle();
-    return map;
+      map.strides.push_back(get(stride));
+    map.box.assign(op.getBox().begin(), op.getBox().end());
+    map.swizzle = op.getSwizzle();
   }
 
   void addLaunch(attn_tile::LaunchOp op, Id active) {
-    auto &launch =
-        *variant->launches.emplace_back(std::make_unique<bundle::LaunchT>());
-    launch.kernel = getKernelIndex(op);
+    auto &launch = addTo(variant->launches);
+    Operation *kernel =
+        SymbolTable::lookupNearestSymbolFrom(op, op.getKernel());
+    kernels.insert(kernel);
+    launch.kernel = llvm::find(kernels, kernel) - kernels.begin();
     launch.blocks = choose(active, get(op.getBlocks()), 0);
     ParameterBlock block(op.getKernelOperands().getTypes());
     launch.parameter_bytes = block.getBytes();
@@ -319,13 +318,12 @@ private:
       Value operand = op.getKernelOperands()[field.argument];
       if (field.kind == ParameterBlock::Kind::TensorMap) {
         if (auto map = operand.getDefiningOp<attn_gpu::TensorMapOp>())
-          launch.tensor_maps.push_back(describeTensorMap(map, field.offset));
+          describe(map, field.offset, addTo(launch.tensor_maps));
         else
           reject(op);
         continue;
       }
-      auto &parameter = *launch.parameters.emplace_back(
-          std::make_unique<bundle::ParameterT>());
+      auto &parameter = addTo(launch.parameters);
       parameter.value = getField(operand, field);
       parameter.offset = field.offset;
       parameter.bytes = field.bytes;
@@ -333,8 +331,7 @@ private:
   }
 
   void addRequirement(attn_tile::RequireOp op, Id active) {
-    auto &requirement = *variant->requirements.emplace_back(
-        std::make_unique<bundle::RequirementT>());
+    auto &requirement = addTo(variant->requirements);
     requirement.value = choose(active, get(op.getCondition()), 1);
     requirement.message = op.getMessage();
     for (Value detail : op.getDetails())
@@ -379,7 +376,7 @@ private:
           });
   }
 
-  function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex;
+  SetVector<Operation *> &kernels;
   std::unique_ptr<bundle::VariantT> variant =
       std::make_unique<bundle::VariantT>();
   std::map<std::tuple<Opcode, int64_t, int64_t, int64_t>, Id> ids;
@@ -389,8 +386,8 @@ private:
 
 } // namespace
 
-FailureOr<std::unique_ptr<bundle::VariantT>> mlir::attn::translateHostProgram(
-    func::FuncOp function,
-    function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex) {
-  return Translator(getKernelIndex).run(function);
+std::unique_ptr<bundle::VariantT>
+mlir::attn::translateHostProgram(func::FuncOp function,
+                                 SetVector<Operation *> &kernels) {
+  return Translator(kernels).run(function);
 }

@@ -20,10 +20,11 @@ LogicalResult verifyEntryPoint(func::FuncOp function);
 /// The name and the arguments of a lowered function.
 std::unique_ptr<bundle::FunctionT> describeFunction(func::FuncOp function);
 
-/// Translates a lowered function's arithmetic, checks and launches.
-FailureOr<std::unique_ptr<bundle::VariantT>> translateHostProgram(
-    func::FuncOp function,
-    function_ref<uint32_t(attn_tile::LaunchOp)> getKernelIndex);
+/// Translates a lowered function's arithmetic, checks and launches. A launch
+/// gives the position of its kernel in `kernels`, to which that is added. Null
+/// after an error.
+std::unique_ptr<bundle::VariantT>
+translateHostProgram(func::FuncOp function, SetVector<Operation *> &kernels);
 
 } // namespace mlir::attn
 

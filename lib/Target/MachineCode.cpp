@@ -10,9 +10,9 @@
 #include "llvm/Target/TargetMachine.h"
 
 using namespace mlir;
+using namespace mlir::attn;
 
-static std::unique_ptr<llvm::TargetMachine>
-createMachine(const attn::Chip &chip) {
+static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
   [[maybe_unused]] static const bool isInitialized = [] {
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
@@ -61,9 +61,9 @@ static llvm::Error optimize(llvm::Module &module, llvm::TargetMachine &machine,
   return llvm::Error::success();
 }
 
-FailureOr<std::string> attn::emitMachineCode(LLVM::LLVMFuncOp kernel,
-                                             const Chip &chip,
-                                             StringRef passes) {
+FailureOr<std::string> mlir::attn::emitMachineCode(LLVM::LLVMFuncOp kernel,
+                                                   const Chip &chip,
+                                                   StringRef passes) {
   std::unique_ptr<llvm::TargetMachine> machine = createMachine(chip);
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> module =

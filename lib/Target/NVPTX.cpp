@@ -11,6 +11,7 @@
 
 using namespace mlir;
 using namespace mlir::attn;
+using ::attn::bundle::KernelT;
 namespace fs = llvm::sys::fs;
 
 /// The passes have already unrolled, shared and hoisted what they want, so this
@@ -31,22 +32,27 @@ static unsigned findFigure(StringRef report, StringRef unit) {
   return figure;
 }
 
-static void readReport(StringRef report, KernelCode &code) {
-  code.registers = findFigure(report, "registers");
-  code.spillBytes = findFigure(report, "bytes spill stores");
-  if (code.spillBytes != 0)
-    code.complaint = "it spills " + std::to_string(code.spillBytes) + " bytes";
+static std::string findComplaint(StringRef report, unsigned spillBytes) {
   // ptxas reports lost asynchrony as information, and succeeds.
   if (size_t at = report.find("(C75"); at != StringRef::npos)
-    code.complaint = "ptxas says " + report.substr(at).split('\n').first.str();
+    return "ptxas says " + report.substr(at).split('\n').first.str();
+  return spillBytes ? "it spills " + std::to_string(spillBytes) + " bytes" : "";
 }
 
-static LogicalResult assemble(Location location, const Chip &chip,
-                              StringRef ptxas, KernelCode &code) {
+LogicalResult mlir::attn::compileForGpu(LLVM::LLVMFuncOp kernel,
+                                        const Chip &chip, StringRef ptxas,
+                                        KernelT &code, std::string &complaint) {
+  FailureOr<std::string> ptx = emitMachineCode(kernel, chip, kPasses);
+  if (failed(ptx))
+    return failure();
+  code.ptx = std::move(*ptx);
+  if (ptxas.empty())
+    return success();
+
   TemporaryFile source, cubin, log;
   for (TemporaryFile *file : {&source, &cubin, &log})
     if (llvm::Error error = file->create(file == &source ? code.ptx : ""))
-      return emitError(location, llvm::toString(std::move(error)));
+      return emitError(kernel.getLoc(), llvm::toString(std::move(error)));
 
   std::string cause;
   int status = llvm::sys::ExecuteAndWait(
@@ -59,24 +65,14 @@ static LogicalResult assemble(Location location, const Chip &chip,
     cause = status == 0 ? "it wrote no cubin"
                         : "exit status " + std::to_string(status);
   if (status != 0 || !binary.starts_with("\177ELF"))
-    return emitError(location)
+    return emitError(kernel.getLoc())
            << "'" << ptxas << "' failed: " << cause
            << (report.empty() ? "" : "\n") << StringRef(report).rtrim();
   code.binary.assign(binary.begin(), binary.end());
-  readReport(report, code);
+  code.registers = findFigure(report, "registers");
+  code.spill_bytes = findFigure(report, "bytes spill stores");
+  complaint = findComplaint(report, code.spill_bytes);
   return success();
-}
-
-FailureOr<KernelCode> attn::compileForGpu(LLVM::LLVMFuncOp kernel,
-                                          const Chip &chip, StringRef ptxas) {
-  FailureOr<std::string> ptx = emitMachineCode(kernel, chip, kPasses);
-  if (failed(ptx))
-    return failure();
-  KernelCode code;
-  code.ptx = std::move(*ptx);
-  if (!ptxas.empty() && failed(assemble(kernel.getLoc(), chip, ptxas, code)))
-    return failure();
-  return code;
 }
 
 /// Where NVIDIA's wheel puts its tools in the virtual environment `root`.
@@ -104,7 +100,7 @@ static bool isUsable(StringRef ptxas) {
   return !release.consumeInteger(10, major) && major >= kOldestPtxas;
 }
 
-std::string attn::findPtxas() {
+std::string mlir::attn::findPtxas() {
   using llvm::sys::Process;
   if (std::optional<std::string> chosen = Process::GetEnv("ATTN_PTXAS"))
     return *chosen;

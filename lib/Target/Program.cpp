@@ -28,13 +28,6 @@ static LogicalResult verifyArguments(func::FuncOp function) {
   return success();
 }
 
-static LogicalResult verifyLaunch(attn_tile::LaunchOp launch) {
-  if (!SymbolTable::lookupNearestSymbolFrom<attn_tile::KernelOp>(
-          launch, launch.getKernel()))
-    return launch.emitOpError("must name an attn_tile.kernel");
-  return success();
-}
-
 /// The host has shapes, scalars and workspace, but no loops and no data.
 static LogicalResult verifyHostOp(Operation *op) {
   auto allowIf = [&](bool condition, StringRef rule) {
@@ -47,7 +40,12 @@ static LogicalResult verifyHostOp(Operation *op) {
             memref::ExtractAlignedPointerAsIndexOp,
             memref::ExtractStridedMetadataOp, attn_tile::RequireOp>(
           [](auto) { return success(); })
-      .Case(verifyLaunch)
+      .Case([&](attn_tile::LaunchOp launch) {
+        return allowIf(
+            SymbolTable::lookupNearestSymbolFrom<attn_tile::KernelOp>(
+                launch, launch.getKernel()),
+            "must name an attn_tile.kernel");
+      })
       .Case([&](scf::IfOp branch) {
         return allowIf(branch.getNumResults() == 0, "cannot have results here");
       })
@@ -69,34 +67,20 @@ static LogicalResult verifyHostOp(Operation *op) {
       });
 }
 
-static LogicalResult verifyBody(Region &body) {
-  for (Operation &op : body.getOps()) {
-    if (failed(verifyHostOp(&op)))
-      return failure();
-    if (isa<scf::IfOp>(op))
-      for (Region &branch : op.getRegions())
-        if (failed(verifyBody(branch)))
-          return failure();
-  }
-  return success();
-}
-
 /// The branches of an `scf.if` count as part of the region around them, since a
 /// chain of values, which passes follow by recursion, can run through them all.
-static size_t countOps(Region &region) {
-  size_t count = 0;
-  for (Operation &op : region.getOps()) {
-    ++count;
-    if (isa<scf::IfOp>(op))
-      for (Region &branch : op.getRegions())
-        count += countOps(branch);
-  }
-  return count;
+static SmallVector<Operation *> listOps(Region &region) {
+  SmallVector<Operation *> ops;
+  region.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    ops.push_back(op);
+    return isa<scf::IfOp>(op) ? WalkResult::advance() : WalkResult::skip();
+  });
+  return ops;
 }
 
 static LogicalResult verifySize(func::FuncOp function) {
   WalkResult result = function.walk([](Region *region) -> WalkResult {
-    size_t count = countOps(*region);
+    size_t count = listOps(*region).size();
     if (count <= kMaxOps)
       return WalkResult::advance();
     return region->getParentOp()->emitOpError()
@@ -114,9 +98,11 @@ LogicalResult mlir::attn::verifyProgram(ModuleOp module) {
     if (!function)
       return op.emitOpError(
           "is not supported in a program, which is a list of func.func");
-    if (failed(verifyArguments(function)) || failed(verifySize(function)) ||
-        failed(verifyBody(function.getBody())))
+    if (failed(verifyArguments(function)) || failed(verifySize(function)))
       return failure();
+    for (Operation *inner : listOps(function.getBody()))
+      if (failed(verifyHostOp(inner)))
+        return failure();
   }
   return success();
 }

@@ -34,12 +34,14 @@ static llvm::Error verifySelfContained(StringRef object) {
 }
 
 /// lld reads and writes only files.
-static llvm::Expected<std::vector<uint8_t>> linkShared(StringRef object) {
+static llvm::Error linkShared(StringRef object, std::vector<uint8_t> &library) {
+  if (llvm::Error error = verifySelfContained(object))
+    return error;
   TemporaryFile input, output;
   if (llvm::Error error = input.create(object))
-    return std::move(error);
+    return error;
   if (llvm::Error error = output.create())
-    return std::move(error);
+    return error;
 
   static std::mutex linkerState;
   std::scoped_lock lock(linkerState);
@@ -51,25 +53,18 @@ static llvm::Expected<std::vector<uint8_t>> linkShared(StringRef object) {
                    log, log, {{lld::Gnu, &lld::elf::link}});
   if (result.retCode != 0)
     return llvm::createStringError(messages);
-  std::string linked = output.read();
-  return std::vector<uint8_t>(linked.begin(), linked.end());
+  llvm::append_range(library, output.read());
+  return llvm::Error::success();
 }
 
-FailureOr<KernelCode> attn::compileForCpu(LLVM::LLVMFuncOp kernel,
-                                          const Chip &chip) {
-  auto refuse = [&](llvm::Error error) -> LogicalResult {
-    return emitError(kernel.getLoc(), "cannot link the kernel for the CPU: ")
-           << llvm::toString(std::move(error));
-  };
+LogicalResult mlir::attn::compileForCpu(LLVM::LLVMFuncOp kernel,
+                                        const Chip &chip,
+                                        ::attn::bundle::KernelT &code) {
   FailureOr<std::string> object = emitMachineCode(kernel, chip, kPasses);
   if (failed(object))
     return failure();
-  if (llvm::Error error = verifySelfContained(*object))
-    return refuse(std::move(error));
-  llvm::Expected<std::vector<uint8_t>> linked = linkShared(*object);
-  if (!linked)
-    return refuse(linked.takeError());
-  KernelCode code;
-  code.binary = std::move(*linked);
-  return code;
+  if (llvm::Error error = linkShared(*object, code.binary))
+    return emitError(kernel.getLoc(), "cannot link the kernel for the CPU: ")
+           << llvm::toString(std::move(error));
+  return success();
 }

@@ -11,11 +11,11 @@ using std::to_string;
 
 /// Those of a value's `a`, `b` and `c` that name earlier values.
 static std::vector<int64_t> getOperands(const ValueT &value) {
+  if (value.opcode < Opcode::Add || value.opcode == Opcode::Alarm)
+    return {};
   if (value.opcode == Opcode::Select)
     return {value.a, value.b, value.c};
-  if (value.opcode >= Opcode::Add && value.opcode <= Opcode::LessEqual)
-    return {value.a, value.b};
-  return {};
+  return {value.a, value.b};
 }
 
 namespace {

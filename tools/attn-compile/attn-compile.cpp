@@ -20,7 +20,7 @@
 #include <sysexits.h>
 
 using namespace mlir;
-using attn::fail;
+using namespace mlir::attn;
 namespace cl = llvm::cl;
 
 namespace {
@@ -32,9 +32,9 @@ struct Flags {
   cl::opt<std::string> output{"o", cl::desc("The bundle to write"),
                               cl::value_desc("file"), cat};
   std::string targetHelp =
-      llvm::join(llvm::map_range(attn::Chip::all(),
-                                 [](auto &chip) { return chip.name; }),
-                 ", ") +
+      llvm::join(
+          llvm::map_range(Chip::all(), [](auto &chip) { return chip.name; }),
+          ", ") +
       "; may be repeated";
   cl::list<std::string> targets{"target", cl::desc(targetHelp),
                                 cl::CommaSeparated, cat};
@@ -70,7 +70,7 @@ struct Flags {
       cl::value_desc("type"), cat};
   cl::opt<unsigned> pageSize{"page-size",
                              cl::desc("Tokens in a page of the model's cache"),
-                             cl::init(attn::Deployment().pageSize), cat};
+                             cl::init(Deployment().pageSize), cat};
   cl::opt<unsigned> tensorParallel{
       "tensor-parallel", cl::desc("Devices that share the model's heads"),
       cl::init(1), cat};
@@ -92,7 +92,7 @@ struct Flags {
 
 static std::string choosePtxas(const Flags &flags) {
   std::string ptxas =
-      flags.ptxas.empty() ? attn::findPtxas() : flags.ptxas.getValue();
+      flags.ptxas.empty() ? findPtxas() : flags.ptxas.getValue();
   if (ptxas.empty() && llvm::any_of(flags.targets, [](StringRef target) {
         return target != "cpu";
       }))
@@ -119,16 +119,16 @@ static void reportCrashesAt(StringRef input) {
 }
 
 static LogicalResult write(StringRef path, StringRef contents) {
-  if (llvm::Error error = attn::writeFile(path, contents))
+  if (llvm::Error error = writeFile(path, contents))
     return fail(llvm::toString(std::move(error)));
   return success();
 }
 
 static LogicalResult listPasses(const Flags &flags) {
   std::string target = flags.targets.empty() ? "sm_90a" : flags.targets.front();
-  if (!attn::Chip::lookup(target))
+  if (!Chip::lookup(target))
     return fail("unknown target '" + target + "'");
-  for (const attn::Stage &stage : attn::getStages({target}))
+  for (const Stage &stage : getStages({target}))
     llvm::outs() << stage.name << '\n';
   return success();
 }
@@ -158,32 +158,31 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
                          .Default("?");
   if (cached == "?")
     return fail("unknown --kv-cache-dtype '" + flags.cacheDtype + "'");
-  StringRef element = attn::getElementName(flags.dtype);
+  StringRef element = getElementName(flags.dtype);
   if (!flags.dtype.empty() && element.empty())
     return fail("unknown --dtype '" + flags.dtype + "'");
 
-  attn::Deployment deployment{
-      flags.pageSize, flags.tensorParallel, {cached.str()}};
-  std::optional<attn::Model> model;
+  Deployment deployment{flags.pageSize, flags.tensorParallel, {cached.str()}};
+  std::optional<Model> model;
   for (const std::string &path : findModelFiles(flags.model)) {
     auto refuse = [&](llvm::Error error) {
       return fail(path + ": " + llvm::toString(std::move(error)));
     };
-    FailureOr<std::string> json = attn::readFile(path);
+    FailureOr<std::string> json = readFile(path);
     if (failed(json))
       return failure();
     if (!model)
-      if (llvm::Error error = attn::readModel(*json, element).moveInto(model))
+      if (llvm::Error error = readModel(*json, element).moveInto(model))
         return refuse(std::move(error));
     if (!cached.empty() || flags.cacheDtype == "none")
       break;
     // Not every server follows the declaration, so the plain cache stays.
-    llvm::Expected<StringRef> declared = attn::readCacheElement(*json);
+    llvm::Expected<StringRef> declared = readCacheElement(*json);
     if (!declared)
       return refuse(declared.takeError());
     deployment.cacheElements.push_back(declared->str());
   }
-  llvm::Expected<std::string> program = attn::writeProgram(*model, deployment);
+  llvm::Expected<std::string> program = writeProgram(*model, deployment);
   if (!program)
     return fail(llvm::toString(program.takeError()));
   return std::move(*program);
@@ -208,18 +207,18 @@ static LogicalResult verifyFlags(const Flags &flags) {
        flags.listSchedules))
     return fail(
         "--list-schedules, --start-after and --stop-after take one target");
-  if (failed(attn::verifyNotOverwritten(flags.input, "the program itself")))
+  if (failed(verifyNotOverwritten(flags.input, "the program itself")))
     return failure();
   SmallVector<std::string> inputs = findModelFiles(flags.model);
   inputs.append({flags.tuning, flags.ptxas});
   return success(llvm::all_of(inputs, [](StringRef input) {
     return input == "none" ||
-           succeeded(attn::verifyNotOverwritten(input, "an input"));
+           succeeded(verifyNotOverwritten(input, "an input"));
   }));
 }
 
-static attn::CompileOptions getOptions(const Flags &flags) {
-  attn::CompileOptions options;
+static CompileOptions getOptions(const Flags &flags) {
+  CompileOptions options;
   for (const std::string &target : flags.targets)
     if (!llvm::is_contained(options.targets, target))
       options.targets.push_back(target);
@@ -241,10 +240,10 @@ static LogicalResult compile(const Flags &flags) {
   for (auto [name, option] : llvm::to_vector(cl::getRegisteredOptions()))
     if (name.starts_with("mlir-") || option == &flags.output)
       option->removeArgument();
-  attn::CompileOptions options = getOptions(flags);
+  CompileOptions options = getOptions(flags);
   bool isModel = !flags.model.empty();
   FailureOr<std::string> text =
-      isModel ? writeModelProgram(flags) : attn::readFile(flags.input);
+      isModel ? writeModelProgram(flags) : readFile(flags.input);
   if (failed(text))
     return failure();
   StringRef name = isModel ? "<model>" : flags.input.c_str();
@@ -254,22 +253,21 @@ static LogicalResult compile(const Flags &flags) {
   reportCrashesAt(name);
 
   DialectRegistry registry;
-  attn::registerDialects(registry);
+  registerDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   SourceMgrDiagnosticHandler diagnostics(source, &context);
-  attn::limitErrors(&context);
+  limitErrors(&context);
   ScopedDiagnosticHandler quiet(&context, [&](Diagnostic &diagnostic) {
     // A model's progress would be lost among the remarks on its functions.
-    return isModel ? attn::dropRemarks(diagnostic) : failure();
+    return isModel ? dropRemarks(diagnostic) : failure();
   });
   if (isModel)
     options.progress = [](StringRef name, size_t done, size_t total) {
       llvm::errs() << '[' << done + 1 << '/' << total << "] " << name << '\n';
     };
-  OwningOpRef<ModuleOp> module = attn::parseProgram(source, context);
-  if (!module ||
-      (options.startAfter.empty() && failed(attn::verifyProgram(*module))))
+  OwningOpRef<ModuleOp> module = parseProgram(source, context);
+  if (!module || (options.startAfter.empty() && failed(verifyProgram(*module))))
     return isModel ? fail(flags.model +
                           ": no kernel fits the sizes that follow from its "
                           "'num_attention_heads', 'head_dim', 'v_head_dim' or "
@@ -287,17 +285,17 @@ static LogicalResult compile(const Flags &flags) {
   };
   if (options.listSchedules) {
     options.stopAfter = "attn-select-schedule";
-    return attn::lowerProgram(*module, options.targets.front(), options);
+    return lowerProgram(*module, options.targets.front(), options);
   }
   if (!options.stopAfter.empty()) {
-    if (failed(attn::lowerProgram(*module, options.targets.front(), options)))
+    if (failed(lowerProgram(*module, options.targets.front(), options)))
       return failure();
     std::string printed;
     llvm::raw_string_ostream(printed) << *module;
     return write(flags.output, printed);
   }
   FailureOr<std::vector<uint8_t>> bundle =
-      attn::compileBundle(*module, *text, options);
+      compileBundle(*module, *text, options);
   if (failed(bundle))
     return failure();
   return write(flags.output, llvm::toStringRef(*bundle));
@@ -305,7 +303,7 @@ static LogicalResult compile(const Flags &flags) {
 
 int main(int argc, char **argv) {
   llvm::InitLLVM init(argc, argv);
-  if (failed(attn::prepareCommandLine("attn-compile", {argv, argv + argc})))
+  if (failed(prepareCommandLine("attn-compile", {argv, argv + argc})))
     return 1;
   // LLVM's back end has options of these names, for its own passes.
   for (StringRef name : {"start-after", "stop-after"})
@@ -313,7 +311,7 @@ int main(int argc, char **argv) {
       taken->removeArgument();
   Flags flags;
   cl::HideUnrelatedOptions(flags.category);
-  attn::registerPasses();
+  registerPasses();
   registerAsmPrinterCLOptions();
   registerPassManagerCLOptions();
   registerDefaultTimingManagerCLOptions();

@@ -8,30 +8,25 @@
 #define ATTN_TARGET_KERNELCODE_H
 
 #include "attn/Dialect/Attn/IR/Chip.h"
+#include "bundle_generated.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 
 namespace mlir::attn {
 
-struct KernelCode {
-  std::string ptx;
-  /// A cubin or a shared object.
-  std::vector<uint8_t> binary;
-  unsigned registers = 0;
-  unsigned spillBytes = 0;
-  /// Why the code is slower than its schedule intends; empty if it is not.
-  std::string complaint;
-};
-
-/// Without a `ptxas`, gives PTX alone.
-FailureOr<KernelCode> compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
-                                    StringRef ptxas);
+/// Gives `code` its PTX and, unless `ptxas` is empty, a cubin and its figures.
+/// A `complaint` says why it is slower than its schedule intends.
+LogicalResult compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
+                            StringRef ptxas, ::attn::bundle::KernelT &code,
+                            std::string &complaint);
 
 /// $ATTN_PTXAS, or else the first that is new enough in the CUDA toolkit, PATH
 /// and NVIDIA's wheel in the project's environment. Empty if there is none.
 std::string findPtxas();
 
-/// Gives a shared object for x86-64-v3. The linker resets all `llvm::cl` flags.
-FailureOr<KernelCode> compileForCpu(LLVM::LLVMFuncOp kernel, const Chip &chip);
+/// Gives `code` a shared object for x86-64-v3. The linker resets all `llvm::cl`
+/// flags.
+LogicalResult compileForCpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
+                            ::attn::bundle::KernelT &code);
 
 /// Translates the kernel's module to LLVM IR and runs `passes` on it, a
 /// pipeline in the syntax of `opt`. Returns PTX, or else an object file.
