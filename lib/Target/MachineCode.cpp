@@ -2,10 +2,10 @@
 
 #include "attn/Target/KernelCode.h"
 #include "mlir/Target/LLVMIR/Export.h"
+#include "llvm-c/Transforms/PassBuilder.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -42,23 +42,15 @@ static std::unique_ptr<llvm::TargetMachine> createMachine(const Chip &chip) {
                 "+ptx" + std::to_string(chip.ptxVersion));
 }
 
+/// LLVM's C API sets up the analyses that its C++ one leaves to the caller.
 static llvm::Error optimize(llvm::Module &module, llvm::TargetMachine &machine,
                             StringRef passes) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager calls;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder builder(&machine);
-  builder.registerModuleAnalyses(modules);
-  builder.registerCGSCCAnalyses(calls);
-  builder.registerFunctionAnalyses(functions);
-  builder.registerLoopAnalyses(loops);
-  builder.crossRegisterProxies(loops, functions, calls, modules);
-  llvm::ModulePassManager pipeline;
-  if (llvm::Error error = builder.parsePassPipeline(pipeline, passes))
-    return error;
-  pipeline.run(module, modules);
-  return llvm::Error::success();
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  LLVMErrorRef error =
+      LLVMRunPasses(llvm::wrap(&module), passes.str().c_str(),
+                    reinterpret_cast<LLVMTargetMachineRef>(&machine), options);
+  LLVMDisposePassBuilderOptions(options);
+  return llvm::unwrap(error);
 }
 
 FailureOr<std::string> mlir::attn::emitMachineCode(LLVM::LLVMFuncOp kernel,

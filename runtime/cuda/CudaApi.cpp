@@ -52,25 +52,17 @@ Status Api::retainContext(int ordinal, Context &context) const {
   return check(primaryCtxRetain(&context, device), "create a CUDA context");
 }
 
-Status ContextScope::enter(Context context) {
+Status ContextScope::enter(Context context, std::optional<Device> device) {
   Context current = nullptr;
   ATTN_TRY(api.check(api.ctxGetCurrent(&current), "query the CUDA context"));
-  return current == context ? Status() : push(context);
-}
-
-Status ContextScope::enterDevice(Device device, Context primary) {
-  Context current = nullptr;
-  ATTN_TRY(api.check(api.ctxGetCurrent(&current), "query the CUDA context"));
-  if (current == primary)
+  if (current == context)
     return {};
-  if (!current)
-    return push(primary);
-  Device owner = 0;
-  ATTN_TRY(api.check(api.ctxGetDevice(&owner), "query the CUDA context"));
-  return owner == device ? Status() : push(primary);
-}
-
-Status ContextScope::push(Context context) {
+  if (current && device) {
+    Device owner = 0;
+    ATTN_TRY(api.check(api.ctxGetDevice(&owner), "query the CUDA context"));
+    if (owner == device)
+      return {};
+  }
   ATTN_TRY(api.check(api.ctxPushCurrent(context), "switch the CUDA context"));
   pushed = true;
   return {};

@@ -12,6 +12,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace attn::runtime::cuda {
 
@@ -149,14 +150,11 @@ public:
   ContextScope &operator=(const ContextScope &) = delete;
   ~ContextScope();
 
-  /// One of these is to be called, once.
-  Status enter(Context context);
-  /// Enters `primary`, unless a context of its `device` is current already.
-  Status enterDevice(Device device, Context primary);
+  /// To be called once. If `device` is given, any context of that device which
+  /// is current already will do.
+  Status enter(Context context, std::optional<Device> device = std::nullopt);
 
 private:
-  Status push(Context context);
-
   const Api &api;
   bool pushed = false;
 };

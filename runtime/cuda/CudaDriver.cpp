@@ -50,7 +50,7 @@ public:
     // its own. Any other stream knows its context.
     auto *stream = static_cast<cuda::Stream>(launch.stream);
     cuda::ContextScope scope(api);
-    ATTN_TRY(cuda::isImplicit(stream) ? scope.enterDevice(device, context)
+    ATTN_TRY(cuda::isImplicit(stream) ? scope.enter(context, device)
                                       : scope.enter(context));
     cuda::LaunchAttribute overlap{
         cuda::LaunchAttributeId::ProgrammaticStreamSerialization, {1}};

@@ -1,26 +1,6 @@
-add_library(attn_emulator_core STATIC
-  Barriers.cpp
-  Block.cpp
-  Decoder.cpp
-  Emulator.cpp
-  GlobalMemory.cpp
-  Ordering.cpp
-  Parser.cpp
-  SharedMemory.cpp
-  SymbolTable.cpp
-  TensorMap.cpp
-  Warp.cpp
-  instructions/Arithmetic.cpp
-  instructions/Barrier.cpp
-  instructions/Control.cpp
-  instructions/Conversion.cpp
-  instructions/Copy.cpp
-  instructions/Fragments.cpp
-  instructions/Integer.cpp
-  instructions/Matrix.cpp
-  instructions/Memory.cpp
-  instructions/WarpWide.cpp
-  instructions/Wgmma.cpp)
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/EmulatorDriver\\.cpp$")
+add_library(attn_emulator_core STATIC ${core_sources})
 target_include_directories(attn_emulator_core PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 # A register is read at whatever width an instruction says, and an unfused PTX
 # product must stay unfused.

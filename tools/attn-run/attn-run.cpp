@@ -16,9 +16,19 @@ using llvm::formatv;
 using llvm::outs;
 
 namespace {
-
 enum ExitCode : uint8_t { kSuccess = 0, kMismatch = 1, kError = 2 };
 
+/// One function, as the bundle, its source and the runtime see it.
+struct Subject {
+  const bundle::FunctionT &description;
+  func::FuncOp source;
+  ::attn::FunctionHandle function;
+  InputOptions options;
+
+  const attn_device_info &getDevice() const {
+    return *attn_function_device(function.get());
+  }
+};
 } // namespace
 
 /// Without `--device`, takes the fastest for which the bundle has code.
@@ -69,20 +79,6 @@ static std::string describe(const Inputs &inputs) {
     text += " and query lengths " + formatLengths(inputs.queryLengths);
   return text;
 }
-
-namespace {
-/// One function, as the bundle, its source and the runtime see it.
-struct Subject {
-  const bundle::FunctionT &description;
-  func::FuncOp source;
-  ::attn::FunctionHandle function;
-  InputOptions options;
-
-  const attn_device_info &getDevice() const {
-    return *attn_function_device(function.get());
-  }
-};
-} // namespace
 
 /// In the syntax of `--set`.
 static void printScalars(Subject &subject, const Environment &arguments) {
