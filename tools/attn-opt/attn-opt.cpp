@@ -58,6 +58,10 @@ static LogicalResult run(StringRef inputPath, StringRef outputPath,
   if (config.shouldShowDialects() || config.shouldListPasses())
     return MlirOptMain(llvm::outs(), MemoryBuffer::getMemBuffer(""), registry,
                        config);
+  for (StringRef read : {inputPath, config.getIrdlFile()})
+    if (attn::wouldOverwrite(config.getReproducerFilename(), read))
+      return attn::fail("--mlir-generate-reproducer names the input itself, '" +
+                        read + "'");
   if (!config.getIrdlFile().empty() && !readInput(config.getIrdlFile()))
     return failure();
   std::unique_ptr<MemoryBuffer> input =

@@ -73,7 +73,7 @@ func.func @f(%q: !q, %cache: !cache, %starts: memref<?xi32>, %scale: f32, %out: 
 func.func @f(%q: !q, %cache: !cache, %starts: memref<?xi32>, %scale: f32, %out: !out) {
   %k = attn.ragged_kv %cache starts(%starts) : !cache -> !kv
   %v = attn.kv_slice %k : !kv -> !kv
-  // expected-error @below {{f32 takes neither a kv_slice}}
+  // expected-error @below {{f32 takes no kv_slice}}
   attn.decode %q, %k, %v scale(%scale) into %out : !q, !kv, !kv -> !out
   return
 }
