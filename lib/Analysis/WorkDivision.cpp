@@ -64,6 +64,10 @@ Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {
   return (left < 0).select(capacity, capacity.min(left + queries));
 }
 
+Scalar attn::countProcessors(ScalarBuilder &b) {
+  return b.wrap(ProcessorsOp::create(b, b.getIndexType()));
+}
+
 Scalar attn::countParts(Scalar members, Scalar extra) {
   // Only a sequence that gets one of them needs a part for its own.
   return extra + members.min(extra);

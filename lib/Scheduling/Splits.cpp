@@ -191,6 +191,8 @@ SmallVector<MergeCase> attn::chooseMerges(ScalarBuilder &b,
   return {{items <= few, /*isWide=*/false}, {items > few, /*isWide=*/true}};
 }
 
+/// Merging is all latency on a GPU, so a warp loads about 32 registers' worth
+/// at a step, in the shape that makes the fewest steps.
 SmallVector<UnitShape> attn::getMergeShapes(MergeOp op, const Chip &chip) {
   int64_t dim = op.getParts().getType().getDimSize(3);
   if (chip.isCpu())

@@ -47,6 +47,9 @@ Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
 /// The same for the keys that a sequence's queries see, given the window.
 Scalar getReach(ScalarBuilder &b, AttentionOpInterface op);
 
+/// A GPU's SMs, or a CPU's threads.
+Scalar countProcessors(ScalarBuilder &b);
+
 /// The parts that a group of `members` sequences needs for `extra` partitions.
 Scalar countParts(Scalar members, Scalar extra);
 

@@ -58,11 +58,6 @@ public:
                       isUnaligned(values.getMemory());
 };
 
-/// A GPU's SMs, or a CPU's threads.
-inline Scalar countProcessors(ScalarBuilder &b) {
-  return b.wrap(ProcessorsOp::create(b, b.getIndexType()));
-}
-
 } // namespace mlir::attn
 
 #endif // ATTN_SCHEDULING_TRAITS_H

@@ -141,8 +141,7 @@ private:
   std::pair<Split::Place, Scalar> workForPart(Split &split, int64_t tokens) {
     ScalarBuilder &host = kernel.host;
     Scalar parts = host.dim(op.getParts(), 2);
-    Scalar wave =
-        host.wrap(ProcessorsOp::create(host, host.getIndexType())) * kWideItems;
+    Scalar wave = countProcessors(host) * kWideItems;
     int64_t wanted = llvm::divideCeilSigned(
         tokens * heads * llvm::divideCeilSigned(dim, kWideMerge.columns),
         kSpreadPartitions);
@@ -257,8 +256,6 @@ private:
 };
 } // namespace
 
-/// Merging is all latency on a GPU, so a warp loads about 32 registers' worth
-/// at a step, in the shape that makes the fewest steps.
 void attn::tileMerge(MergeOp op, const Chip &chip) {
   MergeTiler(op, getMergeShapes(op, chip)).build();
 }

@@ -76,8 +76,7 @@ Scalar PromptTiles::estimateSteps(Span run) {
 Scalar PromptTiles::countSpread(const Run &decodes, const Run &prompts) {
   // The others come last, and occupy the SMs while the last prompts end.
   // With all SMs reading, a step takes about twice as long.
-  Scalar sms = kernel.pass(kernel.host.wrap(
-      ProcessorsOp::create(kernel.host, kernel.host.getIndexType())));
+  Scalar sms = kernel.pass(countProcessors(kernel.host));
   Scalar stepsLeft = estimateSteps(prompts.sequences) * sms;
   Scalar kept =
       stepsLeft / estimateSteps(decodes.sequences) / (2 * work.headTiles);

@@ -1,5 +1,6 @@
 //===- MakePersistent.cpp - One block for each SM -------------------------===//
 
+#include "attn/Analysis/WorkDivision.h"
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
@@ -43,7 +44,7 @@ static void makePersistent(KernelOp kernel, ArrayRef<LaunchOp> launches) {
     TileBuilder b(launch);
     Value counter = memref::AllocOp::create(b, type);
     Scalar items = b.wrap(launch.getBlocks());
-    Scalar sms = b.wrap(attn::ProcessorsOp::create(b, b.getIndexType()));
+    Scalar sms = attn::countProcessors(b);
     // With a block for each item, nothing is claimed.
     LaunchOp::create(b, SymbolRefAttr::get(clear),
                      (items > sms).select(b.index(1), 0), ValueRange(),
