@@ -12,6 +12,7 @@ from torch import Tensor
 
 from attnc import cache
 from attnc._adapters import adapt
+from attnc._attention.binder import count_padding
 from attnc._launch.operands import refuse
 from attnc._launch.replay import replayed
 from attnc._runtime.ops import refuse_gradients
@@ -274,7 +275,7 @@ def _append(
     for name, new, old in (("k", k, k_cache), ("v", v, v_cache)):
         if new.shape[-1] != (size := old.shape[-1]):
             refuse(name, f"heads of size {size}, like its cache", new.shape[-1])
-        is_odd = is_odd or adapt.count_padding(size) != 0
+        is_odd = is_odd or count_padding(size) != 0
     if not is_odd:
         cache.append(k, v, k_cache, v_cache, lengths, **options)
         return

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from attnc._adapters.qv import attend_with_qv
 from attnc._attention.api import attention
+from attnc._attention.binder import count_padding
 from attnc._launch.operands import identify, refuse
 from attnc._runtime.errors import ArgumentError
 
@@ -39,11 +40,6 @@ def new_lse(q: Tensor) -> Tensor:
     """[B, H, Sq] or [H, T]; `attention` takes its `mT`."""
     *batch, tokens, heads, _ = q.shape
     return q.new_empty((*batch, heads, tokens), dtype=torch.float32)
-
-
-def count_padding(size: int) -> int:
-    """The columns that a head lacks to a size that kernels take."""
-    return -size % (8 if size <= 256 else 64)
 
 
 def pad_columns(tensor: Tensor) -> Tensor:

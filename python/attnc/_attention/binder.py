@@ -34,9 +34,14 @@ from attnc._launch.operands import (
 _BOOL = (torch.bool,)
 
 
+def count_padding(size: int) -> int:
+    """The columns that a head lacks to a size that kernels take."""
+    return -size % (8 if size <= 256 else 64)
+
+
 def is_head_size(size: int) -> bool:
     """Whether attention can be compiled for heads of this size."""
-    return 0 < size <= 576 and size % (8 if size <= 256 else 64) == 0
+    return 0 < size <= 576 and count_padding(size) == 0
 
 
 def result_type(q: Tensor, k: Tensor) -> torch.dtype:
