@@ -23,5 +23,5 @@ test_with() {
 
 python3 -m venv "$scratch/tools"
 "$scratch/tools/bin/pip" install --quiet --disable-pip-version-check uv
-test_with vllm vllm==0.35.0
+test_with vllm vllm==0.36.0
 test_with vllm-0.7 vllm==0.7.2 'transformers<4.50' setuptools

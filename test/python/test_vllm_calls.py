@@ -8,7 +8,8 @@ from tokens import E4M3, Tokens, causal, deal, latent_tokens, merge, window
 
 from attnc import vllm_ops
 from attnc._adapters.shards import Shard
-from attnc.vllm._layer import Batch, Layer, attend_latent
+from attnc.vllm._batch import Batch
+from attnc.vllm._layer import Layer, attend_latent
 
 SEQUENCES, TOKENS, KEYS = 4, 24, 1100
 # The last step has only one sequence; vLLM pads the others with nothing.

@@ -3,11 +3,13 @@
 import torch
 from triton.runtime.interpreter import InterpretedFunction
 from vllm import _cpu_ops, _custom_ops
+from vllm.config import get_current_vllm_config
 from vllm.platforms.cpu import CpuPlatform
 from vllm.platforms.interface import DeviceCapability
 from vllm.plugins import load_general_plugins
-from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 from vllm.v1.worker.cpu_worker import CPUWorker
+
+import attnc
 
 H100 = DeviceCapability(9, 0)
 
@@ -16,6 +18,9 @@ _update_config = CpuPlatform.check_and_update_config
 
 class Worker(CPUWorker):
     """Naming it makes a spawned worker import this module."""
+
+    def forbid_compiling(self):
+        attnc.kernels.configure(strict=True)
 
 
 def _selected_backend(selected_backend, attn_selector_config, num_heads=None):
@@ -28,7 +33,7 @@ def _selected_backend(selected_backend, attn_selector_config, num_heads=None):
 
 
 def _mla_prefill_backend(selector_config):
-    backend = MLAPrefillBackendEnum["ATTNC"].get_class()
+    backend = get_current_vllm_config().attention_config.mla_prefill_backend.get_class()
     assert not backend.validate_configuration(H100, selector_config)
     return backend
 
@@ -38,6 +43,8 @@ def _keep_chunked_prefill(config):
     _update_config(config)
     for name in ("enable_chunked_prefill", "max_num_batched_tokens"):
         setattr(config.scheduler_config, name, scheduler[name])
+    if config.model_config is not None and config.model_config.is_mm_prefix_lm:
+        config.scheduler_config.disable_chunked_mm_input = True
 
 
 def _gather_cache(*, batch_size, seq_starts, **rest):

@@ -4,22 +4,28 @@ import pickle
 import subprocess
 import sys
 from importlib.metadata import entry_points
+from types import SimpleNamespace
 
 import pytest
 import torch
+from host import H100
 from tokens import E4M3, Tokens, alibi, causal, deal, merge, softcap, window
 from vllm.config import AttentionConfig, CacheConfig, VllmConfig, set_current_vllm_config
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.models.config import MODELS_CONFIG_MAP
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import AttentionCGSupport, CommonAttentionMetadata
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
+from vllm.v1.attention.selector import AttentionSelectorConfig
 from vllm.v1.kv_cache_interface import AttentionSpec, compute_layer_kv_cache_shape_bytes
 
 import attnc.vllm
 from attnc._adapters.shards import Shard
-from attnc.vllm._layer import Batch, Layer
+from attnc._attention.binder import is_head_size
+from attnc.vllm._batch import Batch
+from attnc.vllm._layer import Layer
 from attnc.vllm.backend import AttncBackend
 
 PADDING = 3
@@ -29,21 +35,23 @@ class Model:
     """One layer, with its cache and its builder."""
 
     def __init__(self, tokens, cache_dtype="auto", is_head_major=False, **options):
-        self.tokens = tokens
+        self.tokens, size = tokens, tokens.q.shape[-1]
+        self.common = {}
         self.config = VllmConfig(
             attention_config=AttentionConfig(backend="ATTNC"),
             cache_config=CacheConfig(block_size=16, cache_dtype=cache_dtype),
         )
         with set_current_vllm_config(self.config), set_default_torch_dtype(tokens.dtype):
             self.layer = Attention(
-                4, 64, tokens.scale, 2, cache_config=self.config.cache_config, prefix="0",
+                4, size, tokens.scale, 2, cache_config=self.config.cache_config, prefix="0",
                 head_size_v=tokens.v.shape[-1], **options,
             )  # fmt: skip
-        backend, stored = self.layer.get_attn_backend(), self.layer.kv_cache_torch_dtype
+        backend = self.layer.get_attn_backend()
+        stored = tokens.dtype if cache_dtype == "auto" else self.layer.kv_cache_torch_dtype
         spec = AttentionSpec(
             block_size=16,
             num_kv_heads=2,
-            head_size=64,
+            head_size=size,
             head_size_v=tokens.v.shape[-1],
             dtype=stored,
             kv_quant_mode=self.layer.impl.kv_quant_mode,
@@ -70,6 +78,8 @@ class Model:
             block_table_tensor=torch.nn.functional.pad(self.tokens.table, (0, 0, 0, 1)),
             slot_mapping=torch.nn.functional.pad(slots, (0, PADDING), value=-1),
             causal=is_causal,
+            seq_lens_cpu_upper_bound=torch.tensor([*lengths, 0]).int(),
+            **self.common,
         )
         metadata, rows = self.builder.build(0, common), [t.flatten(1) for t in (q, k, v)]
         fused = torch.nn.functional.pad(torch.cat(rows, 1), (0, 0, 0, PADDING), value=torch.nan)
@@ -86,7 +96,7 @@ class Model:
         context = [k - q for q, k in t.sequences]
         new = torch.tensor([i >= k - q for q, k in t.sequences for i in range(k)])
         if any(context):
-            q = t.q.new_zeros(sum(context), 4, 64)
+            q = t.q.new_zeros(sum(context), *t.q.shape[1:])
             self.step(q, t.k[~new], t.v[~new], context, context, t.slots[~new], True)
         return self.step(t.q, t.k[new], t.v[new], queries, keys, t.slots[new], is_causal)
 
@@ -129,8 +139,98 @@ def test_sinks_that_are_loaded_later():
     tokens = Tokens("cpu")
     sinks = torch.nn.Parameter(torch.zeros(4, dtype=torch.bfloat16), requires_grad=False)
     model = Model(tokens, sinks=sinks)
-    sinks.copy_(tokens.normal(4) + 2)
-    tokens.check(model.run(), visible=causal, sinks=sinks)
+    for _ in range(2):
+        sinks.data.copy_(tokens.normal(4) + 2)
+        tokens.check(model.run(), visible=causal, sinks=sinks)
+    # This is the type that kernels read, so no call casts them.
+    assert model.layer.impl.calls.sinks.dtype == torch.float32
+
+
+def test_sinks_that_are_a_view_stay_one():
+    tokens, weights = Tokens("cpu"), torch.zeros(8, dtype=torch.bfloat16)
+    model = Model(tokens, sinks=weights[4:])
+    weights.copy_(tokens.normal(8) + 2)
+    tokens.check(model.run(), visible=causal, sinks=weights[4:])
+
+
+@pytest.mark.parametrize(
+    ("options", "sees_image"),
+    [
+        ({}, lambda distance: True),
+        ({"per_layer_sliding_window": 6}, lambda distance: True),
+        (
+            {"per_layer_sliding_window": 6, "mm_prefix_clamp_sliding_window": True},
+            lambda distance: distance < 6,
+        ),
+        ({"use_mm_prefix": False}, lambda distance: False),
+    ],
+    ids=["Gemma 3 global", "Gemma 3 local", "Gemma 4 local", "Gemma 4 global"],
+)
+def test_an_image(options, sees_image):
+    tokens = Tokens("cpu", [(1, 40), (30, 37), (0, 3), (9, 9)])
+    model, left = Model(tokens, **options), options.get("per_layer_sliding_window", 99) - 1
+    model.common["mm_req_doc_ranges"] = {0: [(10, 25)], 1: [(10, 25)], 2: [], 3: []}
+
+    def visible(b, h, qpos, kpos):
+        together = (torch.minimum(qpos, kpos) >= 10) & (torch.maximum(qpos, kpos) <= 25)
+        return window(left, 0)(b, h, qpos, kpos) | (together & sees_image(qpos - kpos))
+
+    tokens.check(model.run(), visible=visible)
+
+
+def test_chunks_with_a_lookback():
+    tokens = Tokens("cpu")
+    out = Model(tokens, per_layer_sliding_window=16, chunk_lookback=1).run()
+    tokens.check(out, visible=lambda b, h, i, j: (j <= i) & (i // 8 - j // 8 <= 1))
+
+
+def test_other_backends_still_get_no_chunks():
+    config = VllmConfig(attention_config=AttentionConfig(backend="FLEX_ATTENTION"))
+    with (
+        set_current_vllm_config(config),
+        pytest.raises(AssertionError, match="requires the Triton"),
+    ):
+        Attention(4, 64, 1.0, per_layer_sliding_window=16, chunk_lookback=1)
+
+
+@pytest.mark.parametrize("name", ["ATTNC", "ATTNC_MLA"])
+def test_unlimited_ocr_admits_the_backend(name):
+    config = VllmConfig(attention_config=AttentionConfig(backend=name))
+    vars(config)["model_config"] = SimpleNamespace(hf_text_config=None)
+    verify = MODELS_CONFIG_MAP["UnlimitedOCRForCausalLM"].verify_and_update_config
+    if name == "ATTNC":
+        verify(config)
+        assert not config.cache_config.enable_prefix_caching
+    else:
+        with pytest.raises(ValueError, match="unsupported attention backend"):
+            verify(config)
+    assert config.attention_config.backend is AttentionBackendEnum[name]
+
+
+def test_head_sizes_are_those_of_the_compiler():
+    for size in range(1, 650):
+        assert AttncBackend.supports_head_size(size) == is_head_size(size)
+        assert AttncBackend.supports_head_size_v(64, size) == is_head_size(size)
+
+
+@pytest.mark.parametrize("size", [8, 72, 512, 576])
+def test_a_head_size_in_float32(size):
+    tokens = Tokens("cpu", size=size, dtype=torch.float32)
+    tokens.check(Model(tokens).run(), visible=causal)
+
+
+@pytest.mark.parametrize(
+    ("uses", "cause"),
+    [(("mm_prefix", "batch_invariant"), "not batch invariant"), (("rswa", "dcp"), "reference")],
+)
+def test_combinations_that_are_refused_at_start_up(uses, cause):
+    def get_reasons(*names):
+        wanted = {f"use_{name}": True for name in names}
+        config = AttentionSelectorConfig(64, torch.float16, "auto", 16, **wanted)
+        return AttncBackend.validate_configuration(device_capability=H100, **config._asdict())
+
+    assert not any(map(get_reasons, uses))
+    assert [cause in reason for reason in get_reasons(*uses)] == [True]
 
 
 def test_softcap_and_alibi():

@@ -2,23 +2,14 @@
 
 import pytest
 import torch
+from engines import NEW_TOKENS, TINY, check, generate, serving
 from transformers import AutoConfig, AutoModelForCausalLM
-from vllm import LLM, SamplingParams
-from vllm.distributed import cleanup_dist_env_and_memory
 
 # With 32 tokens a step, the first is divided, and steps mix prompts with decodes.
-PROMPTS = [list(range(3, 80)), [90, 7, 45], list(range(100, 60, -3))]
-NEW_TOKENS = 6
+PROMPTS = [
+    {"prompt_token_ids": list(tokens)} for tokens in (range(3, 80), [90, 7, 45], range(100, 60, -3))
+]
 
-TINY = {
-    "vocab_size": 128,
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    # Large weights make attention peaked, so that a wrong mask shows.
-    "initializer_range": 0.2,
-}
 MODELS = {
     "llama": {"head_dim": 64, "num_key_value_heads": 1},
     "gemma2": {
@@ -27,56 +18,75 @@ MODELS = {
         "sliding_window": 20,
         "attn_logit_softcapping": 3.0,
     },
+    "gemma4_text": {
+        "head_dim": 256,
+        "global_head_dim": 512,
+        "num_key_value_heads": 1,
+        "sliding_window": 20,
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "vocab_size_per_layer_input": 128,
+        "hidden_size_per_layer_input": 16,
+    },
     "deepseek_v3": {"num_key_value_heads": 4, "q_lora_rank": 32, "initializer_range": 0.08},
 }
-# MLA has no float32; 0.02 is about ten units of rounding in its logits.
-PRECISION = {torch.float32: 1e-3, torch.float16: 0.02}
+
+
+def save(folder, kind, dtype, **changes):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(kind, **TINY | MODELS[kind] | changes)
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    model.to(dtype).save_pretrained(folder)
+    return model.float()
 
 
 @pytest.mark.parametrize(
     ("kind", "ranks"),
-    [("llama", 1), ("gemma2", 1), ("deepseek_v3", 1), ("llama", 2), ("deepseek_v3", 2)],
+    [(kind, 1) for kind in ("llama", "gemma2", "gemma4_text", "deepseek_v3")]
+    + [("llama", 2), ("deepseek_v3", 2)],
 )
 def test_greedy_tokens_and_their_probabilities(tmp_path, kind, ranks):
-    """Two ranks share the heads, and also the keys, by decode context parallelism."""
     is_mla = kind == "deepseek_v3"
     dtype = torch.float16 if is_mla else torch.float32
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **TINY | MODELS[kind])
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
-    model.to(dtype).save_pretrained(tmp_path)
+    model = save(tmp_path, kind, dtype)
+    with serving(tmp_path, "ATTNC_MLA" if is_mla else "ATTNC", dtype, ranks) as llm:
+        results = generate(llm, PROMPTS)
+    for result in results:
+        check(result, lambda tokens: model(tokens).logits, dtype)
 
-    llm = LLM(
-        str(tmp_path),
-        attention_backend="ATTNC_MLA" if is_mla else "ATTNC",
-        tensor_parallel_size=ranks,
-        decode_context_parallel_size=ranks,
-        distributed_executor_backend="uni" if ranks == 1 else "mp",
-        worker_cls="host.Worker",
-        dtype=dtype,
-        block_size=16,
-        max_model_len=128,
-        max_num_seqs=4,
-        max_num_batched_tokens=32,
-        kv_cache_memory_bytes=1 << 22,
-        skip_tokenizer_init=True,
-        enforce_eager=True,
-        compilation_config={"custom_ops": ["none"]},
-    )
-    try:
-        results = llm.generate(
-            [{"prompt_token_ids": prompt} for prompt in PROMPTS],
-            SamplingParams(temperature=0, max_tokens=NEW_TOKENS, ignore_eos=True, logprobs=0),
-        )
-    finally:
-        llm.llm_engine.engine_core.shutdown()
-        cleanup_dist_env_and_memory()
 
-    for prompt, result in zip(PROMPTS, results, strict=True):
-        tokens, steps = list(result.outputs[0].token_ids), result.outputs[0].logprobs
-        got = torch.tensor([step[t].logprob for step, t in zip(steps, tokens, strict=True)])
-        with torch.no_grad():
-            logits = model.float()(torch.tensor([prompt + tokens[:-1]])).logits
-        want = logits[0, -NEW_TOKENS:].log_softmax(-1)
-        for expected in (want[range(NEW_TOKENS), tokens], want.amax(-1)):
-            torch.testing.assert_close(got, expected, rtol=0, atol=PRECISION[dtype])
+def test_mla_with_an_fp8_cache_compiles_nothing_later(tmp_path):
+    model = save(tmp_path, "deepseek_v3", torch.float16)
+    # On a CPU, vLLM cannot read earlier parts of a prompt from such a cache.
+    options = {"kv_cache_dtype": "fp8", "max_num_batched_tokens": 128}
+    with serving(tmp_path, "ATTNC_MLA", torch.float16, **options) as llm:
+        results = generate(llm, PROMPTS)
+        firsts = generate(llm, [{"prompt_token_ids": [5, 6, 7, 8]}], count=1)
+    assert all(len(result.outputs[0].token_ids) == NEW_TOKENS for result in results)
+    check(firsts[0], lambda tokens: model(tokens).logits, torch.float16)
+
+
+def test_a_window_with_context_parallelism(tmp_path):
+    model = save(tmp_path, "gemma2", torch.float32, num_key_value_heads=1)
+    # vLLM cannot free the blocks behind a window when they are sharded.
+    options = {"disable_hybrid_kv_cache_manager": True}
+    with serving(tmp_path, "ATTNC", torch.float32, 2, **options) as llm:
+        results = generate(llm, PROMPTS)
+    for result in results:
+        check(result, lambda tokens: model(tokens).logits, torch.float32)
+
+
+def test_a_reference_window(tmp_path):
+    model = save(tmp_path, "llama", torch.float32, rswa_window=4)
+    with serving(tmp_path, "ATTNC", torch.float32) as llm:
+        results = generate(llm, PROMPTS[1:], count=36)
+    for result in results:
+
+        def get_logits(tokens, prompt=result.prompt_token_ids):
+            kpos = torch.arange(tokens.shape[1])
+            qpos = kpos[:, None]
+            visible = (kpos <= qpos) & ((kpos < len(prompt)) | (qpos - kpos < 4))
+            return model(tokens, attention_mask=visible.log()[None, None]).logits
+
+        check(result, get_logits, torch.float32)

@@ -11,6 +11,7 @@ _MLA_PREFILL_BACKENDS = "vllm.v1.attention.backends.mla.prefill.registry:MLAPref
 
 def register() -> None:
     """Adds the backends ATTNC and ATTNC_MLA, and the MLA prefill backend ATTNC. Selects none."""
+    from attnc.vllm._admissions import admit
     from attnc.vllm_ops import _install
 
     if os.environ.get(_install.INHERITED) == "1":
@@ -22,6 +23,8 @@ def register() -> None:
     except (ImportError, AttributeError) as error:
         # Old releases load the plugin too, and must keep working.
         logging.getLogger("attnc").info("this vLLM cannot take attnc's backends: %s", error)
+    else:
+        admit()
 
 
 def _add(registry: str, name: str, path: str) -> Any:

@@ -1,16 +1,19 @@
 """The calls that the vLLM backends make. Nothing here needs vLLM."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from attnc import cache
 from attnc._adapters import adapt
 from attnc._adapters.qv import join_columns
-from attnc._adapters.shards import Shard
 from attnc._attention.api import attention
+from attnc.vllm._batch import Batch
+from attnc.vllm._masks import Sight, arguments
 from attnc.vllm_ops import _formats
 
 PER_TOKEN = {"int8_per_token_head": torch.int8, "fp8_per_token_head": torch.float8_e4m3fn}
@@ -27,35 +30,6 @@ class Scales(Protocol):
 
 
 @dataclass
-class Batch:
-    """One step, for all layers. A CUDA graph replays with whatever the tensors then hold."""
-
-    query_start_loc: Tensor
-    seq_lens: Tensor
-    """Of the keys that this rank has."""
-    block_table: Tensor
-    slot_mapping: Tensor | None
-    max_query_len: int
-    causal: bool | Tensor = True
-    shard: Shard | None = None
-
-    def arguments(self) -> dict[str, Any]:
-        arguments: dict[str, Any] = {
-            "q_starts": self.query_start_loc,
-            "max_queries": self.max_query_len,
-            "page_table": self.block_table,
-            "lengths": self.seq_lens,
-        }
-        if self.shard is None:
-            arguments["causal"] = self.causal
-        elif isinstance(self.causal, Tensor):
-            adapt.unsupported("the cache is sharded", causal=self.causal)
-        elif self.causal:
-            arguments["mask_mod"] = self.shard.causal_mask(self.seq_lens)
-        return arguments
-
-
-@dataclass
 class Layer:
     """Attention over a cache [blocks, Hk, block, keys and then values] with any strides."""
 
@@ -67,6 +41,7 @@ class Layer:
     alibi_slopes: Tensor | None = None
     sinks: Tensor | None = None
     invariant: bool = False
+    chunk_lookback: int = -1
 
     def write(
         self, scales: Scales, key: Tensor, value: Tensor, kv_cache: Tensor, slots: Tensor
@@ -83,35 +58,41 @@ class Layer:
         out: Tensor | None = None,
         lse: Tensor | None = None,
     ) -> Tensor:
-        if batch.shard is not None:
-            adapt.unsupported(
-                "the cache is sharded for context parallelism",
-                sliding_window=self.sliding_window,
-                alibi_slopes=self.alibi_slopes,
-                sinks=self.sinks,
-            )
-        keys, values, quantisation = self._split(scales, kv_cache)
-        return self._attend(query, keys, values, out, lse=lse, **quantisation, **batch.arguments())
+        """If the batch is a shard, `query` has the heads of all ranks, in their order."""
+        sight, sinks = self._get_sight(scales), self.sinks
+        if self.alibi_slopes is not None:
+            _require_true_distances(batch, sight)
+        if sinks is not None and batch.shard is not None:
+            # Each head's sink must count on one rank only, and its own rank has it.
+            before, heads = batch.shard.rank * len(sinks), query.shape[1]
+            sinks = pad(sinks, (before, heads - before - len(sinks)), value=-math.inf)
+        keys, values, options = self._split(scales, kv_cache)
+        options |= arguments(batch, sight)
+        return self._attend(query, keys, values, out, lse=lse, sinks=sinks, **options)
 
     def encode(self, query: Tensor, key: Tensor, value: Tensor, batch: Batch, out: Tensor) -> None:
         """An encoder's tokens see each other, and are not cached."""
-        starts, longest = batch.query_start_loc, batch.max_query_len
-        self._attend(query, key, value, out, q_starts=starts, k_starts=starts, max_queries=longest)
+        starts, window = batch.query_start_loc, Sight(self.sliding_window).bounds()
+        layout = {"q_starts": starts, "k_starts": starts, "max_queries": batch.max_query_len}
+        self._attend(query, key, value, out, window=window, sinks=self.sinks, **layout)
+
+    def _get_sight(self, layer: object) -> Sight:
+        # A model may change these attributes after it has made the layer.
+        sees_images = getattr(layer, "use_mm_prefix", True)
+        clamps_images = getattr(layer, "mm_prefix_clamp_sliding_window", False)
+        return Sight(self.sliding_window, self.chunk_lookback, sees_images, clamps_images)
 
     def _attend(self, q: Tensor, k: Tensor, v: Tensor, out: Tensor | None, **more: Any) -> Tensor:
         if self.alibi_slopes is not None and self.alibi_slopes.device != q.device:
             self.alibi_slopes = self.alibi_slopes.to(q.device)
-        reach = -1 if self.sliding_window is None else self.sliding_window - 1
         return attention(
             q,
             k,
             v,
             scale=self.scale,
             out=out,
-            window=(reach, reach),
             softcap=self.softcap,
             alibi_slopes=self.alibi_slopes,
-            sinks=self.sinks,
             invariant=self.invariant,
             **more,
         )
@@ -130,6 +111,17 @@ class Layer:
             quantisation = {"k_scale": scales._k_scale, "v_scale": scales._v_scale}
         keys, values = rows.tensor_split((size,), -1)
         return keys, values, quantisation
+
+
+def _require_true_distances(batch: Batch, sight: Sight) -> None:
+    """These give `attention` other positions than the model's."""
+    causes = {
+        "the cache is sharded for context parallelism": batch.shard,
+        "the model has a reference window": batch.reference,
+        "the tokens of an image see each other": batch.requests and sight.sees_images,
+    }
+    for cause, applies in causes.items():
+        adapt.unsupported(cause, alibi_slopes=applies)
 
 
 def attend_latent(
@@ -155,6 +147,6 @@ def attend_latent(
         lse=lse,
         k_scale=adapt.scale_of(kv_cache, k_scale),
         invariant=invariant,
-        **batch.arguments(),
+        **arguments(batch, Sight()),
     )
     return out, lse

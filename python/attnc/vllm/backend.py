@@ -21,12 +21,15 @@ from vllm.v1.attention.backend import (
     CommonAttentionMetadata,
     MultipleOf,
 )
-from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.kv_cache_interface import AttentionSpec, compute_layer_kv_cache_shape_bytes
 
 from attnc._adapters.adapt import unsupported
 from attnc._adapters.shards import Shard
 from attnc._attention.binder import is_head_size
-from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Batch, Layer, Scales
+from attnc.vllm._batch import Batch
+from attnc.vllm._images import find_images
+from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Layer, Scales
+from attnc.vllm._reference import ReferenceWindow
 from attnc.vllm_ops._formats import PLAIN, QUANTISED
 
 _ENCODERS = (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
@@ -57,6 +60,7 @@ class AttncBackend(Capabilities, AttentionBackend):
     forward_includes_kv_cache_update = False
     supports_attn_type = supports_sliding_window = staticmethod(_always)
     supports_sink = supports_per_head_quant_scales = staticmethod(_always)
+    supports_mm_prefix = supports_rswa = staticmethod(_always)
 
     @staticmethod
     def get_name() -> str:
@@ -84,6 +88,19 @@ class AttncBackend(Capabilities, AttentionBackend):
     def supports_head_size_v(cls, head_size: int, head_size_v: int) -> bool:
         return cls.supports_head_size(head_size_v)
 
+    @classmethod
+    def validate_configuration(cls, **options: Any) -> list[str]:
+        reasons: list[str] = super().validate_configuration(**options)
+        if options["use_mm_prefix"] and options.get("use_batch_invariant"):
+            reasons.append("a step with an image has its own kernel, which is not batch invariant")
+        if options.get("use_rswa") and options.get("use_dcp"):
+            reasons.append("a reference window cannot have decode context parallelism")
+        return reasons
+
+
+def _has_images(config: VllmConfig) -> bool:
+    return config.model_config is not None and bool(config.model_config.is_mm_prefix_lm)
+
 
 class ShardBuilder(AttentionMetadataBuilder[Any]):
     """A builder of metadata that knows this rank's share of the keys, with or without MLA."""
@@ -97,6 +114,7 @@ class ShardBuilder(AttentionMetadataBuilder[Any]):
         **options: Any,
     ) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device, **options)
+        self.layer_names = layer_names
         self.ranks, self.rank = get_dcp_world_size_and_rank(kv_cache_spec.dcp_sharded)
         self.interleave = vllm_config.parallel_config.cp_kv_cache_interleave_size
         # vLLM does not advance a shard's lengths between draft steps.
@@ -105,12 +123,56 @@ class ShardBuilder(AttentionMetadataBuilder[Any]):
     def update_draft_decode_metadata(self, metadata: object) -> None:
         """The metadata holds nothing that is derived from the lengths."""
 
+    def make_example(self, causal: bool) -> tuple[Tensor, Batch]:
+        """A cache of one block and a step of one token, which take the kernels of any other."""
+        spec, device = self.kv_cache_spec, self.device
+        shape = compute_layer_kv_cache_shape_bytes(spec, 1)
+        cache = torch.zeros(shape, dtype=torch.uint8, device=device).view(spec.dtype)
+        starts = torch.arange(2, dtype=torch.int32, device=device)
+        lengths, table = starts[1:], starts[None, :1]
+        shard = (
+            Shard(self.rank, self.ranks, self.interleave, lengths + 1) if self.ranks > 1 else None
+        )
+        return cache, Batch(starts, lengths, table, None, 1, causal, shard)
+
 
 class AttncMetadataBuilder(ShardBuilder):
     """Passes on vLLM's own buffers: there is no plan to make, nor to refresh for a graph."""
 
-    _cudagraph_support = AttentionCGSupport.ALWAYS
     supports_update_block_table = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        config, self.reference = self.vllm_config, None
+        if window := config.model_config and config.model_config.rswa_window:
+            most = config.scheduler_config.max_num_seqs
+            self.reference = ReferenceWindow(window, self.kv_cache_spec.block_size, most)
+            self.supports_draft_decode_metadata_update = self.supports_update_block_table = False
+        self._compile_kernels()
+
+    @classmethod
+    def get_cudagraph_support(
+        cls, vllm_config: VllmConfig, kv_cache_spec: AttentionSpec
+    ) -> AttentionCGSupport:
+        # A step with an image is planned on the host, so only decode can be captured.
+        has_images = _has_images(vllm_config)
+        return AttentionCGSupport.UNIFORM_BATCH if has_images else AttentionCGSupport.ALWAYS
+
+    def _compile_kernels(self) -> None:
+        """vLLM's own warm-up has no image, and can be turned off."""
+        config = self.vllm_config
+        for name in self.layer_names:
+            layer = config.compilation_config.static_forward_context[name]
+            is_decoder = layer.impl.attn_type == AttentionType.DECODER
+            cache, text = self.make_example(
+                is_decoder and not config.attention_config.use_non_causal
+            )
+            if self.reference:
+                text = self.reference.apply(text, None)
+            layer.impl.rehearse(layer, cache, text)
+            if is_decoder and _has_images(config):
+                image = replace(text, requests=find_images({0: [(0, 1)]}, [0, 1], [1]))
+                layer.impl.rehearse(layer, cache, image)
 
     def build(
         self,
@@ -123,7 +185,7 @@ class AttncMetadataBuilder(ShardBuilder):
         if self.ranks > 1:
             shard = Shard(self.rank, self.ranks, self.interleave, lengths)
             lengths = common.dcp_local_seq_lens[:count]
-        return Batch(
+        batch = Batch(
             query_start_loc=common.query_start_loc[: count + 1],
             seq_lens=lengths,
             block_table=common.block_table_tensor[:count],
@@ -132,6 +194,14 @@ class AttncMetadataBuilder(ShardBuilder):
             causal=common.causal[:count] if isinstance(common.causal, Tensor) else common.causal,
             shard=shard,
         )
+        if (ranges := common.mm_req_doc_ranges) and any(ranges.values()):
+            # The bound is exact for a prompt, and only a prompt has images.
+            starts, bounds = (
+                common.query_start_loc_cpu[: count + 1],
+                common.seq_lens_cpu_upper_bound,
+            )
+            batch.requests = find_images(ranges, starts.tolist(), bounds.tolist())
+        return self.reference.apply(batch, common.rswa_prefix_lens) if self.reference else batch
 
     def update_block_table(self, metadata: Batch, blk_table: Tensor, slot_mapping: Tensor) -> Batch:
         table = blk_table[: len(metadata.seq_lens)]
@@ -156,7 +226,12 @@ class AttncImpl(AttentionImpl[Batch]):
         attn_type: str = AttentionType.DECODER,
         kv_sharing_target_layer_name: str | None = None,
         sinks: Tensor | None = None,
+        chunk_lookback: int = -1,
     ) -> None:
+        if isinstance(sinks, torch.nn.Parameter):
+            # Kernels read float32. Unlike a copy, this also follows weights that are loaded later.
+            sinks.data = sinks.data.float()
+        self.dtype = torch.get_default_dtype()
         self.num_heads, self.num_kv_heads = num_heads, num_kv_heads or num_heads
         self.head_size, self.scale = head_size, float(scale)
         self.kv_cache_dtype, self.attn_type = kv_cache_dtype, attn_type
@@ -170,6 +245,7 @@ class AttncImpl(AttentionImpl[Batch]):
             alibi_slopes=None if alibi_slopes is None else torch.tensor(alibi_slopes).float(),
             sinks=sinks,
             invariant=envs.VLLM_BATCH_INVARIANT,
+            chunk_lookback=chunk_lookback,
         )
         config = get_current_vllm_config_or_none()
         self.all_to_all = config is not None and config.parallel_config.dcp_comm_backend == "a2a"
@@ -208,6 +284,26 @@ class AttncImpl(AttentionImpl[Batch]):
         else:
             output.copy_(self._attend_to_shards(layer, query, kv_cache, attn_metadata))
         return output
+
+    def rehearse(self, layer: Any, kv_cache: Tensor, batch: Batch) -> None:
+        """Runs the kernels of a step of one token, without the other ranks."""
+        heads = self.num_heads * (batch.shard.ranks if batch.shard else 1)
+        v_size = getattr(layer, "head_size_v", self.head_size)
+        query, key, value, out = (
+            kv_cache.new_zeros(1, count, size, dtype=self.dtype)
+            for count, size in (
+                (heads, self.head_size),
+                (self.num_kv_heads, self.head_size),
+                (self.num_kv_heads, v_size),
+                (heads, v_size),
+            )
+        )
+        if self.attn_type in _ENCODERS:
+            self.calls.encode(query, key, value, batch, out)
+            return
+        lse = query.new_empty((1, heads), dtype=torch.float32) if batch.shard else None
+        self.do_kv_cache_update(layer, key, value, kv_cache, batch.block_table[0].long())
+        self.calls.attend(layer, query, kv_cache, batch, out, lse)
 
     def _attend_to_shards(
         self, layer: Scales, query: Tensor, kv_cache: Tensor, batch: Batch

@@ -3,12 +3,14 @@
 # vLLM is not installed where types are checked.
 # mypy: allow-subclassing-any
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from vllm import envs
+from vllm.config import get_current_vllm_config
 from vllm.model_executor.layers.attention.mla_attention import (
     MLACommonBackend,
     MLACommonDecodeMetadata,
@@ -20,14 +22,16 @@ from vllm.model_executor.layers.attention.mla_attention import (
 )
 from vllm.v1.attention.backend import AttentionCGSupport, AttentionType
 from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
+from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
 from attnc import vllm_ops
 from attnc._adapters import adapt
 from attnc._adapters.shards import Shard
 from attnc._attention.api import attention
-from attnc.vllm._layer import Batch, Scales, attend_latent
+from attnc.vllm._batch import Batch
+from attnc.vllm._layer import Scales, attend_latent
 from attnc.vllm.backend import Capabilities, ShardBuilder
-from attnc.vllm_ops._formats import PLAIN
+from attnc.vllm_ops._formats import PLAIN, typed
 
 
 class AttncMLABackend(Capabilities, MLACommonBackend):
@@ -64,6 +68,13 @@ class AttncMLAMetadataBuilder(ShardBuilder, MLACommonMetadataBuilder[MLACommonMe
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs, supports_dcp_with_varlen=True)
+        # So that no kernel is compiled later, even if vLLM's own warm-up is turned off.
+        for name in self.layer_names:
+            layer = self.compilation_config.static_forward_context[name]
+            cache, batch = self.make_example(causal=True)
+            layer.impl.rehearse(layer, cache[:, 0], batch)
+            if self.non_causal_multi_token_decode:
+                layer.impl.rehearse(layer, cache[:, 0], replace(batch, causal=False))
 
     def _build_decode(
         self,
@@ -122,7 +133,10 @@ class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
         )  # fmt: skip
         # Queries keep their 16 bits beside an FP8 cache.
         self.supports_quant_query_input = False
-        self.invariant = envs.VLLM_BATCH_INVARIANT
+        self.invariant, self.dtype = envs.VLLM_BATCH_INVARIANT, torch.get_default_dtype()
+        # The layer makes this choice next.
+        choices = get_current_vllm_config().attention_config
+        choices.mla_prefill_backend = choices.mla_prefill_backend or MLAPrefillBackendEnum["ATTNC"]
 
     def do_kv_cache_update(
         self,
@@ -157,9 +171,25 @@ class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
             causal=attn_metadata.causal,
             shard=decode.shard,
         )
+        return self._attend(q, kv_c_and_k_pe_cache, batch, layer)
+
+    def rehearse(self, layer: Any, kv_cache: Tensor, batch: Batch) -> None:
+        """Runs the kernels of a step of one token, without the other ranks."""
+        heads = self.num_heads * (batch.shard.ranks if batch.shard else 1)
+        query = kv_cache.new_zeros(1, heads, self.head_size, dtype=self.dtype)
+        latent, rotary = query[:, :1].tensor_split([self.kv_lora_rank], -1)
+        slots, kind = batch.block_table[0].long(), self.kv_cache_dtype
+        # vLLM skips a scale of 1.
+        scale = (layer._k_scale, layer._k_scale_float == 1.0)
+        self.do_kv_cache_update(latent[:, 0], rotary, kv_cache, slots, kind, *scale)
+        self._attend(query, typed(kv_cache, kind), batch, layer)
+
+    def _attend(
+        self, q: Tensor | tuple[Tensor, Tensor], kv_cache: Tensor, batch: Batch, layer: Scales
+    ) -> tuple[Tensor, Tensor | None]:
         return attend_latent(
             q,
-            kv_c_and_k_pe_cache,
+            kv_cache,
             batch,
             latent_size=self.kv_lora_rank,
             scale=self.scale,
@@ -173,6 +203,24 @@ class AttncMLAPrefillBackend(MLAPrefillBackend):
     """Attention over the keys and values that vLLM has expanded from the latent ones."""
 
     supports_compute_capability = Capabilities.supports_compute_capability
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.vllm_config.model_config is not None:
+            self._compile_kernels()
+
+    def _compile_kernels(self) -> None:
+        """vLLM's own warm-up has no prompt with cached keys, and can be turned off."""
+        device = self.vllm_config.device_config.device
+        options = {"dtype": self.vllm_config.model_config.dtype, "device": device}
+        q = torch.zeros(1, self.num_heads, self.qk_nope_head_dim + self.qk_rope_head_dim, **options)
+        v = torch.zeros(1, self.num_heads, self.v_head_dim, **options)
+        starts = torch.arange(2, dtype=torch.int32, device=device)
+        step = SimpleNamespace(query_start_loc=starts, cu_seq_lens=starts, max_query_len=1)
+        self.prepare_metadata(step)
+        for has_context in (False, True):
+            self.run_prefill_new_tokens(q, q, v, return_softmax_lse=has_context)
+        self.run_prefill_context_chunk(step, q, q, v)
 
     @staticmethod
     def get_name() -> str:

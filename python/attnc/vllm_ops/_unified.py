@@ -124,7 +124,7 @@ def _chunks(window: int, lookback: int) -> MaskMod:
     size = window // (lookback + 1)
     if size == 0:
         refuse("chunk_lookback", f"fewer chunks than the window's {window} keys", lookback)
-    return lambda seq, head, qpos, kpos: qpos // size - kpos // size <= lookback
+    return lambda seq, head, qpos, kpos: kpos >= qpos // size * size - lookback * size
 
 
 def _prefix_and_window(prefixes: Tensor, window: int) -> MaskMod:
