@@ -10,7 +10,7 @@ WorkDivision::WorkDivision(AttentionOpInterface op) : op(op) {
   int64_t rows = op.getScheduleAttr().getTile().rows;
   auto tokens = static_cast<int64_t>(op.getTokens());
   headsPerTile = std::min(op.getGroup(), rows);
-  tokensPerTile = rows / headsPerTile;
+  tokensPerTile = op.isIndexed() ? 1 : rows / headsPerTile;
   if (!op.isRagged())
     tokensPerTile = std::min(tokensPerTile, tokens);
   chunksPerGroup = llvm::divideCeilSigned(op.getGroup(), headsPerTile);
@@ -19,7 +19,7 @@ WorkDivision::WorkDivision(AttentionOpInterface op) : op(op) {
 }
 
 Scalar WorkDivision::countSequences(ScalarBuilder &b) {
-  return getView(op.getKeys()).countSequences(b);
+  return op.countSequences(b);
 }
 
 Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
@@ -49,11 +49,20 @@ Scalar attn::getMostQueries(ScalarBuilder &b, AttentionOpInterface op) {
   if (!longest || !isKnownToHost(longest))
     return tokens;
   // A hint below the mean is more likely wrong than the rows are unused.
-  Scalar mean = tokens / getView(op.getKeys()).countSequences(b).max(1);
+  Scalar mean = tokens / op.countSequences(b).max(1);
   return b.wrap(longest).to(b.getIndexType()).clamp(mean, tokens);
 }
 
+static Scalar countListedKeys(ScalarBuilder &b, AttentionOpInterface op) {
+  Scalar keys = b.index(0);
+  for (auto [view, list] : getSegments(op.getKeys()))
+    keys = keys + b.dim(list.getIndices(), 2) * list.getGranule();
+  return keys;
+}
+
 Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {
+  if (op.isIndexed())
+    return countListedKeys(b, op);
   Scalar capacity = getView(op.getKeys()).getCapacity(b);
   if (op.getWindow().empty() || !isKnownToHost(op.getWindow().front()))
     return capacity;
@@ -81,16 +90,31 @@ int64_t attn::getBytesPerKey(AttentionOpInterface op) {
   return countBytes(columns, keys.getElementType());
 }
 
+static bool holdsForAnyView(AttentionOpInterface op,
+                            function_ref<bool(ViewOpInterface)> holds) {
+  return llvm::any_of(llvm::concat<Segment>(getSegments(op.getKeys()),
+                                            getSegments(op.getValues())),
+                      [&](Segment segment) { return holds(segment.view); });
+}
+
+bool attn::hasRecords(AttentionOpInterface op) {
+  return holdsForAnyView(
+      op, [](ViewOpInterface view) { return bool(view.getRecordAttr()); });
+}
+
+bool attn::hasPlainRows(AttentionOpInterface op) {
+  return !isUnaligned(op.getQuery()) &&
+         !holdsForAnyView(op, [](ViewOpInterface view) {
+           MemRefType memory = view.getMemory().getType();
+           return isUnaligned(view.getMemory()) ||
+                  !memory.isLastDimUnitStride() || memory.getRank() == 5;
+         });
+}
+
 /// A box must be whole periods of the swizzle, which are 8 rows.
 bool attn::suitsTensorCopies(AttentionOpInterface op) {
-  auto hasPlainRows = [](Value view) {
-    TypedValue<MemRefType> memory = getView(view).getMemory();
-    return !isUnaligned(memory) && memory.getType().isLastDimUnitStride() &&
-           memory.getType().getRank() < 5;
-  };
-  return op.getKeys().getType().getPage() % 8 == 0 &&
-         !isUnaligned(op.getQuery()) && hasPlainRows(op.getKeys()) &&
-         hasPlainRows(op.getValues());
+  return hasPlainRows(op) && op.getKeys().getType().getPage() % 8 == 0 &&
+         !op.isIndexed() && !hasRecords(op);
 }
 
 bool attn::isMasked(AttentionOpInterface op) {

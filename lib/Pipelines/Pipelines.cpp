@@ -93,6 +93,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
        makeStage("attn-prefetch", createPrefetch, kOptional),
        makeStage("attn-specialize-warps", createSpecializeWarps),
        makeStage("attn-take-turns", createTakeTurns, kOptional),
+       makeStage("attn-look-ahead", createLookAhead, kOptional),
        makeStage("attn-pipeline", createPipeline, kOptional),
        makeStage("attn-split-masked-loop", createSplitMaskedLoop, kOptional),
        makeStage("attn-share-scores", createShareScores, kOptional),

@@ -203,7 +203,8 @@ private:
     auto clone = cast<AttentionOpInterface>(clones.lookup(op.getOperation()));
     clone.setScheduleAttr(schedule);
     module->walk([&](Operation *other) {
-      if (other != clone && isa<AttentionOpInterface, MergeOp>(other))
+      if (other != clone &&
+          isa<AttentionOpInterface, MergeOp, IndexerLogitsOp>(other))
         other->erase();
     });
 

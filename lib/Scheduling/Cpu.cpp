@@ -10,9 +10,7 @@ static constexpr TileShape kLargestTile = {64, 64};
 
 Schedule attn::getCpuSchedule(AttentionOpInterface op) {
   Schedule schedule{.tile = kLargestTile};
-  if (!op.isRagged())
-    schedule.tile.rows =
-        std::min<int64_t>(op.getGroup() * op.getTokens(), kLargestTile.rows);
+  schedule.tile.rows = std::min(Traits(op).mostRows, kLargestTile.rows);
   ScheduleAttr written = op.getScheduleAttr();
   if (written)
     schedule.splits = written.getSplits();

@@ -33,10 +33,9 @@ std::string attn::findObstacle(const Traits &op, const Chip &chip,
           !own.empty())
         return own;
   }
-  int64_t panel =
-      std::gcd(llvm::alignTo(op.valueTileDim, 16), op.hasBytes ? 128 : 64);
+  int64_t panel = std::gcd(op.valueTileDim, op.hasBytes ? 128 : 64);
   if (schedule.colWarps > 1 &&
-      (op.isF32 || op.valueDim % (schedule.colWarps * panel) != 0))
+      (op.isF32 || op.accumulatorDim % (schedule.colWarps * panel) != 0))
     return "col_warps must divide the values into whole panels, which have up "
            "to 128 bytes, and does not take f32";
   return {};
@@ -65,6 +64,9 @@ Candidates attn::rankGpuCandidates(const Traits &op, const Chip &chip) {
     for (auto &[cost, schedule, condition] : candidates) {
       // Without a cache, a prompt has about as many queries as keys.
       schedule.splits = op.hasCache || !op.isRagged ? kAutoSplits : 1;
+      // A team that fills its own ring does so `depth` steps ahead already.
+      if (op.hasRecords)
+        schedule.ahead = schedule.hasRoles() ? 1 : schedule.depth + 1;
       if (op.isRagged)
         schedule.section = op.isMasked ? kSectionMiB : kUnmaskedSectionMiB;
       if (schedule.load == LoadKind::Streaming && chip.hasDependentLaunch() &&

@@ -46,15 +46,35 @@ bool attn::shouldSplit(AttentionOpInterface op) {
   if (isa<PartialOp>(op) || !schedule || schedule.getSplits() == 1 ||
       op.getIfIrregular())
     return false;
-  return !(op.isRagged() && op.getInvariant() &&
+  return !(isSplitEvenly(op) && op.getInvariant() &&
            schedule.getSplits() == kAutoSplits);
 }
 
-/// Prompts are split evenly, and only if there are few tiles of them.
-Scalar attn::countPromptPartitions(ScalarBuilder &b, AttentionOpInterface op) {
+bool attn::isSplitEvenly(AttentionOpInterface op) {
+  return op.isRagged() || op.isIndexed();
+}
+
+/// A list's partitions all have its width, and as few as one step of each warp.
+static Scalar countListPartitions(ScalarBuilder &b, AttentionOpInterface op) {
+  ScheduleAttr schedule = op.getScheduleAttr();
+  WorkDivision work(op);
+  Scalar items = b.dim(op.getQuery(), 0) * work.headTiles;
+  // Without roles, an SM needs two blocks to hide their latencies.
+  Scalar places =
+      countProcessors(b) * (schedule.hasRoles() ? 1 : 2) * schedule.getItems();
+  Scalar steps = getReach(b, op).ceilDiv(schedule.getTile().columns *
+                                         schedule.getKvWarps());
+  Scalar each = steps.ceilDiv((places / items.max(1)).max(1)).max(1);
+  return steps.ceilDiv(each).max(1);
+}
+
+/// Only few tiles of queries are split at all.
+Scalar attn::countEvenPartitions(ScalarBuilder &b, AttentionOpInterface op) {
   ScheduleAttr schedule = op.getScheduleAttr();
   if (schedule.getSplits() != kAutoSplits)
     return b.index(schedule.getSplits());
+  if (op.isIndexed())
+    return countListPartitions(b, op);
   WorkDivision work(op);
   Scalar items = work.countTokenTiles(b) * work.headTiles;
   return (countProcessors(b) * schedule.getItems() / items.max(1))
@@ -186,7 +206,7 @@ SmallVector<MergeCase> attn::chooseMerges(ScalarBuilder &b,
       static_cast<int64_t>(op.getTokens()) * op.getHeads() *
       llvm::divideCeilSigned(op.getValues().getType().getDim(),
                              kNarrowMerge.columns);
-  Scalar items = getView(op.getKeys()).countSequences(b) * perSequence;
+  Scalar items = op.countSequences(b) * perSequence;
   Scalar few = countProcessors(b) * kNarrowItems;
   return {{items <= few, /*isWide=*/false}, {items > few, /*isWide=*/true}};
 }

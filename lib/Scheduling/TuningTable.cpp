@@ -45,6 +45,8 @@ static constexpr Property<bool> kFeatures[] = {
     {"mask", &Traits::hasMaskRegion},
     {"kv_heads", &Traits::hasHeadMap},
     {"kv_slice", &Traits::hasSlice},
+    {"indexed", &Traits::isIndexed},
+    {"records", &Traits::hasRecords},
     {"legacy_layout", &Traits::hasLegacyLayout},
     {"token_scales", &Traits::hasTokenScales},
     {"unaligned", &Traits::hasUnaligned}};

@@ -35,8 +35,7 @@ static constexpr int64_t kOverlappedKeys = 8192;
 
 /// A run is the keys of one KV head of one sequence.
 static Scalar countRuns(ScalarBuilder &b, AttentionOpInterface op) {
-  return getView(op.getKeys()).countSequences(b) *
-         (op.getHeads() / op.getGroup());
+  return op.countSequences(b) * (op.getHeads() / op.getGroup());
 }
 
 template <int64_t TilesPerRun>
@@ -62,7 +61,8 @@ static bool gainsFromQueryDepth(const Traits &op) {
 
 /// Whether a tile cuts pages no finer than one of a power of two would.
 static bool suitsPages(const Traits &op, int64_t keys) {
-  return std::gcd(op.page, keys) >= std::min(std::gcd(op.page, 128), keys);
+  return op.isIndexed ||
+         std::gcd(op.page, keys) >= std::min(std::gcd(op.page, 128), keys);
 }
 
 /// Whether a step of so many keys suits a block that widens them.
@@ -84,6 +84,10 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
                     .mma = MmaKind::Wgmma,
                     .depth = depth,
                     .rescale = Rescale::Lazy};
+  if (op.hasRecords) {
+    schedule.load = LoadKind::Gather;
+    schedule.persistent = true;
+  }
   if (!op.suitsTensorCopies)
     return candidates.push_back({cost, schedule, condition});
   schedule.load = LoadKind::Tma;
@@ -133,18 +137,20 @@ static Candidates proposeWide(const Traits &op) {
   for (int64_t groups : {2, 3})
     for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
       for (bool shares : {true, false})
-        if (op.mostRows > 16 && suitsPages(op, keys))
-          candidates.push_back({static_cast<double>(groups),
-                                {.tile = {64, keys},
-                                 .rowWarps = kWarpgroup,
-                                 .colWarps = groups,
-                                 .mma = MmaKind::Wgmma,
-                                 .depth = depth,
-                                 .load = LoadKind::Tma,
-                                 .rescale = Rescale::Lazy,
-                                 .pingPong = !shares,
-                                 .shareScores = shares,
-                                 .persistent = true}});
+        if ((op.mostRows > 16 || op.isIndexed || op.hasRecords) &&
+            suitsPages(op, keys) && (op.suitsTensorCopies || groups == 2))
+          candidates.push_back(
+              {static_cast<double>(groups),
+               {.tile = {64, keys},
+                .rowWarps = kWarpgroup,
+                .colWarps = groups,
+                .mma = MmaKind::Wgmma,
+                .depth = depth,
+                .load = op.suitsTensorCopies ? LoadKind::Tma : LoadKind::Gather,
+                .rescale = Rescale::Lazy,
+                .pingPong = !shares,
+                .shareScores = shares,
+                .persistent = true}});
   return candidates;
 }
 
@@ -179,6 +185,8 @@ static std::string findObstacleToWgmma(const Traits &op, const Chip &chip,
   if (schedule.load == LoadKind::Tma && !op.suitsTensorCopies)
     return "load = tma needs contiguous, aligned rows, and pages of a multiple "
            "of 8 tokens";
+  if (schedule.load == LoadKind::Gather && !op.hasPlainRows)
+    return "load = gather needs contiguous, aligned rows";
   if (op.valueDim > schedule.colWarps * kWidestAccumulator)
     return "wgmma needs col_warps enough for 256 columns each";
   return {};

@@ -9,11 +9,6 @@ using namespace mlir::attn;
 
 static constexpr int kF32Fraction = 23, kF32Bias = 127;
 
-static Scalar reinterpret(ScalarBuilder &b, Value value, Type element) {
-  return b.wrap(arith::BitcastOp::create(
-      b, withElement(value.getType(), element), value));
-}
-
 const Format *Format::lookup(Type type) {
   static const TypeID kFloats[] = {TypeID::get<Float16Type>(),
                                    TypeID::get<BFloat16Type>(),
@@ -42,7 +37,7 @@ int64_t attn::getBits(Type element) {
 // Adding a large power of two makes the hardware round to a known step, and
 // leaves the number of steps in the lowest bits.
 Scalar attn::narrowToByte(ScalarBuilder &b, Scalar value, Type format) {
-  auto bitsOf = [&](Value x) { return reinterpret(b, x, b.getI32Type()); };
+  auto bitsOf = [&](Scalar x) { return x.reinterpret(b.getI32Type()); };
   Scalar isNumber = value.equals(value);
   auto real = dyn_cast<FloatType>(format);
   if (!real)
@@ -73,9 +68,8 @@ Scalar attn::widenByte(ScalarBuilder &b, Scalar bits, Type format) {
   if (format.isInteger())
     return b.wrap(arith::SIToFPOp::create(b, f32, bits));
   Scalar extended = bits.to(withElement(bits.getType(), b.getI16Type()));
-  auto fromHalf = [&](Value half) {
-    return b.wrap(
-        arith::ExtFOp::create(b, f32, reinterpret(b, half, b.getF16Type())));
+  auto fromHalf = [&](Scalar half) {
+    return half.reinterpret(b.getF16Type()).toF32();
   };
   if (isa<Float8E5M2Type>(format))
     return fromHalf(extended * 256);

@@ -256,6 +256,15 @@ Scalar Scalar::to(Type type) const {
 Scalar Scalar::zeroExtend() const {
   return build<arith::ExtUIOp>(builder->getI64Type(), *this);
 }
+Scalar Scalar::reinterpret(Type element) const {
+  return build<arith::BitcastOp>(withElement(getType(), element), *this);
+}
+Scalar Scalar::toF32() const {
+  Type f32 = withElement(getType(), builder->getF32Type());
+  return getType() == f32
+             ? *this
+             : builder->wrap(arith::ExtFOp::create(*builder, f32, *this));
+}
 Scalar Scalar::abs() const { return build<math::AbsFOp>(*this); }
 Scalar Scalar::exp2() const { return build<math::Exp2Op>(*this); }
 Scalar Scalar::log2() const { return build<math::Log2Op>(*this); }

@@ -1,6 +1,6 @@
 """Attention kernels for torch tensors, compiled on demand or ahead of time."""
 
-from attnc import cache, kernels
+from attnc import cache, kernels, records
 from attnc._attention.api import attention
 from attnc._mods.trace import Traced, trace_mask_mod, trace_score_mod
 from attnc._runtime.bundle import Bundle, Kernel, load
@@ -35,6 +35,7 @@ __all__ = [
     "devices",
     "kernels",
     "load",
+    "records",
     "trace_mask_mod",
     "trace_score_mod",
 ]

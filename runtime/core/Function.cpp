@@ -2,6 +2,7 @@
 
 #include "core/Function.h"
 
+#include "Alarm.h"
 #include "core/Evaluation.h"
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <utility>
 
 using namespace attn::runtime;
+using attn_alarm::AlarmCause;
 
 /// Kernels get a workspace with this alignment. The size that callers are told
 /// has as much to spare, so they may pass any address.
@@ -108,13 +110,24 @@ Status Function::load(std::shared_ptr<const Bundle> from, std::string_view name,
   return {};
 }
 
+static std::string_view describe(AlarmCause cause) {
+  switch (cause) {
+  case AlarmCause::RotaryPosition:
+    return "stored a wrong key in an INT8 cache: its position is outside the "
+           "rotary tables";
+  case AlarmCause::DecreasingOffsets:
+    return "gave wrong rows: the offsets of its queries decrease";
+  }
+  return "met a bad index";
+}
+
 Status Function::checkAlarm(std::string_view culprit) const {
   std::atomic<int32_t> &alarm = driver->getAlarm();
-  if (alarm == 0 || alarm.exchange(0) == 0)
+  int32_t cause = alarm == 0 ? 0 : alarm.exchange(0);
+  if (cause == 0)
     return {};
-  return attribute(failure(ATTN_DEVICE_ERROR, culprit,
-                           " stored a wrong key in an INT8 cache: its position "
-                           "is outside the rotary tables"));
+  return attribute(failure(ATTN_DEVICE_ERROR, culprit, " ",
+                           describe(static_cast<AlarmCause>(cause))));
 }
 
 /// Checks what the chosen variant computed, before anything is launched.

@@ -268,10 +268,21 @@ def test_int8_key_past_the_rotary_table_fails_a_call(device, unchecked):
         ([0, 9, 2, 27, 36], slice(0, 27)),
         ([0, 1, 3, 2, 4], slice(1, 4)),
         ([0, 9, 18, 0, 0], slice(0, 9)),
+        # No sequence that has rows lies beside these.
+        ([0, 1, 1, 1, 1, 0, 0, 0, 1, 4], slice(0)),
+        ([0, 40, 40, 40, 40, 3, 3, 3, 50, 81], slice(0)),
     ],
 )
-def test_offsets_that_decrease_give_nan(device, unchecked, starts, spoilt, hint):
-    call = small_call(device, op="prefill", sequences=[(9, 40)] * 4)
-    call |= {"q_starts": call["q_starts"].new_tensor(starts), "max_queries": hint}
-    out = attnc.attention(**call | {"out": torch.zeros_like(call["q"])})
-    assert out[spoilt].isnan().all()
+def test_offsets_that_decrease_fail_a_call(device, unchecked, starts, spoilt, hint):
+    sound = small_call(device, op="prefill", sequences=[(9, 40)] * (len(starts) - 1))
+    sound |= {"max_queries": hint, "out": torch.zeros_like(sound["q"])}
+
+    def step():
+        attnc.attention(**sound | {"q_starts": sound["q_starts"].new_tensor(starts)})
+        sound["out"].cpu()  # waits for the kernel
+        attnc.attention(**sound)
+
+    with pytest.raises(attnc.DeviceError, match="the offsets of its queries decrease"):
+        step()
+    assert sound["out"][spoilt].isnan().all()
+    assert not attnc.attention(**sound)[: sound["q_starts"][-1]].isnan().any()

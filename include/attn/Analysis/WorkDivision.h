@@ -10,7 +10,8 @@ namespace mlir::attn {
 
 /// The query heads of a group read the same keys, so a tile packs them: row `r`
 /// is head `r % headsPerTile` of token `r / headsPerTile`. A group that exceeds
-/// a tile is cut into chunks, with one token a tile.
+/// a tile is cut into chunks, with one token a tile. Each token that lists its
+/// own keys has tiles of its own too.
 class WorkDivision {
 public:
   /// `op` must have a schedule.
@@ -44,7 +45,8 @@ constexpr TileShape kNarrowMerge{32, 16}, kWideMerge{8, 128};
 /// `longest`, a sequence may still have more.
 Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
 
-/// The same for the keys that a sequence's queries see, given the window.
+/// The same for the keys that a sequence's queries see, given the window or
+/// their lists.
 Scalar getReach(ScalarBuilder &b, AttentionOpInterface op);
 
 /// A GPU's SMs, or a CPU's threads.
@@ -55,6 +57,11 @@ Scalar countParts(Scalar members, Scalar extra);
 
 /// Of one head's key and value together.
 int64_t getBytesPerKey(AttentionOpInterface op);
+
+bool hasRecords(AttentionOpInterface op);
+
+/// Whether each row of queries, keys and values is contiguous and aligned.
+bool hasPlainRows(AttentionOpInterface op);
 
 /// Whether the op's buffers can be read by tensor copies.
 bool suitsTensorCopies(AttentionOpInterface op);

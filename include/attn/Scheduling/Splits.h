@@ -13,8 +13,9 @@ namespace mlir::attn {
 
 bool shouldSplit(AttentionOpInterface op);
 
-/// The partitions of each sequence of a ragged op.
-Scalar countPromptPartitions(ScalarBuilder &b, AttentionOpInterface op);
+/// Whether all queries get the same number of partitions, and that number.
+bool isSplitEvenly(AttentionOpInterface op);
+Scalar countEvenPartitions(ScalarBuilder &b, AttentionOpInterface op);
 
 /// The same for any other op, whose sequences may get different numbers.
 SplitOp splitDecodes(ScalarBuilder &b, AttentionOpInterface op);

@@ -16,8 +16,7 @@ class Traits {
 
   static bool lacksDenseRows(ViewOpInterface view) {
     MemRefType memory = view.getMemory().getType();
-    return memory.getShape().back() != view.getViewType().getDim() ||
-           !memory.isLastDimUnitStride();
+    return memory.getRank() == 5 || !memory.isLastDimUnitStride();
   }
 
 public:
@@ -29,15 +28,20 @@ public:
   bool isRare = op.getIfIrregular();
   bool hasScoreRegion = !op.getScore().empty();
   bool hasMaskRegion = !op.getMask().empty();
+  bool isIndexed = op.isIndexed(), hasRecords = attn::hasRecords(op);
   bool hasHeadMap = bool(op.getKvHeads());
 
   int64_t group = op.getGroup(), kvHeads = type.getHeads();
   /// Those that surely read one KV head of a sequence, and those that may.
-  int64_t rows = group * (isRagged ? 1 : static_cast<int64_t>(op.getTokens()));
-  int64_t mostRows = isRagged ? INT32_MAX : rows;
+  int64_t rows =
+      group *
+      (isRagged || isIndexed ? 1 : static_cast<int64_t>(op.getTokens()));
+  int64_t mostRows = isRagged && !isIndexed ? INT32_MAX : rows;
   int64_t keyDim = type.getDim(), valueDim = op.getValues().getType().getDim();
-  /// The columns of the tile that holds the values, which may be the keys'.
-  int64_t valueTileDim = values.getViewType().getDim();
+  /// The columns of the accumulator, and of the tile that holds the values,
+  /// which may be the keys'.
+  int64_t accumulatorDim = op.getValues().getType().getPaddedDim();
+  int64_t valueTileDim = values.getViewType().getPaddedDim();
   bool hasValuesInKeys = values == keys;
   bool hasSlice = bool(op.getValues().getDefiningOp<KVSliceOp>());
 
@@ -52,6 +56,7 @@ public:
   int64_t page = type.getPage();
   bool hasCache = !isa<RaggedKVOp>(keys);
   bool hasLegacyLayout = lacksDenseRows(keys) || lacksDenseRows(values);
+  bool hasPlainRows = attn::hasPlainRows(op);
   bool suitsTensorCopies = attn::suitsTensorCopies(op);
   bool hasUnaligned = isUnaligned(op.getQuery()) || isUnaligned(op.getOut()) ||
                       isUnaligned(keys.getMemory()) ||

@@ -120,6 +120,10 @@ public:
   Scalar toI64() const { return to(builder->getI64Type()); }
   /// To i64, for a value that is not negative.
   Scalar zeroExtend() const;
+  /// The same bits as another type of the same width.
+  Scalar reinterpret(Type element) const;
+  /// From any float.
+  Scalar toF32() const;
 
   Scalar abs() const;
   Scalar exp2() const;

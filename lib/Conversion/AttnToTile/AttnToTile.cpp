@@ -23,6 +23,8 @@ static LogicalResult tile(Operation *op, const Chip &chip) {
     if (attention.getCausal() || !attention.getWindow().empty())
       return op->emitOpError("has a short form; run attn-expand-masks first");
     tileAttention(attention);
+  } else if (auto indexer = dyn_cast<IndexerLogitsOp>(op)) {
+    tileIndexer(indexer, chip);
   } else {
     tileMerge(cast<MergeOp>(op), chip);
   }
@@ -38,7 +40,7 @@ struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
         failed(tileCacheOps(getOperation(), target->getChipInfo())))
       return signalPassFailure();
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
-      if (!isa<AttentionOpInterface, MergeOp>(op))
+      if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp>(op))
         return WalkResult::advance();
       return tile(op, target->getChipInfo());
     });

@@ -140,7 +140,10 @@ private:
 
 static Values lowerCopy(ThreadBuilder &b, CopyOp op,
                         Converted<CopyOp> operands) {
-  CopyLowering(b, op, operands).lower();
+  if (op.getRecord())
+    copyRecords(b, op, operands);
+  else
+    CopyLowering(b, op, operands).lower();
   return {};
 }
 

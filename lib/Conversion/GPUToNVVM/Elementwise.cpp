@@ -53,6 +53,16 @@ static Values lowerConcat(ThreadBuilder &b, ConcatOp op,
   return results;
 }
 
+static Values lowerAsRow(ThreadBuilder &b, AsRowOp op,
+                         Converted<AsRowOp> operands) {
+  Axis columns = Distribution(op.getType()).columns;
+  return llvm::map_to_vector(
+      llvm::seq(columns.getCount()), [&](int64_t index) -> Value {
+        return askLanes(b, operands.getInput(), /*columns=*/1,
+                        columns.getPosition(b, index), /*column=*/0);
+      });
+}
+
 /// Lowers `column < limit`, or `>=`, to a comparison with a constant. Otherwise
 /// each of a thread's column numbers ends up holding a register.
 static Value compareColumn(ScalarBuilder &b, Operation &op, Position column,
@@ -195,6 +205,7 @@ void attn::addElementwiseLowerings(Lowerings &lowerings) {
   lowerings.add(lowerSplat);
   lowerings.add(lowerSlice);
   lowerings.add(lowerConcat);
+  lowerings.add(lowerAsRow);
   lowerings.add(lowerMap);
   lowerings.add(lowerReduce);
   lowerings.add(lowerAny);

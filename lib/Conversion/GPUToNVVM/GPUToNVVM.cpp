@@ -52,6 +52,11 @@ static LogicalResult checkSupport(Operation *op) {
   if (isa<SliceOp, ConcatOp>(op) &&
       Distribution(op->getResultTypes().front()).columns.getPeriod() > 8)
     return op->emitOpError("would move columns between threads in this layout");
+  if (auto access = dyn_cast<AccessOpInterface>(op);
+      access && access.getRecordAttr() &&
+      !isa<attn_gpu::CopyOp, attn_gpu::PrefetchOp>(op))
+    return op->emitOpError(
+        "can bring records only to the right operand of a dot");
   if (auto copy = dyn_cast<attn_gpu::BulkCopyOp>(op); copy && !copy.getMap())
     return op->emitOpError("has no map; run attn-describe-tensors first");
   if (auto map = dyn_cast<MapOp>(op))

@@ -68,6 +68,14 @@ static Values transposeQuad(ScalarBuilder &b, Values pairs) {
   return pairs;
 }
 
+/// Of one word or of four.
+static Value packLowBytes(ScalarBuilder &b, ValueRange words) {
+  Values bytes = llvm::map_to_vector(words, [&](Value word) -> Value {
+    return b.wrap(word).to(b.getI8Type());
+  });
+  return bytes.size() == 1 ? bytes.front() : ptx::packWord(b, bytes);
+}
+
 static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
                          Converted<attn_tile::StoreOp> operands) {
   Distribution tile(op.getValue().getType());
@@ -102,6 +110,9 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
       if (width < tile.packing)
         part = {ptx::unpackWord(b, part.front(),
                                 tile.packing)[column % tile.packing]};
+      if (op.getValue().getType().getElementType().isInteger(32) &&
+          getElementTypeOrSelf(op.getMemref()).isInteger(8))
+        part = {packLowBytes(b, part)};
       store(tile.columns.getPosition(b, column), part);
     }
   }
@@ -112,8 +123,7 @@ static Values lowerStore(ThreadBuilder &b, attn_tile::StoreOp op,
 static Values lowerPrefetch(ThreadBuilder &b, attn_gpu::PrefetchOp op,
                             Converted<attn_gpu::PrefetchOp> operands) {
   auto access = cast<attn_tile::AccessOpInterface>(*op);
-  int64_t line =
-      countElements(kPrefetchBytes, op.getTileType().getElementType());
+  int64_t line = countElements(kPrefetchBytes, access.getStoredElement());
   int64_t lines = llvm::divideCeilSigned(access.getCoveredColumns(), line);
   int64_t across = std::gcd(lines, kWarpSize);
   Axis rows{.extent = access.getCoveredRows(),

@@ -68,6 +68,9 @@ void addRoleLowerings(Lowerings &lowerings);
 void addBulkCopyLowering(Lowerings &lowerings);
 void addWidenLowering(Lowerings &lowerings);
 
+void copyRecords(ThreadBuilder &b, attn_gpu::CopyOp op,
+                 Converted<attn_gpu::CopyOp> operands);
+
 /// Numbers and lowers barriers and turns.
 LogicalResult lowerBarriers(attn_tile::KernelOp kernel,
                             const KernelFrame &frame);
@@ -84,6 +87,10 @@ void dissolveRoles(attn_gpu::RolesOp roles, const KernelFrame &frame);
 
 /// Lowers fetches and the math that LLVM has no instruction for.
 void lowerScalarOps(Operation *root, const KernelFrame &frame);
+
+/// An element of a `tile` in the lanes layout. All lanes must take part.
+Scalar askLanes(ScalarBuilder &b, ValueRange tile, int64_t columns,
+                Position row, int64_t column);
 
 /// Where this warp's part of the right operand starts, for a product into
 /// `acc`.

@@ -45,11 +45,14 @@ void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   Scalar warp = b.wrap(frame.getWarp());
   // ptxas honours setmaxnreg only at the top of the two arms of one branch.
   auto split = scf::IfOp::create(b, warp < warps, /*withElseRegion=*/true);
-  int64_t others = roles->getParentOfType<attn_tile::KernelOp>()
-                       .getSchedule()
-                       .getHelperGroups();
+  ScheduleAttr schedule =
+      roles->getParentOfType<attn_tile::KernelOp>().getSchedule();
+  int64_t others = schedule.getHelperGroups();
   if (int64_t all = groups + others; all > 2) {
-    int64_t helpers = groups <= 2 ? 40 : 32;
+    // Records pass through the crew's registers.
+    int64_t helpers = schedule.getLoad() == LoadKind::Gather ? 64
+                      : groups <= 2                          ? 40
+                                                             : 32;
     int64_t atLaunch =
         frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
     int64_t computing = std::min(
@@ -66,8 +69,8 @@ void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   auto enterNext = [&](Value isOwn, Region &role) {
     b.enterElse(isOwn, [&] { moveBody(role, &*b.getInsertionPoint()); });
   };
-  if (!roles.getWidening().empty())
-    enterNext(warp >= warps + kWarpgroup, roles.getWidening());
+  if (!roles.getCrew().empty())
+    enterNext(warp >= warps + kWarpgroup, roles.getCrew());
   // LLVM would make a jump table of equalities, and ptxas then take the warps
   // for divergent.
   for (auto [index, helper] : llvm::enumerate(roles.getHelpers()))

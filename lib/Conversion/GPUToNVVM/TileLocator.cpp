@@ -7,17 +7,20 @@ using namespace mlir;
 using namespace mlir::attn;
 
 TileLocator::TileLocator(ThreadBuilder &b, attn_tile::AccessOpInterface access,
-                         ArrayRef<ValueRange> indices, ValueRange gather,
-                         Value rowBegin, Value rowEnd)
-    : b(b), access(access), gather(gather), rowBegin(b.wrap(rowBegin)),
-      rowEnd(b.wrap(rowEnd)),
-      origin(b.frame.getAddress(b, access.getMemref())) {
+                         Value memref, ArrayRef<ValueRange> indices,
+                         ValueRange gather, Value rowBegin, Value rowEnd)
+    : b(b), access(access), memref(memref), gather(gather),
+      rowBegin(b.wrap(rowBegin)), rowEnd(b.wrap(rowEnd)),
+      origin(b.frame.getAddress(b, memref)) {
   for (int64_t dimension : llvm::seq(std::ssize(indices))) {
     Scalar index = b.wrap(indices[dimension].front());
+    // A transposed column may start before its buffer.
+    bool isSigned = access.getTransposed() && !access.hasColumnDim();
     if (dimension == 1 && access.getWrap())
       firstSlot = index;
     else
-      origin = origin + index.zeroExtend() * getStride(dimension);
+      origin = origin + (isSigned ? index.toI64() : index.zeroExtend()) *
+                            getStride(dimension);
   }
 }
 
@@ -86,27 +89,33 @@ void TileLocator::addRow(Position row, Place &place, Scalar &step) {
                                     : gatherIndices[{row.base, row.offset}];
   while (std::ssize(indices) < access.getGather().getType().getDimSize(1))
     indices.push_back(getGatherIndex(number, std::ssize(indices)));
-  place.isPresent =
-      place.isPresent &
-      indices.front().below(b.frame.getSize(b, access.getMemref(), 0).toI32());
-  for (int64_t dimension : llvm::seq(std::ssize(indices)))
-    place.address =
-        place.address + indices[dimension].zeroExtend() * getStride(dimension);
+  for (int64_t dimension : llvm::seq(std::ssize(indices))) {
+    Scalar index = indices[dimension];
+    place.isPresent =
+        place.isPresent &
+        index.below(b.frame.getSize(b, memref, dimension).toI32());
+    place.address = place.address + index.zeroExtend() * getStride(dimension);
+  }
 }
 
 Scalar TileLocator::getGatherIndex(Position box, int64_t dimension) {
   ShapedType type = access.getGather().getType();
   if (type.getDimSize(0) == 1)
     return b.wrap(gather[dimension]);
-  int64_t columns = type.getDimSize(1), holders = std::ssize(gather) / columns;
-  auto [holder, lane] = box.divide(b, kWarpSize);
-  Scalar index = b.i32(0);
+  return askLanes(b, gather, type.getDimSize(1), box, dimension);
+}
+
+Scalar attn::askLanes(ScalarBuilder &b, ValueRange tile, int64_t columns,
+                      Position row, int64_t column) {
+  int64_t holders = std::ssize(tile) / columns;
+  auto [holder, lane] = row.divide(b, kWarpSize);
+  Scalar element =
+      b.wrap(arith::ConstantOp::create(b, b.getZeroAttr(tile[0].getType())));
   for (int64_t choice = 0;
        choice < std::min(holder.bound, holders - holder.offset); ++choice)
-    index = holder.base.equals(choice).select(
-        ptx::shuffleFrom(b,
-                         gather[(holder.offset + choice) * columns + dimension],
+    element = holder.base.equals(choice).select(
+        ptx::shuffleFrom(b, tile[(holder.offset + choice) * columns + column],
                          lane.get()),
-        index);
-  return index;
+        element);
+  return element;
 }

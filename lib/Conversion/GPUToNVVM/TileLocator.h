@@ -15,9 +15,11 @@ struct Place {
 
 class TileLocator {
 public:
+  /// In the op's buffer, or at the same indices of `other`.
   template <typename Op>
-  TileLocator(ThreadBuilder &b, Op op, Converted<Op> operands)
-      : TileLocator(b, op, operands.getIndices(), operands.getGather(),
+  TileLocator(ThreadBuilder &b, Op op, Converted<Op> operands, Value other = {})
+      : TileLocator(b, op, other ? other : op.getMemref(),
+                    operands.getIndices(), operands.getGather(),
                     operands.getRowBegin().front(),
                     operands.getRowEnd().front()) {}
 
@@ -27,8 +29,8 @@ public:
 
 private:
   TileLocator(ThreadBuilder &b, attn_tile::AccessOpInterface access,
-              ArrayRef<ValueRange> indices, ValueRange gather, Value rowBegin,
-              Value rowEnd);
+              Value memref, ArrayRef<ValueRange> indices, ValueRange gather,
+              Value rowBegin, Value rowEnd);
 
   /// Each adds what varies between threads to the place's address, and what
   /// does not to `step`.
@@ -38,13 +40,14 @@ private:
                      Scalar &step);
 
   Scalar getStride(int64_t dimension) {
-    return b.frame.getStride(b, access.getMemref(), dimension);
+    return b.frame.getStride(b, memref, dimension);
   }
   /// Asks the lane that holds the index of `box` along `dimension`.
   Scalar getGatherIndex(Position box, int64_t dimension);
 
   ThreadBuilder &b;
   attn_tile::AccessOpInterface access;
+  Value memref;
   ValueRange gather;
   Scalar rowBegin, rowEnd, origin;
   /// The index along the dimension that wraps, which the origin leaves out.

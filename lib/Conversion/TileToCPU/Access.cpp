@@ -20,13 +20,14 @@ struct Row {
 };
 } // namespace
 
-/// `row` is one of the rows that the boxes fill.
+/// `row` is one of the rows that the boxes fill, in the op's buffer or in
+/// `memref`.
 static Row locateRow(CpuBuilder &b, attn_tile::AccessOpInterface op,
-                     const Tile *gather, Scalar row) {
+                     const Tile *gather, Scalar row, Value memref = {}) {
   auto operand = [&](Value value) {
     return b.wrap(b.scalars.lookup(value)).toI64();
   };
-  const Buffer &buffer = b.buffers.at(op.getMemref());
+  const Buffer &buffer = b.buffers.at(memref ? memref : op.getMemref());
   SmallVector<Scalar> indices = llvm::map_to_vector(op.getIndices(), operand);
   Scalar isPresent = row >= operand(op.getRowBegin());
   isPresent = isPresent & (row < operand(op.getRowEnd()));
@@ -39,9 +40,9 @@ static Row locateRow(CpuBuilder &b, attn_tile::AccessOpInterface op,
   }
   if (firstSlot)
     indices[1] = (firstSlot + row) % buffer.sizes[1];
-  if (gather) {
-    indices[0] = indices[0] + b.read(*gather, rest, b.i64(0), 1).toI64();
-    isPresent = isPresent & indices[0].below(buffer.sizes[0]);
+  for (int64_t dim : llvm::seq(gather ? gather->columns : 0)) {
+    indices[dim] = indices[dim] + b.read(*gather, rest, b.i64(dim), 1).toI64();
+    isPresent = isPresent & indices[dim].below(buffer.sizes[dim]);
   }
 
   Scalar offset = b.i64(0);
@@ -78,10 +79,31 @@ static void prefetch(CpuBuilder &b, const Row &row, int64_t bytes) {
                            /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
 
+static void decodeRecord(CpuBuilder &b, attn_tile::LoadOp op,
+                         const Tile *gather, Scalar row, const Tile &result) {
+  int64_t bytes = op.getBox().back(), first = 0;
+  Value record = locateRow(b, op, gather, row).address;
+  Value tail = locateRow(b, op, gather, row, op.getTail()).address;
+  auto readByte = [&](FieldAttr field, Scalar byte) {
+    bool isInTail = field.getOffset() >= bytes;
+    return b.load(b.advance(isInTail ? tail : record, b.getI8Type(),
+                            isInTail ? byte - bytes : byte),
+                  b.getI8Type());
+  };
+  for (FieldAttr field : op.getRecordAttr().getFields()) {
+    b.loop(field.getCount(), 1, [&](Scalar index) {
+      b.write(b.round(field.read(b, index.toI32(), readByte),
+                      op.getType().getElementType()),
+              result, row, index + first);
+    });
+    first += field.getCount();
+  }
+}
+
 void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
                    const Tile &result) {
   attn_tile::AccessOpInterface access = op;
-  Type element = op.getType().getElementType();
+  Type element = access.getStoredElement();
   int64_t rows = access.getCoveredRows(), columns = access.getCoveredColumns();
   int64_t lanes = getLanes(op);
   auto clear = [&](Scalar row, int64_t from) {
@@ -99,6 +121,8 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
           countBytes(columns, element));
     Row source = locateRow(b, access, gather, row);
     auto copy = [&] {
+      if (op.getRecord())
+        return decodeRecord(b, op, gather, row, result);
       b.loop(columns, lanes, [&](Scalar column) {
         Value address = locateColumn(b, op, source, column);
         b.write(b.load(address, element, lanes), result, row, column);
@@ -113,14 +137,18 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
 void cpu::emitStore(CpuBuilder &b, attn_tile::StoreOp op, const Tile *gather,
                     const Tile &value) {
   attn_tile::AccessOpInterface access = op;
-  Type element = op.getValue().getType().getElementType();
+  Type element = access.getStoredElement();
   int64_t lanes = getLanes(op);
   b.loop(access.getCoveredRows(), 1, [&](Scalar row) {
     Row target = locateRow(b, access, gather, row);
     b.when(target.isPresent, [&] {
       b.loop(access.getCoveredColumns(), lanes, [&](Scalar column) {
         Value address = locateColumn(b, op, target, column);
-        b.store(b.read(value, row, column, lanes), address, element);
+        Scalar read = op.getTransposed() ? b.read(value, column, row, lanes)
+                                         : b.read(value, row, column, lanes);
+        if (element.isInteger())
+          read = read.to(withElement(read.getType(), element));
+        b.store(read, address, element);
       });
     });
   });

@@ -41,8 +41,10 @@ static bool isLastUse(OpOperand &use) {
 static LogicalResult verifySupported(Operation *op) {
   for (Type type : op->getResultTypes()) {
     auto tile = dyn_cast<TensorType>(type);
+    // A gather's indices are padded.
     if (tile && tile.hasStaticShape() && tile.getRank() == 2 &&
-        tile.getDimSize(1) != 1 && tile.getDimSize(1) % kLanes != 0)
+        tile.getDimSize(1) > (tile.getElementType().isInteger(32) ? 2 : 1) &&
+        tile.getDimSize(1) % kLanes != 0)
       return op->emitOpError() << "gives " << tile << ", but a tile on the CPU "
                                << "has one column or a multiple of " << kLanes;
     if (isa<MemRefType>(type))
@@ -54,7 +56,8 @@ static LogicalResult verifySupported(Operation *op) {
         dot.getType().getDimSize(1) == 1)
       return op->emitOpError("needs tiles of more than one column on the CPU");
   if (auto access = dyn_cast<AccessOpInterface>(op);
-      access && access.getTransposed())
+      access && access.getTransposed() &&
+      (access.hasColumnDim() || !isa<StoreOp>(op)))
     return op->emitOpError("cannot be transposed on the CPU");
   if (isa<SoftmaxStepOp>(op))
     return op->emitOpError("must be expanded; run attn-expand-softmax first");
@@ -148,7 +151,9 @@ private:
             getHeldType(type.getElementType()),
             type.getDimSize(0),
             columns,
-            columns + padding};
+            columns == 1
+                ? 1
+                : llvm::divideCeilSigned(columns, kLanes) * kLanes + padding};
   }
 
   /// Places `result`, over one of `reusable` if it can.

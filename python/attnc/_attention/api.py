@@ -8,8 +8,10 @@ from torch import Tensor
 from attnc._attention.mods import record_mods, trace_for_one_call
 from attnc._attention.op import Call, attention_op
 from attnc._launch.operands import as_factor
+from attnc._launch.records import get_key
 from attnc._launch.replay import replayed
 from attnc._mods.trace import MaskMod, ScoreMod, Traced
+from attnc.records import Record
 
 
 def _simplify(args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -32,6 +34,8 @@ def attention(
     scale: float | None = None,
     out: Tensor | None = None,
     lse: Tensor | None = None,
+    key_lse: Tensor | None = None,
+    key_max: Tensor | None = None,
     q_starts: Tensor | None = None,
     max_queries: int | Tensor | None = None,
     lengths: Tensor | None = None,
@@ -41,6 +45,16 @@ def attention(
     k_starts: Tensor | None = None,
     rows: Tensor | None = None,
     left_padding: Tensor | None = None,
+    indices: Tensor | None = None,
+    slots: Tensor | None = None,
+    counts: Tensor | None = None,
+    granule: int = 1,
+    skip_outside: bool = False,
+    record: Record | None = None,
+    extra_k: Tensor | None = None,
+    extra_slots: Tensor | None = None,
+    extra_counts: Tensor | None = None,
+    extra_record: Record | None = None,
     v_head_size: int | None = None,
     kv_head_map: Tensor | None = None,
     q_scale: Tensor | float | None = None,
@@ -95,6 +109,18 @@ def attention(
             lengths[b]]. Each of the three is optional.
         v_head_size: instead of v, the values are this many leading columns of k, as in MLA.
         kv_head_map: [H], the KV head of each query head; by default h // (H / Hk).
+        record: with `v_head_size`, the last dimension of k is the bytes of such a record.
+
+    In sparse attention, each query sees only the keys that it lists:
+        indices: positions in its sequence, [T, K] or for each KV head [T, Hk, K], where T stands
+            for the dimensions of q before its heads. -1 is skipped.
+        slots: instead, places in a pool k [pages, page, Hk, D]: page * its size + offset. They
+            have no positions, and so take no table, lengths, mask, bias or mod.
+        counts: [T], or [B] for all of a sequence's queries; only so many entries are read.
+        granule: entry i stands for the keys from i * granule up to (i + 1) * granule; up to 128.
+        skip_outside: an entry that stands for no key is skipped, and is no error.
+        extra_k, extra_slots, extra_counts, extra_record: with `slots` and `v_head_size`, a second
+            pool and its lists, under the same softmax.
 
     Scales; a value is what is stored times its scale:
         scale: of the scores; by default D ** -0.5.
@@ -122,6 +148,8 @@ def attention(
         out: shaped like q, with the values' head size. For FP8 queries, bfloat16 or float16.
             It may overlap an input, which is then copied first.
         lse: float32, shaped like q without D; receives the natural log-sum-exp of the scores.
+        key_lse, key_max: the same shape; as in FlashMLA, receive the log-sum-exp and the greatest
+            of the scores without the sink. For a query that sees no key, +inf and -inf.
         partial_out, partial_max, partial_sum: [T, H, P, D], [T, H, P] and [T, H, P]; receive the
             output, the greatest score and the sum of exp(score - that) of each `partition_size`
             keys, as in vLLM's paged_attention_v2.
@@ -139,6 +167,10 @@ def attention(
         max_queries=None if isinstance(max_queries, Tensor) else max_queries,
         lengths=lengths, page_table=page_table, page_starts=page_starts, last_page=last_page,
         k_starts=k_starts, rows=rows, left_padding=left_padding,
+        indices=indices, slots=slots, counts=counts, granule=granule,
+        skip_outside=bool(skip_outside), record=get_key("record", record),
+        extra_k=extra_k, extra_slots=extra_slots, extra_counts=extra_counts,
+        extra_record=get_key("extra_record", extra_record), key_lse=key_lse, key_max=key_max,
         v_head_size=v_head_size, kv_head_map=kv_head_map,
         q_scale=as_factor(q_scale, q), k_scale=as_factor(k_scale, q), v_scale=as_factor(v_scale, q),
         k_token_scales=k_token_scales, v_token_scales=v_token_scales,

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from attnc import kernels
+from attnc._attention import lists
 from attnc._attention.checked import (
     COUNTED,
     Counted,
@@ -16,7 +17,7 @@ from attnc._attention.checked import (
     check_limits,
 )
 from attnc._attention.mods import bind_mod
-from attnc._attention.variant import Layout, Memory, Variant
+from attnc._attention.variant import Extra, KeyList, Layout, Memory, Variant
 from attnc._ir.region import Region
 from attnc._ir.types import BYTES, FP8, REALS
 from attnc._launch.operands import (
@@ -30,13 +31,15 @@ from attnc._launch.operands import (
     refuse,
     refuse_type,
 )
+from attnc._launch.records import bind_records
+from attnc.records import Record
 
 _BOOL = (torch.bool,)
 
 
 def count_padding(size: int) -> int:
     """The columns that a head lacks to a size that kernels take."""
-    return -size % (8 if size <= 256 else 64)
+    return -size % 8
 
 
 def is_head_size(size: int) -> bool:
@@ -67,7 +70,9 @@ class Binder:
         self.heads, self.head_size = self.q.shape[-2:]
         self.keys: int | None = None
         """Of every sequence, if the shapes say that."""
+        lists.check_arguments(operands)
         self.layout, self.sequences = self.bind_layout()
+        self.is_paged = self.layout in ("paged", "csr", "pooled")
 
     def bind(self) -> Variant:
         operands = self.operands
@@ -79,18 +84,22 @@ class Binder:
         self.slots = list(k.shape[: lead + 1])
         self.kv_heads = self.slots[-1]
         out_dtype = self.bind_out_dtype(k)
-        keys = self.bind_memory("k", out_dtype, self.head_size)
+        keys = self.bind_keys("k", "record", out_dtype)
         if self.has("v_head_size"):
             operands.forbid("with 'v_head_size'", "v", "v_scale", "v_token_scales")
             values: Memory | int = operands.integer("v_head_size", 1, self.head_size)
             if self.q.dtype == torch.float32:
                 refuse("v_head_size", "None, as MLA takes no float32 queries", values)
         else:
+            operands.forbid("without 'v_head_size'", "record", "extra_k")
             values = self.bind_memory("v", out_dtype, None)
         self.v_head_size = values if isinstance(values, int) else values.head_size
         self.check_head_sizes(isinstance(values, int))
 
         self.bind_heads()
+        page = self.slots[1] if self.is_paged else None
+        key_list = self.bind_list("slots" if self.has("slots") else "indices", "counts")
+        extra = self.bind_extra(keys, out_dtype)
         self.bind_positions(is_decode)
         self.bind_masks()
         self.bind_scores()
@@ -106,7 +115,7 @@ class Binder:
             dtype=self.q.dtype,
             out_dtype=out_dtype,
             layout=self.layout,
-            page=self.slots[1] if self.layout in ("paged", "csr") else None,
+            page=page,
             keys=keys,
             values=values,
             features=frozenset(self.features),
@@ -115,6 +124,8 @@ class Binder:
             score_mod=score_mod,
             mask_mod=mask_mod,
             has_limits=bool(self.limits),
+            key_list=key_list,
+            extra=extra,
         )
 
     def given(self, name: str) -> bool:
@@ -131,6 +142,8 @@ class Binder:
 
     def bind_layout(self) -> tuple[Layout, int]:
         operands = self.operands
+        if self.has("slots"):
+            return "pooled", self.q.shape[:-2].numel()
         if self.has("page_table"):
             operands.forbid("with 'page_table'", "k_starts", "rows", "left_padding")
             if not self.has("page_starts"):
@@ -176,7 +189,10 @@ class Binder:
         self.queries: int | None = None
         if is_batched:
             operands.forbid("if 'q' has 4 dimensions", "q_starts")
-        if self.has("q_starts"):
+        if self.layout == "pooled":
+            operands.forbid("with 'slots'", "max_queries")
+            longest = self.queries = 1
+        elif self.has("q_starts"):
             operands.dense("q_starts", INTEGERS, [sequences + 1])
             has_bound = self.has("max_queries")
             longest = operands.integer("max_queries", -(2**63), 2**63) if has_bound else len(self.q)
@@ -197,8 +213,40 @@ class Binder:
             return self.operands.check("out", (torch.float16, torch.bfloat16)).dtype
         return result_type(self.q, k)
 
+    def bind_keys(self, name: str, record_name: str, wide: torch.dtype) -> Memory:
+        operands = self.operands
+        if self.is_paged and self.slots[1] == 0:
+            refuse(name, "pages of at least one token", f"shape {list(operands.check(name).shape)}")
+        if not self.has(record_name):
+            return self.bind_memory(name, wide, self.head_size)
+        record = Record.from_key(operands.values[record_name])
+        operands.forbid(f"with '{record_name}'", "k_scale", "k_token_scales")
+        if record.columns != self.head_size:
+            refuse(record_name, f"{self.head_size} columns, like 'q'", record.columns)
+        bind_records(operands, name, record, self.slots)
+        return Memory(wide, self.head_size, record=record)
+
+    def bind_list(self, name: str, counts: str) -> KeyList | None:
+        if not self.has(name):
+            return None
+        return lists.bind_list(self.operands, name, counts, list(self.q.shape[:-2]), self.kv_heads)
+
+    def bind_extra(self, first: Memory, wide: torch.dtype) -> Extra | None:
+        if not self.has("extra_k"):
+            return None
+        operands = self.operands
+        pool = operands.check("extra_k", (), [None, None, self.kv_heads, None])
+        operands.forbid("with 'extra_k'", "k_scale", "k_token_scales")
+        self.slots = list(pool.shape[:3])
+        keys = self.bind_keys("extra_k", "extra_record", wide)
+        if keys.dtype != first.dtype:
+            refuse("extra_k", f"records, or elements of type {first.dtype}", keys.dtype)
+        operands.check("extra_slots")
+        key_list = self.bind_list("extra_slots", "extra_counts")
+        return key_list and Extra(pool.shape[1], keys, key_list)
+
     def bind_memory(self, name: str, wide: torch.dtype, head_size: int | None) -> Memory:
-        operands, is_paged = self.operands, self.layout in ("paged", "csr")
+        operands, is_paged = self.operands, self.is_paged
         tensor = operands.check(name, (wide, *BYTES))
         columns = 0
         if is_paged and tensor.ndim == 5:
@@ -208,8 +256,6 @@ class Binder:
             head_size = runs * columns
         else:
             head_size = operands.check(name, (), [*self.slots, head_size]).shape[-1]
-        if is_paged and self.slots[1] == 0:
-            refuse(name, "pages of at least one token", f"shape {list(tensor.shape)}")
 
         transposed = False
         if not has_unit_stride(tensor):
@@ -218,10 +264,12 @@ class Binder:
                 tensor = operands.convert(name, dense_copy)
         unaligned = self.on_gpu and not is_aligned(tensor, 1 if transposed else -1)
 
+        memory = (tensor.dtype, head_size, columns, transposed, unaligned)
+        if name == "extra_k":
+            return Memory(*memory)
         scale, token_scales = f"{name}_scale", f"{name}_token_scales"
         if tensor.dtype not in BYTES:
             operands.forbid(f"as '{name}' is not of an 8-bit type", scale, token_scales)
-        memory = (tensor.dtype, head_size, columns, transposed, unaligned)
         if self.has(token_scales):
             operands.forbid(f"with '{token_scales}'", scale)
             operands.cast(token_scales, AS_F32, self.slots)
@@ -235,7 +283,7 @@ class Binder:
         v_name = "v_head_size" if is_slice else "v"
         for name, size in (("q", self.head_size), (v_name, self.v_head_size)):
             if not is_head_size(size):
-                expected = "a head size that is a multiple of 8 up to 256, or of 64 up to 576"
+                expected = "a head size that is a multiple of 8 up to 576"
                 refuse(name, expected, size)
 
     def bind_heads(self) -> None:
@@ -383,11 +431,12 @@ class Binder:
             # A replay makes it faster itself.
             operands.convert("out", lambda out: make() if out is None else out)
         bind("out", (dtype,), self.v_head_size)
-        if self.given("lse"):
-            bind("lse", (torch.float32,))
+        for name in filter(self.given, ("lse", "key_lse", "key_max")):
+            bind(name, (torch.float32,))
         if not self.given("partial_out"):
             operands.forbid("without 'partial_out'", "partial_max", "partial_sum")
             return None
+        operands.forbid("with 'partial_out'", "key_lse", "key_max")
         parts = bind("partial_out", (dtype, torch.float32), None, self.v_head_size)
         if parts.shape[-2] == 0:
             refuse("partial_out", "at least one partition", f"shape {list(parts.shape)}")

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, get_args
 
+import torch
 from torch import Tensor
 
+from attnc._attention.lists import check_list
 from attnc._launch.operands import refuse
 
 Counted = Literal["queries", "keys", "early_queries"]
@@ -136,15 +138,37 @@ def _count_keys(call: SimpleNamespace, queries: dict[int, int]) -> list[int]:
     return [len(spans[sequence]) for sequence in queries]
 
 
+def _check_slots(arguments: dict[str, Any]) -> None:
+    tokens = arguments["q"].shape[:-2]
+    for prefix in ("", "extra_"):
+        if (pool := arguments[f"{prefix}k"]) is not None:
+            keys = torch.full(tokens, pool.shape[0] * pool.shape[1], device="cpu")
+            check_list(arguments, f"{prefix}slots", f"{prefix}counts", keys)
+
+
+def _check_indices(arguments: dict[str, Any], queries: Iterable[int], keys: list[int]) -> None:
+    of_tokens = torch.full((arguments["q"].shape[:-2].numel(),), -1, device="cpu")
+    token = 0 if arguments["q_starts"] is None else int(arguments["q_starts"][0])
+    for count, length in zip(queries, keys, strict=True):
+        of_tokens[token : token + count] = length
+        token += count
+    check_list(arguments, "indices", "counts", of_tokens)
+
+
 def check_contents(limits: Sequence[Limit], arguments: dict[str, Any]) -> None:
     """Their shapes and types are known to be right."""
     call = SimpleNamespace(**arguments)
-    queries = _count_queries(call)
-    keys = _count_keys(call, queries)
     if call.kv_head_map is not None:
         heads = range(call.k.shape[1 if call.k_starts is not None else 2])
         for head, kv_head in enumerate(call.kv_head_map.tolist()):
             _check_range("kv_head_map", [head], kv_head, heads, "the heads of 'k'")
+    if call.slots is not None:
+        _check_slots(arguments)
+        return
+    queries = _count_queries(call)
+    keys = _count_keys(call, queries)
+    if call.indices is not None:
+        _check_indices(arguments, queries.values(), keys)
     for count, length in zip(queries.values(), keys, strict=True):
         check_limits(limits, count, length)
     if call.bit_mask is not None:

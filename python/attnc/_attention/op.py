@@ -1,6 +1,7 @@
 """`torch.ops.attnc.attention`, which is what torch's compilers, tracers and modes see."""
 
 import collections
+import operator
 from typing import Any, cast
 
 from torch import Tensor
@@ -22,13 +23,20 @@ _SCHEMA = (
     "Tensor? bit_mask_starts, Tensor? block_mask, SymInt block_rows, SymInt block_columns, "
     "float? softcap, Tensor? alibi_slopes, Tensor? bias, Tensor? tree_bias, Tensor? sinks, "
     "bool invariant, Tensor(a2!)? partial_out, Tensor(a3!)? partial_max, "
-    "Tensor(a4!)? partial_sum, SymInt partition_size"
+    "Tensor(a4!)? partial_sum, SymInt partition_size, Tensor? indices, Tensor? slots, "
+    "Tensor? counts, SymInt granule, bool skip_outside, str? record, Tensor? extra_k, "
+    "Tensor? extra_slots, Tensor? extra_counts, str? extra_record, Tensor(a5!)? key_lse, "
+    "Tensor(a6!)? key_max"
 )
 
 Call = cast(Any, collections.namedtuple("Call", names_in(_SCHEMA)))
-"""The arguments of `attention` but its mods, flat: each is a tensor, a number or None."""
+"""The arguments of `attention` but its mods, flat: each is a tensor, a number, a string or None."""
 
 _FIELDS, _OUT = len(Call._fields), Call._fields.index("out")
+
+# A cache of records may be two buffers.
+_NAMES = (*Call._fields, "k_tail", "extra_k_tail")
+_CACHES = operator.itemgetter(*map(Call._fields.index, ("k", "extra_k")))
 
 
 def _bind(operands: Operands) -> list[Program]:
@@ -37,7 +45,7 @@ def _bind(operands: Operands) -> list[Program]:
 
 def _run(*values: Any) -> Tensor | None:
     names, fixed, changing = mods.as_operands(*values[_FIELDS:])
-    return launch(_bind, Call._fields + names, values[:_FIELDS] + fixed, changing)
+    return launch(_bind, _NAMES + names, values[:_FIELDS] + _CACHES(values) + fixed, changing)
 
 
 class _Attention(Op):

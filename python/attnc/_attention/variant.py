@@ -8,8 +8,10 @@ import torch
 
 from attnc._ir.region import Region
 from attnc._ir.types import ELEMENTS
+from attnc._launch.records import describe_record
+from attnc.records import Record
 
-Layout = Literal["paged", "csr", "ragged", "batched"]
+Layout = Literal["paged", "csr", "ragged", "batched", "pooled"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Memory:
     """Tokens are adjacent, instead of a head's elements."""
     unaligned: bool = False
     scales: Literal["scale", "token_scales"] | None = None
+    record: Record | None = None
+    """If there is one, `dtype` is what it is read as."""
 
     def describe(self, prefix: str) -> list[str]:
         traits = [
@@ -31,9 +35,35 @@ class Memory:
             self.transposed and "transposed",
             self.unaligned and "unaligned",
             self.scales,
+            self.record and describe_record(self.record),
         ]
         head = f"{prefix}{self.head_size}{ELEMENTS[self.dtype]}"
         return [head, *(trait for trait in traits if trait)]
+
+
+@dataclass(frozen=True)
+class KeyList:
+    """How queries list their keys. The strings are the names of arguments."""
+
+    name: str
+    counts: str | None
+    is_shared: bool
+    """All KV heads have the same list."""
+    granule: int
+    skips_outside: bool
+
+    def describe(self) -> list[str]:
+        traits = [not self.is_shared and "per_head", self.counts, self.skips_outside and "skipping"]
+        return [f"{self.name}{self.granule}", *(trait for trait in traits if trait)]
+
+
+@dataclass(frozen=True)
+class Extra:
+    """A second pool of keys."""
+
+    page: int
+    keys: Memory
+    key_list: KeyList
 
 
 @dataclass(frozen=True)
@@ -58,6 +88,8 @@ class Variant:
     mask_mod: Region | None = None
     has_limits: bool = False
     """Whether what the regions read bounds the lengths. That follows from the rest."""
+    key_list: KeyList | None = None
+    extra: Extra | None = None
 
     @property
     def v_head_size(self) -> int:
@@ -73,6 +105,10 @@ class Variant:
         words += self.keys.describe("k")
         values = self.values
         words += [f"slice{values}"] if isinstance(values, int) else values.describe("v")
+        if self.key_list:
+            words += self.key_list.describe()
+        if extra := self.extra:
+            words += [f"pooled{extra.page}", *extra.keys.describe("k"), *extra.key_list.describe()]
         dtypes = {name: str(dtype).removeprefix("torch.") for name, dtype in self.dtypes}
         words += [f"{name}_{dtypes.get(name, '')}".rstrip("_") for name in sorted(self.features)]
         if self.partition_size:

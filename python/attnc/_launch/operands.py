@@ -27,6 +27,11 @@ def refuse_type(name: str, expected: str, value: object) -> NoReturn:
     raise TypeError(f"argument '{name}': expected {expected}, but got {kind}")
 
 
+def require_all(name: str, values: Tensor, holds: Tensor, expected: str) -> None:
+    if not holds.all():
+        refuse(name, expected, int(values[~holds][0]))
+
+
 def require_tensor(name: str, value: object) -> Tensor:
     return value if isinstance(value, Tensor) else refuse_type(name, "a tensor", value)
 

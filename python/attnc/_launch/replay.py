@@ -22,11 +22,16 @@ from attnc._runtime import native
 from attnc._runtime.errors import DeviceError
 from attnc._runtime.guard import MOST_GUARDS, Guard, Picker, find_firsts, make_guard, picker
 from attnc._runtime.ops import PLAIN_TYPES, go_direct
+from attnc.records import Record
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ATOMS = (type(None), bool, int, float, str)
-_KEYS: dict[type, Callable[[Any], object]] = {list: tuple, Traced: operator.attrgetter("key")}
+_KEYS: dict[type, Callable[[Any], object]] = {
+    list: tuple,
+    Traced: operator.attrgetter("key"),
+    Record: operator.attrgetter("key"),
+}
 """What stands for a value that cannot be looked up itself."""
 _MOST_KEPT = 256
 

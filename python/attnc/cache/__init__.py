@@ -12,22 +12,27 @@ such a token gives NaN.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from attnc._launch.operands import as_factor, refuse_type, require_tensor
+from attnc._launch.records import get_key
 from attnc._launch.replay import replayed
-from attnc.cache import _blocks, _states, _tokens
+from attnc.cache import _blocks, _records, _states, _tokens
+from attnc.records import Record
 
 __all__ = [
     "Rotary",
     "append",
     "copy_blocks",
+    "gather_records",
     "merge_many",
     "merge_states",
     "rotate",
     "swap_blocks",
     "write",
     "write_mla",
+    "write_records",
 ]
 
 Scale = Tensor | float | None
@@ -94,6 +99,46 @@ def write_mla(
     """
     factor = as_factor(scale, latent)
     _tokens.write_mla(latent, rope, cache, factor, token_scales, slots, *_unpack(rotary), positions)
+
+
+@replayed()
+def write_records(
+    key: Tensor, cache: Tensor, slots: Tensor, record: Record, *, rest: Tensor | None = None
+) -> None:
+    """Like `write`, stores `key` [tokens, heads, size] in a cache of records, with their scales.
+
+    `rest` has further columns, such as MLA's rotary ones. The dimension of one head may be left out
+    of any argument.
+    """
+    _records.write_records(key, rest, cache, slots, get_key("record", record))
+
+
+@replayed()
+def gather_records(
+    cache: Tensor,
+    record: Record,
+    slots: Tensor | None = None,
+    *,
+    page_table: Tensor | None = None,
+    starts: Tensor | None = None,
+    first: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Returns `out` [tokens, heads, size] with the values of some records; by default in bfloat16.
+
+    Args:
+        slots: [tokens]. A token whose slot is negative gets zeros.
+        page_table, starts, first: instead of `slots`, and with `out`. Its rows from starts[b] up to
+            starts[b + 1] get the tokens of sequence b from position first[b], or 0, on. Other rows
+            get zeros.
+    """
+    key = get_key("record", record)
+    if out is None:
+        tokens = len(require_tensor("out" if slots is None else "slots", slots))
+        shape = (tokens, *require_tensor("cache", cache).shape[2:-1], record.columns)
+        out = cache.new_empty(shape, dtype=torch.bfloat16)
+    _records.read_records(out, cache, slots, page_table, starts, first, key)
+    return out
 
 
 @replayed()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnc._launch.operands import refuse
+from attnc._launch.operands import refuse, require_all
 
 Arguments = dict[str, Any]
 
@@ -18,13 +18,8 @@ def _caches(call: Arguments) -> list[Tensor]:
     return [call[n] for n in ("cache", "key_cache", "value_cache") if call.get(n) is not None]
 
 
-def _require(name: str, values: Tensor, holds: Tensor, expected: str) -> None:
-    if not holds.all():
-        refuse(name, expected, int(values[~holds][0]))
-
-
 def _require_below(name: str, values: Tensor, limit: int, what: str) -> None:
-    _require(name, values, (values >= 0) & (values < limit), f"{what} from 0 to {limit - 1}")
+    require_all(name, values, (values >= 0) & (values < limit), f"{what} from 0 to {limit - 1}")
 
 
 def _require_distinct(name: str, values: Tensor, what: str) -> None:
@@ -45,7 +40,7 @@ def _locate_tokens(call: Arguments, tokens: Tensor) -> tuple[Tensor, Tensor]:
     else:
         starts = call["starts"].cpu().long()
         _require_below("starts", starts, len(tokens) + 1, "numbers")
-        _require("starts", starts[1:], starts.diff() >= 0, "no number less than the one before")
+        require_all("starts", starts[1:], starts.diff() >= 0, "no number less than the one before")
     sequences = torch.repeat_interleave(starts.diff())
     return sequences, torch.arange(len(sequences), device="cpu") + starts[0] - starts[sequences]
 
@@ -56,8 +51,23 @@ def check_write(call: Arguments) -> None:
     for cache in _caches(call):
         _require_below("slots", slots[used], cache.shape[0] * cache.shape[1], "slots")
     _require_distinct("slots", slots[used], "slots")
-    if call["positions"] is not None:
+    if call.get("positions") is not None:
         _require_in_tables(call, "positions", call["positions"].cpu()[: len(slots)][used])
+
+
+def check_read(call: Arguments) -> None:
+    pages, size = call["cache"].shape[:2]
+    if call["slots"] is not None:
+        slots = call["slots"].cpu().long()
+        _require_below("slots", slots[slots >= 0], pages * size, "slots")
+        return
+    sequences, positions = _locate_tokens(call, call["out"])
+    if call["first"] is not None:
+        first = call["first"].cpu().long()[sequences]
+        sequences, positions = sequences[first >= 0], (positions + first)[first >= 0]
+    table = call["page_table"].cpu().long()
+    _require_below("starts", positions, size * table.shape[1], "tokens at positions")
+    _require_below("page_table", table[sequences, positions // size], pages, "numbers")
 
 
 def check_append(call: Arguments) -> None:

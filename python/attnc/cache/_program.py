@@ -41,10 +41,17 @@ class Program(FunctionBuilder):
         return self.declare(name, ["?", heads, size])
 
 
-def define(name: str, schema: str, bind: Bind) -> Callable[..., None]:
-    """A torch op whose operands are its arguments, by the names in `schema`."""
+def define(name: str, schema: str, bind: Bind, with_tail: str = "") -> Callable[..., None]:
+    """A torch op whose operands are its arguments, by the names in `schema`.
+
+    The argument `with_tail` holds records, and so is a second operand too.
+    """
     names = names_in(schema)
-    op = Op(name, schema, lambda *values: launch(bind, names, values))
+    if with_tail:
+        place, names = names.index(with_tail), [*names, f"{with_tail}_tail"]
+        op = Op(name, schema, lambda *values: launch(bind, names, (*values, values[place])))
+    else:
+        op = Op(name, schema, lambda *values: launch(bind, names, values))
 
     # For the calls that their front end cannot replay.
     return replayed()(lambda *values: op(*values))

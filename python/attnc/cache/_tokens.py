@@ -15,7 +15,7 @@ from attnc.cache._program import Program, define
 _CACHED = (*REALS, *BYTES)
 
 
-class _Tokens(Program):
+class Tokens(Program):
     """A program over the tokens of the operand `model`."""
 
     def __init__(self, operands: Operands, word: str, model: str, rank: int) -> None:
@@ -136,8 +136,8 @@ class _Tokens(Program):
         operands = self.operands
         count = len(operands.check("slots", INTEGERS, [None]))
         if count < self.lead[0]:
-            for name in filter(operands.has, (self.model, "positions", other)):
-                if operands.check(name).shape[:1] == (self.lead[0],):
+            for name in {self.model, "positions", other} & operands.values.keys():
+                if operands.has(name) and operands.check(name).shape[:1] == (self.lead[0],):
                     operands.convert(name, lambda tensor: tensor[:count])
             self.lead[0] = count
         return self.listed_positions("slots")
@@ -145,7 +145,7 @@ class _Tokens(Program):
 
 def _bind_write(operands: Operands) -> list[Program]:
     operands.check_contents = _checks.check_write
-    program = _Tokens(operands, "write", "key", 3)
+    program = Tokens(operands, "write", "key", 3)
     at = program.slots("value")
     program.write_keys_and_values(program.listed_rotary("key"), at)
     return [program]
@@ -162,7 +162,7 @@ def _bind_write_mla(operands: Operands) -> list[Program]:
     ):
         if operands.has(name) and operands.check(name).ndim == rank:
             operands.convert(name, functools.partial(torch.unsqueeze, dim=dim))
-    program = _Tokens(operands, "write_mla", "latent", 3)
+    program = Tokens(operands, "write_mla", "latent", 3)
     at = program.slots("rope")
     rotary = program.listed_rotary("rope")
     # Some models have no rotary columns.
@@ -173,7 +173,7 @@ def _bind_write_mla(operands: Operands) -> list[Program]:
 
 def _bind_append(operands: Operands) -> list[Program]:
     operands.check_contents = _checks.check_append
-    program = _Tokens(operands, "append", "key", 3 if operands.has("starts") else 4)
+    program = Tokens(operands, "append", "key", 3 if operands.has("starts") else 4)
     clause = ""
     if operands.has("page_table"):
         operands.forbid("with 'page_table'", "rows")
@@ -217,10 +217,10 @@ def _bind_rotate(operands: Operands) -> list[Program]:
         operands.forbid("with 'positions'", "offsets", "starts")
         if operands.values["fixed"]:
             refuse("fixed", "False with 'positions'", True)
-        program = _Tokens(operands, "rotate", "x", 3)
+        program = Tokens(operands, "rotate", "x", 3)
         at = program.listed_positions("positions")
     elif operands.has("offsets"):
-        program = _Tokens(operands, "rotate", "x", 3 if operands.has("starts") else 4)
+        program = Tokens(operands, "rotate", "x", 3 if operands.has("starts") else 4)
         at = program.next_positions("offsets", fixed=bool(operands.values["fixed"]))
     else:
         raise TypeError("rotate needs 'positions' or 'offsets'")

@@ -22,7 +22,7 @@ module attributes {attn.target = #attn.target<"sm_80", smem_budget = 49152>} {
 // CHECK: attn_tile.store {{.*}} box [4, 4, 64]
 // CHECK-LABEL: func.func @prefill
 // CHECK: attn_tile.require {{.*}}dimension 0 of 'arg5'
-// CHECK: attn_tile.launch @attn_prefill {{.*}} outs(%arg5 :
+// CHECK: attn_tile.launch @attn_prefill {{.*}} outs(%arg5, {{.*}} : {{.*}}, memref<1xi32>)
 func.func @prefill(%q: !q, %pool: !pool, %table: !table, %list: !list, %s: f32, %out: !q) {
   %kv = attn.paged_kv %pool[%table] lengths(%list) : !pool, !table -> !kv
   attn.prefill %q starts(%list), %kv, %kv scale(%s) into %out

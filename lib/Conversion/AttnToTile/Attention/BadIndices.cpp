@@ -9,13 +9,9 @@ using namespace mlir::attn;
 BadIndices::BadIndices(KernelBuilder &kernel, AttentionOpInterface op,
                        const WorkItem &item, Visibility::Range seen)
     : kernel(kernel), b(kernel.device), op(op), item(item), seen(seen),
-      page(op.getKeys().getType().getPage()),
-      keysPerTile(op.getScheduleAttr().getTile().columns) {
-  auto countPages = [&](Value view) {
-    return kernel.host.dim(getView(view).getMemory(), 0);
-  };
-  Scalar pages = countPages(op.getKeys());
-  pool = kernel.pass(pages.min(countPages(op.getValues())));
+      page(op.isIndexed() ? 0 : op.getKeys().getType().getPage()),
+      keysPerTile(op.getScheduleAttr().getTile().columns),
+      pool(countPages(kernel, getView(op.getKeys()), getView(op.getValues()))) {
 }
 
 Value BadIndices::getFirstFlag() {
@@ -69,9 +65,10 @@ Scalar BadIndices::countBadPages(Scalar firstTile, Scalar endTile,
   });
 }
 
-Scalar BadIndices::findAny(Value flag, Scalar firstTile, Scalar endTile) {
+Scalar BadIndices::findAny(Scalar isValid, Value flag, Scalar firstTile,
+                           Scalar endTile) {
   // One number, which a message between warps can hold.
-  Scalar count = (item.isValid & isAccepted()).select(b.i32(0), 1);
+  Scalar count = (isValid & isAccepted()).select(b.i32(0), 1);
   if (flag)
     return (count > 0) | flag;
   return (page == 0 ? count : countBadPages(firstTile, endTile, count)) > 0;

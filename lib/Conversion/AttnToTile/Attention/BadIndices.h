@@ -6,7 +6,8 @@
 // Page ids are the costly part: a second read of them would queue behind all
 // the keys in flight. Warps that load their own keys check the ids that they
 // hold anyway. Where others load for them, the ids are counted apart from the
-// loop, which leaves that to the warp that finds the items.
+// loop, which leaves that to the warp that finds the items. Listed keys see to
+// their own pages.
 //
 //===----------------------------------------------------------------------===//
 
@@ -29,7 +30,8 @@ public:
   Value updateFlag(Value flag, Scalar firstKey);
 
   /// After a loop from `firstTile` up to `endTile`: whether anything was bad.
-  Scalar findAny(Value flag, Scalar firstTile, Scalar endTile);
+  /// `isValid` covers what was found before it.
+  Scalar findAny(Scalar isValid, Value flag, Scalar firstTile, Scalar endTile);
 
 private:
   Scalar isAccepted();

@@ -11,18 +11,8 @@ static bool dividesTiles(AttentionOpInterface op) {
   return partial && !partial.getPartitionSize();
 }
 
-KeyTiles::KeyTiles(TileBuilder &b, AttentionOpInterface op,
-                   const Visibility &visibility)
-    : keysPerTile(op.getScheduleAttr().getTile().columns),
-      seenByAll(visibility.seenByAll) {
-  first = visibility.seenByAny.begin / keysPerTile;
-  end = visibility.seenByAny.end.ceilDiv(keysPerTile);
-  stride = b.i32(1);
-}
-
-KeyTiles KeyTiles::inRun(TileBuilder &b, AttentionOpInterface op,
-                         const WorkItem &item, const Visibility &visibility) {
-  KeyTiles tiles(b, op, visibility);
+static KeyTiles takeRun(AttentionOpInterface op, const WorkItem &item,
+                        KeyTiles tiles) {
   if (dividesTiles(op)) {
     Scalar each = (tiles.end - tiles.first).max(0).ceilDiv(item.partitions);
     tiles.first = tiles.first + item.partition * each;
@@ -31,10 +21,8 @@ KeyTiles KeyTiles::inRun(TileBuilder &b, AttentionOpInterface op,
   return tiles;
 }
 
-KeyTiles KeyTiles::inTurns(TileBuilder &b, AttentionOpInterface op,
-                           const WorkItem &item, const Visibility &visibility,
-                           Value slice) {
-  KeyTiles tiles(b, op, visibility);
+static KeyTiles takeTurns(TileBuilder &b, AttentionOpInterface op,
+                          const WorkItem &item, KeyTiles tiles, Value slice) {
   int64_t slices = op.getScheduleAttr().getKvWarps();
   bool divides = dividesTiles(op);
   tiles.first = divides ? tiles.first + item.partitions * slice + item.partition
@@ -43,6 +31,23 @@ KeyTiles KeyTiles::inTurns(TileBuilder &b, AttentionOpInterface op,
   return tiles;
 }
 
-Visibility::Range KeyTiles::getUnmaskedSteps() const {
-  return {seenByAll.begin.ceilDiv(keysPerTile), seenByAll.end / keysPerTile};
+SmallVector<KeyTiles, 2>
+KeyTiles::divide(TileBuilder &b, AttentionOpInterface op, const WorkItem &item,
+                 ArrayRef<std::unique_ptr<KeySource>> sources, Value slice) {
+  int64_t keysPerTile = op.getScheduleAttr().getTile().columns;
+  // The tiles of a second source, a list, are numbered on from the first's.
+  Scalar first = sources.front()->visited.begin / keysPerTile;
+  Scalar boundary = sources.front()->visited.end.ceilDiv(keysPerTile);
+  Scalar end = boundary;
+  if (sources.size() > 1)
+    end = end + sources.back()->visited.end.ceilDiv(keysPerTile);
+  KeyTiles all{first, end, b.i32(1)};
+  KeyTiles own =
+      slice ? takeTurns(b, op, item, all, slice) : takeRun(op, item, all);
+  if (sources.size() == 1)
+    return {own};
+  Scalar earlier = (boundary - own.first).max(0).ceilDiv(own.stride);
+  return {{own.first, own.end.min(boundary), own.stride},
+          {own.first + earlier * own.stride - boundary, own.end - boundary,
+           own.stride}};
 }

@@ -47,6 +47,9 @@ static void requireSequenceBuffers(KernelBuilder &kernel, ViewOpInterface view,
 
 static void requireScales(KernelBuilder &kernel, ViewOpInterface view,
                           Scalar sequences) {
+  if (auto tail = view.getTail())
+    requireLeadingExtents(kernel, tail, view.getMemory(),
+                          tail.getType().getRank() - 2);
   if (auto scales = view.getTokenScales())
     requireLeadingExtents(kernel, scales, view.getMemory(),
                           scales.getType().getRank());
@@ -60,10 +63,8 @@ static void requireScales(KernelBuilder &kernel, ViewOpInterface view,
                          "the number of KV heads");
 }
 
-void KeyView::requireShapes(KernelBuilder &kernel, AttentionOpInterface op) {
-  ViewOpInterface keys = getView(op.getKeys());
-  ViewOpInterface values = getView(op.getValues());
-  Scalar sequences = keys.countSequences(kernel.host);
+void KeyView::requireShapes(KernelBuilder &kernel, ViewOpInterface keys,
+                            ViewOpInterface values, Scalar sequences) {
   requireSequenceBuffers(kernel, keys, sequences);
   requireScales(kernel, keys, sequences);
   if (values == keys)
@@ -72,7 +73,13 @@ void KeyView::requireShapes(KernelBuilder &kernel, AttentionOpInterface op) {
   // Page ids are checked against each pool, but other places only against keys.
   if (!isa<PagedKVOp>(keys))
     requireLeadingExtents(kernel, values.getMemory(), keys.getMemory(),
-                          keys.getMemory().getType().getRank() - 2);
+                          isa<BatchedKVOp>(keys) ? 2 : 1);
+}
+
+Scalar attn::countPages(KernelBuilder &kernel, ViewOpInterface keys,
+                        ViewOpInterface values) {
+  Scalar pages = kernel.host.dim(keys.getMemory(), 0);
+  return kernel.pass(pages.min(kernel.host.dim(values.getMemory(), 0)));
 }
 
 //===----------------------------------------------------------------------===//
@@ -81,7 +88,7 @@ void KeyView::requireShapes(KernelBuilder &kernel, AttentionOpInterface op) {
 
 KeySequence KeyView::locate(Scalar sequence) {
   return TypeSwitch<Operation *, KeySequence>(view)
-      .Case<PagedKVOp, RaggedKVOp, BatchedKVOp>(
+      .Case<PagedKVOp, RaggedKVOp, BatchedKVOp, PooledKVOp>(
           [&](auto op) { return locate(op, sequence); });
 }
 
@@ -133,6 +140,10 @@ KeySequence KeyView::locate(BatchedKVOp batched, Scalar sequence) {
   return {sequence, end - start, start, row, isValid};
 }
 
+KeySequence KeyView::locate(PooledKVOp, Scalar sequence) {
+  return {sequence, getCapacity(), {}, {}, b.i1(true)};
+}
+
 //===----------------------------------------------------------------------===//
 // Keys
 //===----------------------------------------------------------------------===//
@@ -148,7 +159,6 @@ Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
                        int64_t count, Scalar begin) {
   Value zero = b.i32(0);
   Access access;
-  access.memref = view.getMemory();
   access.rowBegin = matchPattern(begin, m_Zero()) ? zero : begin - first;
   access.rowEnd = sequence.length - first;
   if (int64_t page = view.getViewType().getPage()) {
@@ -168,6 +178,51 @@ Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
     access.indices = {sequence.start + first};
     access.box = {count};
   }
+  return addColumns(access, head);
+}
+
+Access KeyView::gather(const KeySequence &sequence, Scalar head,
+                       Value positions) {
+  int64_t count = attn_tile::getTileShape(positions).rows;
+  int64_t page = view.getViewType().getPage();
+  int64_t dimensions = isa<RaggedKVOp>(view) ? 1 : 2;
+  Value zero = b.i32(0);
+  // The last index tells what is absent, so nothing waits for a page table.
+  auto getIndex = [&](const Elements &x) {
+    Scalar position = x[0];
+    Scalar inner = (position < 0)
+                       .select(b.i32(-1), page ? position % page
+                                               : sequence.start + position);
+    if (dimensions == 1)
+      return inner;
+    Scalar outer = isa<PagedKVOp>(view) ? fetchPage(sequence, position / page)
+                   : page               ? position / page
+                                        : sequence.row;
+    return x.column.equals(0).select(outer, inner);
+  };
+  Access access;
+  access.gather =
+      b.map({positions, b.splat({count, dimensions}, zero)}, getIndex);
+  access.indices.assign(dimensions, zero);
+  access.box.assign(dimensions, 1);
+  access.rowBegin = zero;
+  access.rowEnd = b.i32(count);
+  return addColumns(access, head);
+}
+
+Value attn::loadKeys(TileBuilder &b, ViewOpInterface view, const Access &access,
+                     int64_t count, Type element) {
+  KVType type = view.getViewType();
+  return b.convert(
+      b.load(access, {count, type.getPaddedDim()}, type.getElementType()),
+      element);
+}
+
+Access KeyView::addColumns(Access access, Scalar head) {
+  Value zero = b.i32(0);
+  access.memref = view.getMemory();
+  access.record = view.getRecordAttr();
+  access.tail = view.getTail();
   access.indices.push_back(head);
   access.box.push_back(1);
   ArrayRef<int64_t> columns =

@@ -25,12 +25,14 @@ struct KeySequence {
 /// within the buffers.
 class KeyView {
 public:
-  /// A slice is addressed as the view that it is taken from.
-  KeyView(KernelBuilder &kernel, Value view)
-      : kernel(kernel), b(kernel.device), view(getView(view)) {}
+  KeyView(KernelBuilder &kernel, ViewOpInterface view)
+      : kernel(kernel), b(kernel.device), view(view) {}
+  /// A slice or a list is addressed as the view that it is taken from.
+  KeyView(KernelBuilder &kernel, Value view) : KeyView(kernel, getView(view)) {}
 
   /// Refuses calls in which the views' buffers do not fit together.
-  static void requireShapes(KernelBuilder &kernel, AttentionOpInterface op);
+  static void requireShapes(KernelBuilder &kernel, ViewOpInterface keys,
+                            ViewOpInterface values, Scalar sequences);
 
   /// Takes any number, and builds only pure scalar ops, so it works in a map.
   KeySequence locate(Scalar sequence);
@@ -40,6 +42,9 @@ public:
   Access access(const KeySequence &sequence, Scalar head, Scalar first,
                 int64_t count, Scalar begin);
 
+  /// The keys at a column of `positions`. A negative one reads as zeros.
+  Access gather(const KeySequence &sequence, Scalar head, Value positions);
+
   /// The id of a sequence's `page`th page, in a paged view.
   Scalar fetchPage(const KeySequence &sequence, Scalar page);
 
@@ -47,12 +52,23 @@ private:
   KeySequence locate(PagedKVOp paged, Scalar sequence);
   KeySequence locate(RaggedKVOp ragged, Scalar sequence);
   KeySequence locate(BatchedKVOp batched, Scalar sequence);
+  KeySequence locate(PooledKVOp pooled, Scalar sequence);
+  /// Completes an access that has the dimensions of its tokens.
+  Access addColumns(Access access, Scalar head);
   Scalar getCapacity() { return kernel.pass(view.getCapacity(kernel.host)); }
 
   KernelBuilder &kernel;
   TileBuilder &b;
   ViewOpInterface view;
 };
+
+/// The pages that the pools of both views have.
+Scalar countPages(KernelBuilder &kernel, ViewOpInterface keys,
+                  ViewOpInterface values);
+
+/// Loads `count` keys or values of `view`, as `element`.
+Value loadKeys(TileBuilder &b, ViewOpInterface view, const Access &access,
+               int64_t count, Type element);
 
 } // namespace mlir::attn
 

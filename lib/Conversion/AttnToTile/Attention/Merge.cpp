@@ -11,8 +11,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../Common/SoftmaxState.h"
 #include "Attention.h"
+#include "Results.h"
 #include "Split.h"
 #include "attn/Analysis/WorkDivision.h"
 #include "attn/Scheduling/Splits.h"
@@ -46,6 +46,8 @@ public:
         kernel(op, getSchedule(op, shapes)), b(kernel.device) {}
 
   void build() {
+    kernel.requireExtent(op.getSinks(), 0, kernel.host.index(heads),
+                         "the number of query heads");
     Scalar items = op.getSplit() ? enterSequence() : enterToken();
     for (const UnitShape &shape : shapes.drop_back())
       b.enterElse(partitions <= shape.most, [&] { merge(enterUnits(shape)); });
@@ -156,7 +158,8 @@ private:
   void requireShapes(Value tokens, Value hostPartitions) {
     std::string reason = "as in '" + describeBuffer(op.getParts()) + "'";
     for (Value buffer :
-         {op.getOut(), op.getLse(), op.getPartLse(), op.getMax(), op.getSum()})
+         {op.getOut(), op.getLse(), op.getKeyLse(), op.getKeyMax(),
+          op.getPartLse(), op.getMax(), op.getSum()})
       kernel.requireExtent(buffer, 0, tokens, reason);
     for (Value buffer : {op.getPartLse(), op.getMax(), op.getSum()})
       kernel.requireExtent(buffer, 2, hostPartitions, reason);
@@ -180,6 +183,11 @@ private:
     UnitShape shape = unit.shape;
     bool hasOneHead = shape.heads == 1;
     Scalar present = hasOneHead ? b.i32(1) : b.i32(heads) - unit.head;
+    Value sinks;
+    if (op.getSinks())
+      sinks = b.generate({shape.heads, 1}, [&](const Elements &x) {
+        return b.fetch(op.getSinks(), unit.head + x.row);
+      });
 
     // Mostly the first step is the only one, and then it has nothing to join.
     auto takeStep = [&](Scalar first, std::optional<SoftmaxState> state) {
@@ -201,7 +209,7 @@ private:
                    [&](Scalar first, ValueRange old) {
                      return takeStep(first, SoftmaxState::fromValues(old));
                    }));
-    store(unit, hasOneHead ? state.combineRows(b) : state, present);
+    store(unit, hasOneHead ? state.combineRows(b) : state, sinks, present);
   }
 
   /// A row for each of the unit's heads and of `count` partitions from `first`.
@@ -226,21 +234,22 @@ private:
   }
 
   /// The rows of `state` are heads.
-  void store(const Unit &unit, const SoftmaxState &state, Value present) {
-    Value zero = b.i32(0), token = queries.first + unit.token;
-    b.store(state.getOutput(b), {op.getOut(),
-                                 {token, unit.head, unit.column},
-                                 {},
-                                 {1, unit.shape.heads, unit.shape.columns},
-                                 zero,
-                                 present});
-    if (op.getLse())
-      b.store(state.getLse(b), {op.getLse(),
-                                {token, unit.head},
-                                {},
-                                {1, unit.shape.heads},
-                                zero,
-                                unit.column.equals(0).select(present, 0)});
+  void store(const Unit &unit, const SoftmaxState &state, Value sinks,
+             Value present) {
+    auto locate = [&](Value buffer, bool hasColumns) {
+      Access access{buffer,   {queries.first + unit.token, unit.head},
+                    {},       {1, unit.shape.heads},
+                    b.i32(0), present};
+      if (hasColumns) {
+        access.indices.push_back(unit.column);
+        access.box.push_back(unit.shape.columns);
+      } else {
+        access.rowEnd = unit.column.equals(0).select(present, 0);
+      }
+      return access;
+    };
+    Results{op.getOut(), op.getLse(), op.getKeyLse(), op.getKeyMax()}.store(
+        b, state, sinks, locate);
   }
 
   MergeOp op;

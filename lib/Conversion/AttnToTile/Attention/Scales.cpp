@@ -35,16 +35,15 @@ Scales::Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item)
 }
 
 // As a load, the scales are fetched as far ahead as their tokens.
-Value Scales::loadForTokens(Value view, Access access, int64_t count) {
-  TypedValue<MemRefType> scales = getView(view).getTokenScales();
+Value attn::loadTokenScales(TileBuilder &b, ViewOpInterface view, Access access,
+                            int64_t count) {
+  TypedValue<MemRefType> scales = view.getTokenScales();
   if (!scales)
     return {};
   access.memref = scales;
   access.indices.truncate(scales.getType().getRank());
   access.box.truncate(scales.getType().getRank());
-  return attn_tile::AsRowOp::create(
-      b, RankedTensorType::get({1, count}, b.getF32Type()),
-      b.load(access, {count, 1}));
+  return b.asRow(b.load(access, {count, 1}));
 }
 
 Value Scales::getFirstGain() { return b.splat({1, 1}, b.f32(kFirstGain)); }

@@ -21,16 +21,17 @@ struct Weighted {
   Value gain;
 };
 
+/// The scales of the tokens that `access` takes from `view`, as a row; null if
+/// the view has none. Tokens that are not read have 0.
+Value loadTokenScales(TileBuilder &b, ViewOpInterface view, Access access,
+                      int64_t count);
+
 class Scales {
 public:
   Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item);
 
   /// What all scores are multiplied by, the op's own scale included.
   Value getScoreFactor() const { return scoreFactor; }
-
-  /// The scales of the tokens that `access` takes from `view`, as a row; null
-  /// if the view has none. Tokens that are not read have 0.
-  Value loadForTokens(Value view, Access access, int64_t count);
 
   bool hasGain() const { return needsGain; }
   Value getFirstGain();

@@ -1,9 +1,9 @@
 //===- TileProgram.cpp - The tile program of every attention op -----------===//
 
-#include "../Common/SoftmaxState.h"
 #include "Attention.h"
 #include "BadIndices.h"
 #include "KeyTiles.h"
+#include "Results.h"
 #include "Scales.h"
 
 #include <cmath>
@@ -22,11 +22,6 @@ static int64_t getTotalColumns(AttentionOpInterface op) {
                  hasBytesAlongTokens(op.getValues())
              ? 16
              : 8;
-}
-
-/// Products take their columns 16 at a time.
-static int64_t getPaddedDim(TypedValue<KVType> view) {
-  return llvm::alignTo(view.getType().getDim(), 16);
 }
 
 static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
@@ -49,15 +44,15 @@ class AttentionTiler {
 public:
   explicit AttentionTiler(AttentionOpInterface op)
       : op(op), tile(op.getScheduleAttr().getTile()),
+        accumulator{tile.rows, op.getValues().getType().getPaddedDim()},
         kernel(op, getKernelSchedule(op)), b(kernel.device), item(kernel, op),
-        visibility(b, op, item), scales(b, op, item),
-        badIndices(kernel, op, item, visibility.seenByAny) {}
+        sources(KeySource::getAll(kernel, op, item)), scales(b, op, item),
+        badIndices(kernel, op, item, sources.front()->visited) {}
 
   void build() {
     int64_t slices = op.getScheduleAttr().getKvWarps();
-    storeResults(addSinks(slices == 1
-                              ? attend(KeyTiles::inRun(b, op, item, visibility))
-                              : attendInSlices(slices)));
+    storeResults(slices == 1 ? attend(/*slice=*/{}) : attendInSlices(slices));
+    item.reportDecreasingOffsets();
     kernel.launch(item.count);
   }
 
@@ -65,15 +60,13 @@ private:
   SoftmaxState attendInSlices(int64_t slices) {
     Type statistic = RankedTensorType::get({tile.rows, 1}, b.getF32Type());
     SmallVector<Type> types = {
-        RankedTensorType::get({tile.rows, getPaddedDim(op.getValues())},
-                              b.getF32Type()),
+        RankedTensorType::get({tile.rows, accumulator.columns}, b.getF32Type()),
         statistic, statistic};
     auto fork = attn_tile::ForkOp::create(b, types, slices);
     OpBuilder::InsertionGuard guard(b);
 
     b.createBlock(&fork.getBody(), {}, b.getI32Type(), b.getLoc());
-    auto tiles = KeyTiles::inTurns(b, op, item, visibility, fork.getSlice());
-    attn_tile::YieldOp::create(b, attend(tiles).getValues());
+    attn_tile::YieldOp::create(b, attend(fork.getSlice()).getValues());
 
     Block *combine = b.createBlock(&fork.getCombine());
     for (Type type : llvm::concat<Type>(types, types))
@@ -85,160 +78,167 @@ private:
     return SoftmaxState::fromValues(fork.getResults());
   }
 
-  /// What the loop over the keys carries. The last two may be null.
+  /// What a loop over keys carries. All but the state may be null.
   struct Carried {
     SoftmaxState state;
-    Value gain, flag;
+    /// `top` is the greatest score, behind which the base may lag.
+    Value gain, top, flag;
 
     SmallVector<Value> getValues() const {
       SmallVector<Value> values = state.getValues();
-      llvm::append_values(values, gain, flag);
+      llvm::append_values(values, gain, top, flag);
       llvm::erase(values, Value());
       return values;
     }
 
     Carried withValues(ValueRange values) const {
-      return {SoftmaxState::fromValues(values), gain ? values[3] : Value(),
-              flag ? values.back() : Value()};
+      Carried next = *this;
+      next.state = SoftmaxState::fromValues(values);
+      auto value = values.begin() + 3;
+      for (Value *optional : {&next.gain, &next.top, &next.flag})
+        if (*optional)
+          *optional = *value++;
+      return next;
     }
   };
 
-  SoftmaxState attend(const KeyTiles &tiles) {
+  SoftmaxState attend(Value slice) {
+    SmallVector<KeyTiles, 2> steps =
+        KeyTiles::divide(b, op, item, sources, slice);
     Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
-                         {tile.rows, getPaddedDim(op.getKeys())});
-    Carried first{SoftmaxState::empty(b,
-                                      {tile.rows, getPaddedDim(op.getValues())},
-                                      getTotalColumns(op)),
-                  scales.hasGain() ? scales.getFirstGain() : Value(),
-                  badIndices.getFirstFlag()};
-    auto takeStep = [&](Scalar step, ValueRange old) {
-      return attendToTile(query, tiles, step, first.withValues(old))
-          .getValues();
-    };
-    auto [state, gain, flag] = first.withValues(b.forRange(
-        tiles.first, tiles.end, tiles.stride, first.getValues(), takeStep));
+                         {tile.rows, op.getKeys().getType().getPaddedDim()});
+    Carried carried{SoftmaxState::empty(b, accumulator, getTotalColumns(op)),
+                    scales.hasGain() ? scales.getFirstGain() : Value(),
+                    op.getKeyMax() ? b.splat({tile.rows, 1}, b.f32(kNoBase))
+                                   : Value(),
+                    badIndices.getFirstFlag()};
+    Scalar isValid = item.isValid;
+    for (auto [source, tiles] : llvm::zip(sources, steps)) {
+      auto takeStep = [&](Scalar step, ValueRange old) {
+        return attendToTile(query, *source, step, carried.withValues(old))
+            .getValues();
+      };
+      carried = carried.withValues(b.forRange(
+          tiles.first, tiles.end, tiles.stride, carried.getValues(), takeStep));
+      isValid = isValid & source->isValid;
+    }
+    auto [state, gain, top, flag] = carried;
     state.acc = scales.finish(state.acc, gain);
     state.total =
         b.reduce(attn_tile::Reduction::Add, state.total, {tile.rows, 1});
     // Every result, and every merge, follows from the total.
-    Scalar isBad = badIndices.findAny(flag, tiles.first, tiles.end);
+    Scalar isBad = badIndices.findAny(isValid, flag, steps.front().first,
+                                      steps.front().end);
     state.total = b.map(state.total, [&](const Elements &x) {
       return isBad.select(double{NAN}, x[0]);
     });
-    return state;
+    return top ? state.rebase(b, top) : state;
   }
 
-  Carried attendToTile(Value query, const KeyTiles &tiles, Scalar step,
+  Carried attendToTile(Value query, KeySource &source, Scalar step,
                        const Carried &carried) {
-    Scalar firstKey = tiles.getFirstKey(step);
-    Value flag = badIndices.updateFlag(carried.flag, firstKey);
+    Scalar first = step * tile.columns;
+    Value flag = badIndices.updateFlag(carried.flag, first);
 
-    auto access = [&](Value view) {
-      return item.accessKeys(view, firstKey, tile.columns,
-                             visibility.firstLiveKey);
+    auto load = [&](ViewOpInterface view, Type element) {
+      return loadKeys(b, view, source.access(view, first), tile.columns,
+                      element);
     };
-    auto load = [&](TypedValue<KVType> view, Type element) {
-      return b.convert(b.load(access(view), {tile.columns, getPaddedDim(view)}),
-                       element);
-    };
-    auto loadScales = [&](Value view) {
-      return scales.loadForTokens(view, access(view), tile.columns);
+    auto loadScales = [&](ViewOpInterface view) {
+      return loadTokenScales(b, view, source.access(view, first), tile.columns);
     };
     AttentionOpInterface::ProductTypes types = op.getProductTypes();
-    Value keys = load(op.getKeys(), types.scores);
+    Value keys = load(source.keys, types.scores);
     Value scores =
         attn_tile::DotOp::create(b, query, keys, b.splat(tile, b.f32(0)),
                                  /*transposed=*/true);
-    bool isSlice = getView(op.getValues()) == getView(op.getKeys());
-    Value values = isSlice ? b.slice(keys, 0, getPaddedDim(op.getValues()))
-                           : load(op.getValues(), types.values);
+    Value values = source.values == source.keys
+                       ? b.slice(keys, 0, accumulator.columns)
+                       : b.slice(load(source.values, types.values), 0,
+                                 accumulator.columns);
 
-    scores = scale(multiply(b, scores, loadScales(op.getKeys())),
+    scores = scale(multiply(b, scores, loadScales(source.keys)),
                    scales.getScoreFactor());
-    scores =
-        applyMask(applyScoreRegion(scores, firstKey), tiles, step, firstKey);
+    scores = source.mask(applyScoreRegion(source, scores, first), step, first);
+    Value top = raise(carried.top, scores);
     const SoftmaxState &state = carried.state;
     auto softmax = attn_tile::SoftmaxStepOp::create(
         b, scores, b.f32(1), state.acc, state.base, state.total);
     auto [weights, acc, gain] = scales.scaleWeights(
         {softmax.getWeights(), softmax.getNewAcc(), carried.gain},
-        loadScales(op.getValues()));
+        loadScales(source.values));
     acc = attn_tile::DotOp::create(b, b.convert(weights, types.values), values,
                                    acc);
-    return {{acc, softmax.getNewBase(), softmax.getNewSums()}, gain, flag};
+    return {{acc, softmax.getNewBase(), softmax.getNewSums()}, gain, top, flag};
   }
 
   Value scale(Value scores, Value factor) {
     return b.map(scores, [&](const Elements &x) { return x[0] * factor; });
   }
 
-  Value applyScoreRegion(Value scores, Scalar firstKey) {
+  Value raise(Value top, Value scores) {
+    if (!top)
+      return {};
+    return b.map(
+        {top, b.reduce(attn_tile::Reduction::Max, scores, {tile.rows, 1})},
+        [](const Elements &x) { return x[0].max(x[1]); });
+  }
+
+  Value applyScoreRegion(KeySource &source, Value scores, Scalar first) {
     Region &region = op.getScore();
     if (region.empty())
       return scores;
-    return b.map(scores, [&](const Elements &x) {
-      return inlineScalarRegion(b, region,
-                                {x[0], item.sequence, item.getHead(x.row),
-                                 item.getPosition(x.row), firstKey + x.column})
-          .lookupOrDefault(region.front().getTerminator()->getOperand(0));
-    });
+    return source.mapScores(
+        scores, first, [&](Scalar score, Scalar row, Scalar position) {
+          return inlineScalarRegion(b, region,
+                                    {score, item.sequence, item.getHead(row),
+                                     item.getPosition(row), position})
+              .lookupOrDefault(region.front().getTerminator()->getOperand(0));
+        });
   }
 
-  Value applyMask(Value scores, const KeyTiles &tiles, Scalar step,
-                  Scalar firstKey) {
-    auto [begin, end] = tiles.getUnmaskedSteps();
-    return b.mask(scores, step, begin, end, [&](const Elements &x) {
-      return visibility.isVisible(x.row, firstKey, x.column)
-          .select(x[0], -HUGE_VAL);
-    });
-  }
-
-  /// A sink is a key whose value is zero.
-  SoftmaxState addSinks(const SoftmaxState &state) {
+  /// They belong to partition 0. Null if the op has none.
+  Value fetchSinks() {
     if (!op.getSinks())
-      return state;
-    Value sinks = b.generate({tile.rows, 1}, [&](const Elements &x) {
+      return {};
+    return b.generate({tile.rows, 1}, [&](const Elements &x) {
       Scalar sink = b.fetch(op.getSinks(), item.getHead(x.row));
       return item.partition.equals(0).select(sink, -HUGE_VAL);
     });
-    Value base =
-        b.map(sinks, [](const Elements &x) { return x[0].max(kNoBase); });
-    Value total = b.map({sinks, base},
-                        [](const Elements &x) { return (x[0] - x[1]).exp(); });
-    return state.combine(
-        b,
-        {b.splat(attn_tile::getTileShape(state.acc), b.f32(0)), base, total});
   }
 
-  void storeStatistic(Value statistic, Value buffer) {
-    b.store(statistic, item.accessRows(buffer, /*hasColumns=*/false));
-  }
-
-  void store(const SoftmaxState &state, Value out, Value lse) {
-    b.store(state.getOutput(b), item.accessRows(out, /*hasColumns=*/true));
-    if (lse)
-      storeStatistic(state.getLse(b), lse);
-  }
-
-  void storeResults(const SoftmaxState &state) {
+  void storeResults(SoftmaxState state) {
+    auto locate = [&](Value buffer, bool hasColumns) {
+      return item.accessRows(buffer, hasColumns);
+    };
+    auto storeFinal = [&](Value out, Value lse) {
+      Results{out, lse, op.getKeyLse(), op.getKeyMax()}.store(
+          b, state, fetchSinks(), locate);
+    };
     auto partial = dyn_cast<PartialOp>(*op);
-    if (partial && partial.getWholeOut())
+    if (!partial)
+      return storeFinal(op.getOut(), op.getLse());
+
+    OpBuilder::InsertionGuard guard(b);
+    if (partial.getWholeOut())
       b.enterElse(item.partitions.equals(1), [&] {
-        store(state, partial.getWholeOut(), partial.getWholeLse());
+        storeFinal(partial.getWholeOut(), partial.getWholeLse());
       });
-    store(state, op.getOut(), op.getLse());
-    if (partial && partial.getMax()) {
-      storeStatistic(state.getMax(b), partial.getMax());
-      storeStatistic(state.total, partial.getSum());
+    else
+      state = state.addSinks(b, fetchSinks());
+    Results{op.getOut(), op.getLse()}.store(b, state, /*sinks=*/{}, locate);
+    if (partial.getMax()) {
+      b.store(state.getMax(b), locate(partial.getMax(), /*hasColumns=*/false));
+      b.store(state.total, locate(partial.getSum(), /*hasColumns=*/false));
     }
   }
 
   AttentionOpInterface op;
-  TileShape tile;
+  TileShape tile, accumulator;
   KernelBuilder kernel;
   TileBuilder &b;
   WorkItem item;
-  Visibility visibility;
+  SmallVector<std::unique_ptr<KeySource>, 2> sources;
   Scales scales;
   BadIndices badIndices;
 };

@@ -28,8 +28,7 @@ IRMapping attn::inlineScalarRegion(TileBuilder &b, Region &region,
 }
 
 static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
-                                      const WorkItem &item) {
-  Scalar keys = item.keys.length;
+                                      const WorkItem &item, Scalar keys) {
   auto partial = dyn_cast<PartialOp>(*op);
   std::optional<uint64_t> size =
       partial ? partial.getPartitionSize() : std::nullopt;
@@ -44,9 +43,9 @@ static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
 }
 
 Visibility::Visibility(TileBuilder &b, AttentionOpInterface op,
-                       const WorkItem &item)
+                       const WorkItem &item, Scalar keys)
     : b(b), mask(op.getMask()), item(item), bounds(mask),
-      owned(getOwnedKeys(b, op, item)) {
+      owned(getOwnedKeys(b, op, item, keys)) {
   if (!mask.empty())
     terms = evaluateTerms(b.i32(0));
   for (Value term : bounds.wideTerms) {
@@ -108,7 +107,7 @@ Scalar Visibility::isVisible(Scalar row, Scalar firstKey, Scalar column) {
   Scalar visible = column < range.end - firstKey;
   if (!matchPattern(range.begin, m_Zero()))
     visible = visible & (column >= range.begin - firstKey);
-  if (bounds.unreadable.empty() && bounds.mayWrap.empty())
+  if (hasExactRanges())
     return visible;
   IRMapping values = inlineScalarRegion(
       b, mask, {item.sequence, item.getHead(row), position, firstKey + column});

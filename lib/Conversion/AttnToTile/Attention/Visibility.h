@@ -17,7 +17,9 @@ IRMapping inlineScalarRegion(TileBuilder &b, Region &region,
 /// Joins the op's mask with the ends of the sequence and of the partition.
 class Visibility {
 public:
-  Visibility(TileBuilder &b, AttentionOpInterface op, const WorkItem &item);
+  /// For a segment in which the sequence has so many `keys`.
+  Visibility(TileBuilder &b, AttentionOpInterface op, const WorkItem &item,
+             Scalar keys);
 
   /// Key positions from `begin` up to `end`.
   struct Range {
@@ -31,6 +33,11 @@ public:
 
   /// No query of the sequence sees an earlier key, so those may be stale.
   Scalar firstLiveKey;
+
+  /// Whether a lone token sees all of `seenByAny`.
+  bool hasExactRanges() const {
+    return bounds.unreadable.empty() && bounds.mayWrap.empty();
+  }
 
   /// Whether `row` sees the key `firstKey + column`.
   Scalar isVisible(Scalar row, Scalar firstKey, Scalar column);

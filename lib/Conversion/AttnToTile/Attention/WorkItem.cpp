@@ -21,6 +21,7 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
     locateAmongDecodes(rest);
   count = count * work.headTiles;
   tokenCount = (queries.count - skipped).min(work.tokensPerTile);
+  firstToken = queries.first + skipped;
   firstPosition = keys.length - queries.count + skipped;
 
   Scalar group = headTile / work.chunksPerGroup;
@@ -74,8 +75,10 @@ void WorkItem::locateAmongDecodes(Scalar number) {
   // No branch lies between these reads and the first of the page table, so all
   // are in flight together.
   locateSequence();
-  if (op.getQueryStarts())
-    keys.length = (queries.count > 0).select(keys.length, 0);
+  if (!op.getQueryStarts())
+    return;
+  keys.length = (queries.count > 0).select(keys.length, 0);
+  decrease = findDecrease(sequence);
 }
 
 /// If the hint rules out long sequences, no other kernel runs for them. The
@@ -107,6 +110,8 @@ void WorkItem::takeLongSequenceInRounds() {
 void WorkItem::locateAmongPrompts(Scalar number) {
   Scalar tokenTiles = work.countTokenTiles(kernel.host);
   Scalar rank = takeEvenPartition(number, tokenTiles);
+  // A search among such offsets may pass over the sequences that show it.
+  decrease = findDecrease(rank);
   Scalar each = kernel.pass(work.getTilesForEach(kernel.host)),
          isRegular = each > 0;
   SmallVector<Scalar> chosen = b.choose(
@@ -140,8 +145,9 @@ void WorkItem::locateAmongPrompts(Scalar number) {
     tile = tile + round * each;
     kernel.repeatIf([&] { return isRegular & (tile + each < tiles); });
   }
-  enterIf(tile.below(tiles));
-  skipped = tile * work.tokensPerTile;
+  Scalar exists = tile.below(tiles);
+  enterIf(exists | (decrease > 0));
+  skipped = exists.select(tile * work.tokensPerTile, queries.count);
 }
 
 void WorkItem::locateSequence() {
@@ -174,6 +180,18 @@ Scalar WorkItem::ownsItsRows() {
   Scalar next = fetch((sequence + 2).min(last));
   next = next.min(fetch(last));
   return follows & (queries.first + queries.count <= next);
+}
+
+Scalar WorkItem::findDecrease(Scalar number) {
+  Scalar last = kernel.pass(work.countSequences(kernel.host));
+  Scalar first = b.fetch(op.getQueryStarts(), number).max(0);
+  Scalar end = b.fetch(op.getQueryStarts(), number + 1).max(0);
+  return (number < last).select(first - end, 0);
+}
+
+void WorkItem::reportDecreasingOffsets() {
+  if (decrease)
+    kernel.raiseAlarmIf(decrease > 0, AlarmCause::DecreasingOffsets);
 }
 
 Scalar WorkItem::isMappingIrregular() {
@@ -225,7 +243,14 @@ void WorkItem::requireShapes() {
     kernel.requireExtent(op.getQuery(), 0, sequences * op.getTokens(),
                          "sequences x " + Twine(op.getTokens()));
 
-  KeyView::requireShapes(kernel, op);
+  SmallVector<Segment, 2> segments = getSegments(op.getKeys());
+  for (auto [k, v] : llvm::zip(segments, getSegments(op.getValues())))
+    KeyView::requireShapes(kernel, k.view, v.view, sequences);
+  if (segments.size() > 1)
+    if (Scalar own = segments.back().view.countSequences(host))
+      kernel.require(own.equals(sequences),
+                     "the second segment must have {0} sequences, but has {1}",
+                     {sequences, own});
 
   for (Value list : {op.getSinks(), op.getKvHeads()})
     kernel.requireExtent(list, 0, host.index(op.getHeads()),
@@ -244,6 +269,7 @@ void WorkItem::requireShapes() {
     for (Value statistic : llvm::drop_begin(results))
       kernel.requireExtent(statistic, 2, parts, "as in " + name);
   }
+  llvm::append_values(results, op.getKeyLse(), op.getKeyMax());
   for (Value result : results)
     kernel.requireExtent(result, 0, tokens,
                          "as in '" + describeBuffer(op.getQuery()) + "'");
@@ -253,7 +279,7 @@ Access WorkItem::accessRows(Value buffer, bool hasColumns) {
   auto type = cast<MemRefType>(buffer.getType());
   Value zero = b.i32(0);
   bool isPartial = type.getRank() - hasColumns == 3;
-  Scalar token = isPartial && getSplit() ? skipped : queries.first + skipped;
+  Scalar token = isPartial && getSplit() ? skipped : firstToken;
   Access access{buffer, {token, firstHead},
                 {},     {work.tokensPerTile, work.headsPerTile},
                 zero,   rowCount};
@@ -266,9 +292,4 @@ Access WorkItem::accessRows(Value buffer, bool hasColumns) {
     access.box.push_back(type.getShape().back());
   }
   return access;
-}
-
-Access WorkItem::accessKeys(Value view, Scalar first, int64_t count,
-                            Scalar begin) {
-  return KeyView(kernel, view).access(keys, kvHead, first, count, begin);
 }

@@ -28,7 +28,8 @@ public:
   Scalar partition, partitions;
   /// How many of the tile's tokens exist.
   Scalar tokenCount;
-  Scalar firstPosition;
+  /// Of the first of them: its row of the query, and its position.
+  Scalar firstToken, firstPosition;
   /// Whether nothing had to be clamped to find all of the above.
   Scalar isValid;
 
@@ -41,9 +42,10 @@ public:
 
   /// The item's rows of the query, or of a result.
   Access accessRows(Value buffer, bool hasColumns);
-  /// `count` keys from `first`, a multiple of `count`. Those before `begin` and
-  /// after the sequence read as zeros.
-  Access accessKeys(Value view, Scalar first, int64_t count, Scalar begin);
+
+  /// Rows that two sequences claim, or that none finds, may escape being NaN.
+  /// This comes last, where nothing waits for it.
+  void reportDecreasingOffsets();
 
 private:
   void requireShapes();
@@ -61,6 +63,8 @@ private:
   Scalar takeEvenPartition(Scalar number, Scalar units);
   void locateSequence();
   Scalar ownsItsRows();
+  /// By how much the offsets of sequence `number` decrease, if there is one.
+  Scalar findDecrease(Scalar number);
   void takeLongSequenceInRounds();
   /// Renumbers the `tiles` of a sequence, and their heads.
   Scalar orderBySections(Scalar tile, Scalar tiles, Scalar isMixed);
@@ -79,6 +83,8 @@ private:
   /// Null unless the host's count of items rests on the hint `longest`. Rounds
   /// after the first take what a sequence has beyond that.
   Scalar round;
+  /// Of the sequence whose offsets this item answers for; null without any.
+  Scalar decrease;
 };
 
 } // namespace mlir::attn

@@ -34,16 +34,18 @@ static TileShape divideHeads(int64_t heads, int64_t width) {
 }
 
 TokenKernel::TokenKernel(Operation *op, Value model, int64_t width,
-                         const Chip &chip)
-    : TokenKernel(op, model, divideHeads(getHeads(model), width), chip) {}
+                         const Chip &chip, int64_t pieces)
+    : TokenKernel(op, model, divideHeads(getHeads(model), width), chip,
+                  pieces) {}
 
 TokenKernel::TokenKernel(Operation *op, Value model, TileShape tile,
-                         const Chip &chip)
+                         const Chip &chip, int64_t pieces)
     : KernelBuilder(op, getCacheSchedule(op->getContext(), tile, chip)),
       model(model), rows(tile.rows),
-      itemsPerToken(llvm::divideCeilSigned(getHeads(model), rows)) {
+      itemsPerToken(llvm::divideCeilSigned(getHeads(model), rows) * pieces) {
   token = getItem() / itemsPerToken;
-  firstHead = getItem() % itemsPerToken * rows;
+  firstHead = getItem() % itemsPerToken / pieces * rows;
+  piece = getItem() % pieces;
   rowCount = getHeads(model) % rows == 0
                  ? device.i32(rows)
                  : device.i32(getHeads(model)) - firstHead;
@@ -131,7 +133,8 @@ static SmallVector<CacheWriteOp> findNeighbours(CacheWriteOp first) {
 LogicalResult attn::tileCacheOps(ModuleOp module, const Chip &chip) {
   SmallVector<Operation *> ops;
   module.walk([&](Operation *op) {
-    if (isa<CacheWriteOp, RotateOp, CopyBlocksOp, MergeStatesOp>(op))
+    if (isa<CacheWriteOp, WriteRecordsOp, ReadRecordsOp, RotateOp, CopyBlocksOp,
+            MergeStatesOp>(op))
       ops.push_back(op);
   });
   DenseSet<Operation *> done;
@@ -149,6 +152,8 @@ LogicalResult attn::tileCacheOps(ModuleOp module, const Chip &chip) {
           else
             tileCacheWrites(writes, chip);
         })
+        .Case([&](WriteRecordsOp write) { tileWriteRecords(write, chip); })
+        .Case([&](ReadRecordsOp read) { tileReadRecords(read, chip); })
         .Case([&](RotateOp rotate) { tileRotate(rotate, chip); })
         .Case([&](CopyBlocksOp copy) { tileCopyBlocks(copy, chip); })
         .Case([&](MergeStatesOp merge) { tileMergeStates(merge, chip); });

@@ -25,9 +25,11 @@ ScheduleAttr getCacheSchedule(MLIRContext *context, TileShape tile,
 class TokenKernel : public KernelBuilder {
 public:
   /// `model` is a `[tokens, heads, dim]` buffer; no tile is wider than `width`.
-  TokenKernel(Operation *op, Value model, int64_t width, const Chip &chip);
+  /// With several `pieces`, so many items share the same heads.
+  TokenKernel(Operation *op, Value model, int64_t width, const Chip &chip,
+              int64_t pieces = 1);
 
-  Scalar token, firstHead;
+  Scalar token, firstHead, piece;
 
   /// The number of tokens, on the host.
   Scalar countTokens() { return host.dim(model, 0); }
@@ -46,7 +48,8 @@ public:
   attn_tile::LaunchOp launch();
 
 private:
-  TokenKernel(Operation *op, Value model, TileShape tile, const Chip &chip);
+  TokenKernel(Operation *op, Value model, TileShape tile, const Chip &chip,
+              int64_t pieces);
 
   Value model;
   int64_t rows, itemsPerToken;
@@ -109,6 +112,8 @@ void tileCacheWrites(ArrayRef<CacheWriteOp> ops, const Chip &chip);
 void tileScatter(ArrayRef<CacheWriteOp> ops, const Chip &chip);
 bool shouldScatter(ArrayRef<CacheWriteOp> ops, const Chip &chip);
 
+void tileWriteRecords(WriteRecordsOp op, const Chip &chip);
+void tileReadRecords(ReadRecordsOp op, const Chip &chip);
 void tileRotate(RotateOp op, const Chip &chip);
 void tileCopyBlocks(CopyBlocksOp op, const Chip &chip);
 void tileMergeStates(MergeStatesOp op, const Chip &chip);

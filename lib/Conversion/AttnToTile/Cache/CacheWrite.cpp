@@ -13,10 +13,7 @@ using attn_tile::getTileShape;
 //===----------------------------------------------------------------------===//
 
 static Scalar fetchReal(TileBuilder &b, Value buffer, ValueRange indices) {
-  Scalar element = b.fetch(buffer, indices);
-  return element.getType().isF32()
-             ? element
-             : b.wrap(arith::ExtFOp::create(b, b.getF32Type(), element));
+  return b.fetch(buffer, indices).toF32();
 }
 
 namespace {
@@ -137,7 +134,8 @@ public:
       isValid = rotation.isValid;
     }
     if (op.getRotation() && element.isInteger() && !op.getTokenScales())
-      kernel.raiseAlarmIf(place.isInside & ~isValid);
+      kernel.raiseAlarmIf(place.isInside & ~isValid,
+                          AlarmCause::RotaryPosition);
     if (op.getScales())
       divideBy(readScales(position));
     else if (op.getTokenScales())

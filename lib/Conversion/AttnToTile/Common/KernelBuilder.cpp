@@ -68,12 +68,12 @@ void KernelBuilder::requireExtent(Value buffer, int64_t dimension,
           {expected, extent});
 }
 
-void KernelBuilder::raiseAlarmIf(Value condition) {
+void KernelBuilder::raiseAlarmIf(Value condition, AlarmCause cause) {
   Value alarm =
       attn_tile::AlarmOp::create(host, MemRefType::get({1}, host.getI32Type()));
   device.when(condition, [&] {
     Value zero = device.i32(0), one = device.i32(1);
-    device.store(device.splat({1, 1}, one),
+    device.store(device.splat({1, 1}, device.i32(static_cast<int64_t>(cause))),
                  {alarm, {zero}, {}, {1}, zero, one});
   });
 }

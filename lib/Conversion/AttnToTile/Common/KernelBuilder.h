@@ -3,11 +3,13 @@
 #ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_KERNELBUILDER_H
 #define ATTN_LIB_CONVERSION_ATTNTOTILE_COMMON_KERNELBUILDER_H
 
+#include "Alarm.h"
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "mlir/IR/BuiltinOps.h"
 
 namespace mlir::attn {
 
+using attn_alarm::AlarmCause;
 using attn_tile::Access;
 using attn_tile::Elements;
 using attn_tile::TileBuilder;
@@ -39,7 +41,7 @@ public:
                      const Twine &reason);
   void require(Value condition, const Twine &message, ValueRange details = {});
   /// Makes a later call fail if the kernel finds that `condition` holds.
-  void raiseAlarmIf(Value condition);
+  void raiseAlarmIf(Value condition, AlarmCause cause);
 
   attn_tile::LaunchOp launch(Scalar items);
 

@@ -57,6 +57,27 @@ SoftmaxState SoftmaxState::combine(TileBuilder &b,
   return {blend(acc, other.acc), top, blend(total, other.total)};
 }
 
+SoftmaxState SoftmaxState::addSinks(TileBuilder &b, Value sinks) const {
+  if (!sinks)
+    return *this;
+  // An infinite sink takes all the weight, as the largest finite one does.
+  sinks = b.map(sinks, [](const Elements &x) {
+    return x[0].equals(HUGE_VAL).select(-kNoBase, x[0]);
+  });
+  SoftmaxState raised = rebase(b, b.map({base, sinks}, [](const Elements &x) {
+    return x[0].max(x[1]);
+  }));
+  raised.total =
+      b.map({raised.total, sinks, raised.base},
+            [](const Elements &x) { return x[0] + (x[1] - x[2]).exp(); });
+  return raised;
+}
+
+SoftmaxState SoftmaxState::rebase(TileBuilder &b, Value higher) const {
+  Value shrink = getShrink(b, base, higher);
+  return {multiply(b, acc, shrink), higher, multiply(b, total, shrink)};
+}
+
 SoftmaxState SoftmaxState::combineRows(TileBuilder &b) const {
   Value top = b.reduce(Reduction::Max, base, {1, 1});
   Value shrink = getShrink(b, base, top);

@@ -35,6 +35,10 @@ struct SoftmaxState {
                                   Value sum, Value present);
 
   SoftmaxState combine(TileBuilder &b, const SoftmaxState &other) const;
+  /// A sink is a key whose value is zero. `sinks` is a column, or null.
+  SoftmaxState addSinks(TileBuilder &b, Value sinks) const;
+  /// The same weights, measured from a base that is no lower.
+  SoftmaxState rebase(TileBuilder &b, Value higher) const;
   /// Combines all rows into one.
   SoftmaxState combineRows(TileBuilder &b) const;
 

@@ -60,16 +60,16 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
              fields.queryDepth, fields.load, fields.widen, fields.rescale,
              fields.overlap, fields.early, fields.pingPong, fields.shareScores,
              fields.persistent, fields.section, fields.splits, fields.merge,
-             fields.prefetch, fields.occupancy, fields.items);
+             fields.prefetch, fields.ahead, fields.occupancy, fields.items);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),      getRowWarps(), getKvWarps(),     getColWarps(),
-          getMma(),       getQuery(),    getDepth(),       getQueryDepth(),
-          getLoad(),      getWiden(),    getRescale(),     getOverlap(),
-          getEarly(),     getPingPong(), getShareScores(), getPersistent(),
-          getSection(),   getSplits(),   getMerge(),       getPrefetch(),
-          getOccupancy(), getItems()};
+  return {getTile(),    getRowWarps(),  getKvWarps(),     getColWarps(),
+          getMma(),     getQuery(),     getDepth(),       getQueryDepth(),
+          getLoad(),    getWiden(),     getRescale(),     getOverlap(),
+          getEarly(),   getPingPong(),  getShareScores(), getPersistent(),
+          getSection(), getSplits(),    getMerge(),       getPrefetch(),
+          getAhead(),   getOccupancy(), getItems()};
 }
 
 LogicalResult ScheduleAttr::verify(
@@ -78,7 +78,8 @@ LogicalResult ScheduleAttr::verify(
     Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
     int64_t widen, Rescale rescale, bool overlap, int64_t early, bool pingPong,
     bool shareScores, bool persistent, int64_t section, int64_t splits,
-    MergeKind merge, int64_t prefetch, int64_t occupancy, int64_t items) {
+    MergeKind merge, int64_t prefetch, int64_t ahead, int64_t occupancy,
+    int64_t items) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -95,7 +96,7 @@ LogicalResult ScheduleAttr::verify(
       outside("query_depth", queryDepth, 1, 4) ||
       outside("widen", widen, 0, 8) || outside("section", section, 0, 1024) ||
       outside("splits", splits, 0, 4096) ||
-      outside("prefetch", prefetch, 0, 8) ||
+      outside("prefetch", prefetch, 0, 8) || outside("ahead", ahead, 0, 16) ||
       outside("occupancy", occupancy, 0, 32) || outside("items", items, 1, 8))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
@@ -111,12 +112,16 @@ LogicalResult ScheduleAttr::verify(
     return emitError() << "mma = wgmma needs 4, 8 or 12 row_warps, and 16 tile "
                           "rows for each";
   bool hasRoles = Schedule{.tile = tile, .load = load}.hasRoles();
-  if (load == LoadKind::Tma && mma != MmaKind::Wgmma)
-    return emitError() << "load = tma needs mma = wgmma";
-  if (widen > 0 && (!hasRoles || rowWarps * colWarps > 8))
+  if (hasRoles && mma != MmaKind::Wgmma)
+    return emitError() << "load = " << stringifyLoadKind(load)
+                       << " needs mma = wgmma";
+  if (load == LoadKind::Gather && rowWarps * colWarps > 8)
+    return emitError() << "load = gather takes at most 8 warps";
+  if (widen > 0 && (load != LoadKind::Tma || rowWarps * colWarps > 8))
     return emitError() << "widen needs load = tma, and at most 8 warps";
   if ((overlap || pingPong || persistent) && !hasRoles)
-    return emitError() << "overlap, ping_pong and persistent need load = tma";
+    return emitError()
+           << "overlap, ping_pong and persistent need load = tma or gather";
   if (early != 0 && (!overlap || rescale != Rescale::Speculative || early < 0 ||
                      early > tile.columns || early % 8 != 0))
     return emitError()
@@ -125,9 +130,9 @@ LogicalResult ScheduleAttr::verify(
   if (shareScores &&
       (!hasRoles || colWarps == 1 || rescale == Rescale::Speculative ||
        overlap || pingPong || widen > 0))
-    return emitError()
-           << "share_scores needs load = tma and several col_warps, and takes "
-              "no speculation, overlap, ping_pong or widen";
+    return emitError() << "share_scores needs load = tma or gather and several "
+                          "col_warps, and takes "
+                          "no speculation, overlap, ping_pong or widen";
   if (items > 1 &&
       (mma == MmaKind::Wgmma || items * rowWarps * kvWarps * colWarps > 16))
     return emitError() << "several items take no wgmma, and at most 16 warps";

@@ -116,6 +116,39 @@ LogicalResult CacheWriteOp::verify() {
                  failed(verifyScales(*this, heads)));
 }
 
+/// `tokens` are the buffers whose columns the records hold.
+template <typename Op>
+static LogicalResult verifyRecords(Op op, ValueRange tokens) {
+  if (tokens.empty() || tokens.size() > 2)
+    return op.emitOpError("takes one source or two");
+  int64_t heads = op.getCache().getType().getDimSize(2), columns = 0;
+  ArrayRef<FieldAttr> fields = op.getRecord().getFields();
+  for (Value buffer : tokens) {
+    if (failed(verifyTokens(op, "a buffer of tokens", buffer)))
+      return failure();
+    if (getBufferType(buffer).getDimSize(1) != heads)
+      return op.emitOpError("the cache must have the heads of the tokens");
+    columns = getBufferType(buffer).getDimSize(2);
+    for (; columns > 0 && !fields.empty(); fields = fields.drop_front())
+      columns -= fields.front().getCount();
+    if (columns != 0)
+      break;
+  }
+  if (columns != 0 || !fields.empty())
+    return op.emitOpError() << "the tokens must hold the record's "
+                            << op.getRecord().getColumns()
+                            << " columns, each buffer those of whole fields";
+  return failure(
+      failed(op.getRecord().verifyBuffers(op, op.getCache(), op.getTail())) ||
+      failed(verifyPositions(op, op.getPositions())));
+}
+
+LogicalResult WriteRecordsOp::verify() {
+  return verifyRecords(*this, getSources());
+}
+
+LogicalResult ReadRecordsOp::verify() { return verifyRecords(*this, getOut()); }
+
 LogicalResult RotateOp::verify() {
   if (getInput() == getOut())
     return emitOpError("cannot write over its input");

@@ -30,10 +30,8 @@ LogicalResult KVType::verify(function_ref<InFlightDiagnostic()> emitError,
                              int64_t page) {
   if (heads < 1)
     return emitError() << "needs at least one head";
-  if (dim < 8 || dim > 576 || dim % (dim > 256 ? 64 : 8) != 0)
-    return emitError()
-           << "dim must be a multiple of 8 up to 256, or of 64 up to 576, not "
-           << dim;
+  if (dim < 8 || dim > 576 || dim % 8 != 0)
+    return emitError() << "dim must be a multiple of 8 up to 576, not " << dim;
   if (!elementType.isF16() && !elementType.isBF16() && !elementType.isF32() &&
       !isFormat(elementType))
     return emitError()

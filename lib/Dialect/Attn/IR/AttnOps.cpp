@@ -56,20 +56,70 @@ static void printRegions(OpAsmPrinter &printer, Operation *, Region &score,
 // Attention
 //===----------------------------------------------------------------------===//
 
-static LogicalResult verifyKeysAndValues(AttentionOpInterface op) {
-  ViewOpInterface keys = getView(op.getKeys()),
-                  values = getView(op.getValues());
-  if (!keys || !values)
-    return op.emitOpError("keys and values must come straight from a view op");
-  KVType k = op.getKeys().getType(), v = op.getValues().getType();
+bool AttentionOpInterface::isIndexed() {
+  return getSegments(getKeys()).front().list != nullptr;
+}
+
+Scalar AttentionOpInterface::countSequences(ScalarBuilder &b) {
+  if (Scalar sequences = getView(getKeys()).countSequences(b))
+    return sequences;
+  return getQueryStarts() ? (b.dim(getQueryStarts(), 0) - 1).max(0)
+                          : b.dim(getQuery(), 0) / getTokens();
+}
+
+static bool areAlike(IndexedKVOp a, IndexedKVOp b) {
+  auto describe = [](IndexedKVOp list) {
+    return std::tuple(list.getIndices(), list.getCounts(), list.getGranule(),
+                      list.getSkipOutside());
+  };
+  return a == b || (a && b && describe(a) == describe(b));
+}
+
+static LogicalResult verifySegment(AttentionOpInterface op, Segment keys,
+                                   Segment values) {
+  KVType k = keys.view.getViewType(), v = values.view.getViewType();
   if (k.getHeads() != v.getHeads() || k.getPage() != v.getPage() ||
       k.getElementType() != v.getElementType())
     return op.emitOpError("keys and values may differ only in dim");
-  if (keys->getName() != values->getName() ||
-      keys.getSequenceBuffers() != values.getSequenceBuffers())
+  if (keys.view->getName() != values.view->getName() ||
+      keys.view.getSequenceBuffers() != values.view.getSequenceBuffers())
     return op.emitOpError("keys and values must share their table and "
                           "lengths, or their starts");
+  if (!areAlike(keys.list, values.list))
+    return op.emitOpError("keys and values must be indexed alike");
+  if (isa<PooledKVOp>(keys.view) &&
+      (!keys.list || op.getCausal() || !op.getWindow().empty()))
+    return op.emitOpError(
+        "a pool must be indexed, and takes neither causal nor a window");
+  auto partial = dyn_cast<PartialOp>(*op);
+  if (keys.list && (op.getSubset() || (partial && (partial.getPartitionSize() ||
+                                                   partial.getSplit()))))
+    return op.emitOpError(
+        "takes no partition_size, split or 'only' with indexed keys");
   return success();
+}
+
+static LogicalResult verifyKeysAndValues(AttentionOpInterface op) {
+  SmallVector<Segment, 2> keys = getSegments(op.getKeys()),
+                          values = getSegments(op.getValues());
+  if (keys.empty() || values.empty())
+    return op.emitOpError("keys and values must come straight from a view op");
+  if (keys.size() != values.size() ||
+      (keys.front().view == values.front().view) !=
+          (keys.back().view == values.back().view))
+    return op.emitOpError("keys and values must have the same segments, and "
+                          "share their memory in all or in none");
+  for (auto [k, v] : llvm::zip(keys, values))
+    if (failed(verifySegment(op, k, v)))
+      return failure();
+  return success();
+}
+
+static LogicalResult verifyRowResults(Operation *op, int64_t heads, Value lse,
+                                      Value keyLse, Value keyMax) {
+  return failure(failed(verifyBuffer(op, "lse", lse, {kAny, heads})) ||
+                 failed(verifyBuffer(op, "key_lse", keyLse, {kAny, heads})) ||
+                 failed(verifyBuffer(op, "key_max", keyMax, {kAny, heads})));
 }
 
 /// The query's, or the one that an FP8 query is widened to.
@@ -147,7 +197,8 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
   return failure(failed(verifyRows(op, "the query", op.getQuery(),
                                    {kAny, heads, keys.getDim()})) ||
                  failed(verifyRows(op, "the output", op.getOut(), outShape)) ||
-                 failed(verifyBuffer(op, "lse", op.getLse(), {kAny, heads})));
+                 failed(verifyRowResults(op, heads, op.getLse(), op.getKeyLse(),
+                                         op.getKeyMax())));
 }
 
 static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
@@ -213,7 +264,9 @@ LogicalResult PrefillOp::verifyRegions() {
 }
 
 LogicalResult SplitOp::verify() {
-  if (!getView(getKeys()) || bool(getStarts()) != bool(getFewKeys()))
+  if (!isa_and_present<PagedKVOp, RaggedKVOp, BatchedKVOp>(
+          getView(getKeys()).getOperation()) ||
+      bool(getStarts()) != bool(getFewKeys()))
     return emitOpError(
         "needs keys from a view op, and starts and few together");
   return success();
@@ -228,6 +281,8 @@ static LogicalResult verifySplit(Operation *op, Value split) {
 static LogicalResult verifyWholeResults(PartialOp op) {
   if ((op.getSplit() || op.getWholeLse()) && !op.getWholeOut())
     return op.emitOpError("needs 'whole' for 'split' or 'whole_lse'");
+  if ((op.getKeyLse() || op.getKeyMax()) && !op.getWholeOut())
+    return op.emitOpError("leaves key_lse and key_max to its merge");
   if (op.getSplit() &&
       (op.getPartitionSize() || AttentionOpInterface(op).isRagged()))
     return op.emitOpError(
@@ -258,10 +313,13 @@ LogicalResult MergeOp::verify() {
     return emitOpError()
            << "needs a static head count up to " << kMaxHeads
            << ", and a static dim that is a multiple of 8 up to 576";
+  if (getKeyMax() && !getMax())
+    return emitOpError("needs max for key_max");
   return failure(
       failed(verifySplit(*this, getSplit())) ||
       failed(verifyRows(*this, "the parts", getParts(), {})) ||
       failed(verifyRows(*this, "the output", getOut(), {kAny, heads, dim})) ||
-      failed(verifyBuffer(*this, "lse", getLse(), {kAny, heads})) ||
+      failed(
+          verifyRowResults(*this, heads, getLse(), getKeyLse(), getKeyMax())) ||
       failed(verifyStatistics(*this, heads, getPartLse(), getMax(), getSum())));
 }

@@ -5,10 +5,47 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-ViewOpInterface attn::getView(Value view) {
+SmallVector<Segment, 2> attn::getSegments(Value view) {
   if (auto slice = view.getDefiningOp<KVSliceOp>())
     view = slice.getSource();
-  return view.getDefiningOp<ViewOpInterface>();
+  SmallVector<Value, 2> parts = {view};
+  if (auto concat = view.getDefiningOp<ConcatKVOp>())
+    parts = {concat.getFirst(), concat.getSecond()};
+  SmallVector<Segment, 2> segments;
+  for (Value part : parts) {
+    auto list = part.getDefiningOp<IndexedKVOp>();
+    auto source =
+        (list ? list.getSource() : part).getDefiningOp<ViewOpInterface>();
+    if (!source)
+      return {};
+    segments.push_back({source, list});
+  }
+  return segments;
+}
+
+ViewOpInterface attn::getView(Value view) {
+  SmallVector<Segment, 2> segments = getSegments(view);
+  return segments.empty() ? nullptr : segments.front().view;
+}
+
+/// The extent of the memory's last dimension.
+static int64_t getStoredDim(ViewOpInterface op) {
+  return op.getRecordAttr() ? op.getMemory().getType().getShape().back()
+                            : op.getViewType().getDim();
+}
+
+static LogicalResult verifyRecords(ViewOpInterface op, int64_t rank) {
+  KVType view = op.getViewType();
+  RecordAttr record = op.getRecordAttr();
+  if (op.getScales() || op.getTokenScales())
+    return op.emitOpError("takes records or scales, not both");
+  if (getBits(view.getElementType()) != 16 ||
+      view.getDim() != record.getColumns())
+    return op.emitOpError() << "must view its records as "
+                            << record.getColumns() << " f16 or bf16";
+  if (op.getMemory().getType().getRank() != rank)
+    return op.emitOpError("needs each record in one dimension");
+  return record.verifyBuffers(op, op.getMemory(), op.getTail());
 }
 
 /// `tokens` is the shape of the memory without `dim`.
@@ -39,10 +76,14 @@ static LogicalResult verifyScales(ViewOpInterface op,
 
 static LogicalResult verifyView(ViewOpInterface op, ArrayRef<int64_t> tokens) {
   KVType view = op.getViewType();
-  bool paged = isa<PagedKVOp>(op);
+  bool paged = isa<PagedKVOp, PooledKVOp>(op);
   if (paged != (view.getPage() != 0))
     return op.emitOpError()
            << "result must have " << (paged ? "a" : "no") << " page size";
+  if (op.getRecordAttr())
+    return verifyRecords(op, std::ssize(tokens) + 1);
+  if (op.getTail())
+    return op.emitOpError("takes a tail only with records");
   Type element = op.getMemory().getType().getElementType();
   if (element != view.getElementType())
     return op.emitOpError()
@@ -64,7 +105,7 @@ LogicalResult PagedKVOp::verify() {
   return failure(
       failed(verifyView(*this, {kAny, view.getPage(), view.getHeads()})) ||
       failed(verifyPool(*this, "the pool", getPool(), view.getPage(),
-                        view.getHeads(), view.getDim())) ||
+                        view.getHeads(), getStoredDim(*this))) ||
       failed(verifyBuffer(*this, "the table", getTable(), {})));
 }
 
@@ -87,9 +128,10 @@ Scalar PagedKVOp::getCapacity(ScalarBuilder &b) {
 
 LogicalResult RaggedKVOp::verify() {
   KVType view = getType();
-  return failure(failed(verifyView(*this, {kAny, view.getHeads()})) ||
-                 failed(verifyRows(*this, "the tokens", getTokens(),
-                                   {kAny, view.getHeads(), view.getDim()})));
+  return failure(
+      failed(verifyView(*this, {kAny, view.getHeads()})) ||
+      failed(verifyRows(*this, "the tokens", getTokens(),
+                        {kAny, view.getHeads(), getStoredDim(*this)})));
 }
 
 SmallVector<Value> RaggedKVOp::getSequenceBuffers() { return {getStarts()}; }
@@ -111,7 +153,7 @@ LogicalResult BatchedKVOp::verify() {
   return failure(
       failed(verifyView(*this, {kAny, kAny, view.getHeads()})) ||
       failed(verifyRows(*this, "the cache", getMemory(),
-                        {kAny, kAny, view.getHeads(), view.getDim()})));
+                        {kAny, kAny, view.getHeads(), getStoredDim(*this)})));
 }
 
 SmallVector<Value> BatchedKVOp::getSequenceBuffers() {
@@ -127,11 +169,54 @@ Scalar BatchedKVOp::getCapacity(ScalarBuilder &b) {
 }
 
 //===----------------------------------------------------------------------===//
-// KVSliceOp
+// PooledKVOp
 //===----------------------------------------------------------------------===//
 
-LogicalResult KVSliceOp::verify() {
+LogicalResult PooledKVOp::verify() {
+  KVType view = getType();
+  return failure(
+      failed(verifyView(*this, {kAny, view.getPage(), view.getHeads()})) ||
+      failed(verifyPool(*this, "the pool", getMemory(), view.getPage(),
+                        view.getHeads(), getStoredDim(*this))));
+}
+
+SmallVector<Value> PooledKVOp::getSequenceBuffers() { return {}; }
+
+Scalar PooledKVOp::countSequences(ScalarBuilder &) { return {}; }
+
+Scalar PooledKVOp::getCapacity(ScalarBuilder &b) {
+  return (b.dim(getMemory(), 0) * getType().getPage()).min(kMaxLength);
+}
+
+//===----------------------------------------------------------------------===//
+// Views of views
+//===----------------------------------------------------------------------===//
+
+LogicalResult IndexedKVOp::verify() {
   if (!getSource().getDefiningOp<ViewOpInterface>())
+    return emitOpError("must index a paged, ragged, batched or pooled view");
+  bool isShared = getIndices().getType().getDimSize(1) == 1;
+  return verifyBuffer(*this, "the indices", getIndices(),
+                      {kAny, isShared ? 1 : getType().getHeads()});
+}
+
+LogicalResult ConcatKVOp::verify() {
+  for (Value part : getOperands()) {
+    ViewOpInterface view = getView(part);
+    if (!part.getDefiningOp<IndexedKVOp>() || !view || view.getScales() ||
+        view.getTokenScales())
+      return emitOpError("joins two results of attn.indexed_kv without scales");
+  }
+  KVType first = getFirst().getType(), second = getSecond().getType();
+  if (first.getHeads() != second.getHeads() ||
+      first.getDim() != second.getDim() ||
+      first.getElementType() != second.getElementType())
+    return emitOpError("the two may differ only in their page");
+  return success();
+}
+
+LogicalResult KVSliceOp::verify() {
+  if (getSource().getDefiningOp<KVSliceOp>() || !getView(getSource()))
     return emitOpError("must slice the result of a view op");
   KVType source = getSource().getType(), slice = getType();
   if (slice.getDim() > source.getDim() ||

@@ -33,7 +33,8 @@ static void replace(ScalarBuilder &b, AttentionOpInterface op, Value tokens,
       op.getInvariant(), op.getSinks(), op.getKvHeads(),
       /*ifIrregular=*/false,
       /*partition_size=*/IntegerAttr(), split, out, /*lse=*/Value(), max, sum,
-      op.getOut(), op.getLse(), op.getScheduleAttr());
+      op.getOut(), op.getLse(), op.getKeyLse(), op.getKeyMax(),
+      op.getScheduleAttr());
   for (auto [to, from] : llvm::zip(partial->getRegions(), op->getRegions()))
     to.takeBody(from);
 
@@ -42,7 +43,8 @@ static void replace(ScalarBuilder &b, AttentionOpInterface op, Value tokens,
         scf::IfOp::create(b, hasParts & condition).getThenBodyBuilder();
     MergeOp::create(inside, op.getLoc(), out,
                     split ? Value() : op.getQueryStarts(), /*partLse=*/Value(),
-                    max, sum, split, isWide, op.getOut(), op.getLse());
+                    max, sum, split, isWide, op.getSinks(), op.getOut(),
+                    op.getLse(), op.getKeyLse(), op.getKeyMax());
   }
   op.erase();
 }
@@ -51,14 +53,13 @@ static void partition(AttentionOpInterface op) {
   if (!shouldSplit(op))
     return;
   ScalarBuilder b(op);
-  if (op.isRagged()) {
-    Scalar partitions = countPromptPartitions(b, op);
+  if (isSplitEvenly(op)) {
+    Scalar partitions = countEvenPartitions(b, op);
     Scalar tokens = (partitions > 1).select(b.dim(op.getQuery(), 0), 0);
     return replace(b, op, tokens, partitions, /*split=*/Value(), tokens > 0);
   }
   SplitOp split = splitDecodes(b, op);
-  Scalar sequences = getView(op.getKeys()).countSequences(b),
-         even = b.wrap(split.getEven());
+  Scalar sequences = op.countSequences(b), even = b.wrap(split.getEven());
   Scalar perGroup =
       countParts(sequences.clamp(1, SplitOp::kGroup), b.wrap(split.getExtra()));
   Scalar parts =

@@ -20,7 +20,7 @@ static Scalar getFewKeys(ScalarBuilder &b, AttentionOpInterface op,
   if (op.getInvariant())
     return none;
   Scalar few = getOverlappedKeys(b, op, chip), tokens = b.dim(op.getQuery(), 0);
-  Scalar sequences = getView(op.getKeys()).countSequences(b);
+  Scalar sequences = op.countSequences(b);
   Scalar allAreLong = tokens.equals(sequences * getMostQueries(b, op));
   return hasLong.select(allAreLong.select(b.index(kMaxLength), few), none);
 }
@@ -29,7 +29,7 @@ static void separate(PrefillOp prefill, const Chip &chip) {
   AttentionOpInterface op = prefill;
   Traits traits(op);
   if (op.getScheduleAttr() || op.getSubset() || traits.isRare ||
-      !traits.hasCache)
+      !traits.hasCache || traits.isIndexed)
     return;
   ScalarBuilder b(op);
   int64_t tokens = getShortTokens(traits);

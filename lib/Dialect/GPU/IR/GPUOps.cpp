@@ -77,10 +77,14 @@ bool attn_gpu::isFilled(Value ring) {
 int64_t attn_gpu::getVectorWidth(attn_tile::AccessOpInterface access) {
   if (attn::isUnaligned(access.getMemref()))
     return 1;
-  return std::gcd(
-      access.getTransposed() ? access.getAdjacentRows()
-                             : access.getAdjacentColumns(),
-      attn::countElements(kVectorBytes, access.getTileType().getElementType()));
+  return std::gcd(access.getTransposed() ? access.getAdjacentRows()
+                                         : access.getAdjacentColumns(),
+                  attn::countElements(kVectorBytes, access.getStoredElement()));
+}
+
+bool attn_gpu::hasWholeRows(attn_tile::AccessOpInterface access) {
+  return access.hasColumnDim() && !access.getTransposed() &&
+         access.getAdjacentColumns() == access.getCoveredColumns();
 }
 
 int64_t attn_gpu::getTeamCount(Operation *op) {
@@ -94,9 +98,8 @@ int64_t attn_gpu::getTeamCount(Operation *op) {
 int64_t attn_gpu::getTeamWarps(Operation *op) {
   if (auto roles = op->getParentOfType<RolesOp>();
       roles && !roles.getCompute().isAncestor(op->getParentRegion()))
-    return roles.getWidening().isAncestor(op->getParentRegion())
-               ? attn::kWarpgroup
-               : 1;
+    return roles.getCrew().isAncestor(op->getParentRegion()) ? attn::kWarpgroup
+                                                             : 1;
   auto kernel = op->getParentOfType<attn_tile::KernelOp>();
   return kernel.getSchedule().getWarps() / getTeamCount(op);
 }
@@ -331,7 +334,8 @@ LogicalResult RolesOp::verify() {
   if (std::ssize(getHelpers()) > attn::kWarpgroup)
     return emitOpError("has more helpers than a warpgroup has warps");
   auto kernel = (*this)->getParentOfType<attn_tile::KernelOp>();
-  if (!getWidening().empty() && kernel && kernel.getSchedule().getWiden() == 0)
-    return emitOpError("has a widening role, but the schedule has no widen");
+  if (!getCrew().empty() && kernel && !kernel.getSchedule().hasCrew())
+    return emitOpError(
+        "has a crew, but the schedule neither widens nor gathers");
   return success();
 }

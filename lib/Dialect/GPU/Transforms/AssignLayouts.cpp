@@ -176,7 +176,10 @@ private:
     if (auto dot = dyn_cast<DotOp>(op))
       return constrainDot(dot);
     if (auto turn = dyn_cast<AsRowOp>(op))
-      return demand(op, turn.getInput(), nullptr);
+      return demand(op, turn.getInput(),
+                    turn.getInput().getDefiningOp<MapOp>()
+                        ? getLayout(LayoutKind::Lanes, 1)
+                        : nullptr);
     if (auto access = dyn_cast<AccessOpInterface>(op);
         access && access.getGather())
       return demand(op, access.getGather(), getLayout(LayoutKind::Lanes, 1));
@@ -225,9 +228,10 @@ private:
       return;
     for (Value tile : tiles) {
       auto type = cast<RankedTensorType>(tile.getType());
-      // Swapped products, too, take their 16-bit operand as a fragment.
-      bool isOperand = layout.getKind() == LayoutKind::Transposed &&
-                       type.getElementTypeBitWidth() == 16;
+      // Swapped products, too, take their narrow operand as a fragment.
+      bool isOperand =
+          layout.getKind() == LayoutKind::Transposed &&
+          llvm::is_contained({8U, 16U}, type.getElementTypeBitWidth());
       tile.setType(type.cloneWithEncoding(getLayout(
           isOperand ? LayoutKind::Fragment : layout.getKind(),
           layout.getWarps(), layout.getLanes(),

@@ -130,7 +130,7 @@ private:
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
     Value buffer = reserve(), full = getFull(cursor.getIndex(b));
-    if (!access.hasColumnDim()) {
+    if (!access.hasColumnDim() || getTeamWarps(fill) > 1) {
       cursor.advance(b);
       return copyByThreads(fill, buffer, full);
     }
@@ -152,8 +152,10 @@ private:
 
   void copyByThreads(FillOp fill, Value buffer, Value full) {
     buildCopy(b, fill, buffer);
-    NVVM::CpAsyncCommitGroupOp::create(b);
-    NVVM::CpAsyncWaitGroupOp::create(b, 0);
+    if (!fill.getRecord()) {
+      NVVM::CpAsyncCommitGroupOp::create(b);
+      NVVM::CpAsyncWaitGroupOp::create(b, 0);
+    }
     buildProxyFence(b);
     if (isReadByLanes)
       ArriveOp::create(b, full, /*eachLane=*/true);

@@ -38,11 +38,6 @@ static constexpr int64_t kFirstBlocks = 264;
 /// gains from more than its first.
 static constexpr int64_t kShortLoop = 6, kSmallGrid = kFirstBlocks / 2;
 
-static bool hasWholeRows(AccessOpInterface access) {
-  return access.hasColumnDim() && !access.getTransposed() &&
-         access.getAdjacentColumns() == access.getCoveredColumns();
-}
-
 namespace {
 class Guesser {
 public:
@@ -94,10 +89,7 @@ private:
     if (!hasWholeRows(fill))
       return;
     Access access = fill.getAccess();
-    SmallVector<Value *> operands = {&access.rowBegin, &access.rowEnd};
-    llvm::append_range(operands, llvm::make_pointer_range(access.indices));
-    if (access.gather)
-      operands.push_back(&access.gather);
+    SmallVector<Value *> operands = access.getPlace();
     for (Value *operand : operands)
       *operand = guess(*operand, mapping);
     if (llvm::all_of(operands, [](Value *operand) { return *operand; }))

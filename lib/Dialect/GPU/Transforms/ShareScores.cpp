@@ -8,6 +8,8 @@
 //                              acc = g(acc, r); acc += p * c
 // clang-format on
 //
+// The rows' statistics, which `f` also updates, are sent once, after the loop.
+//
 //===----------------------------------------------------------------------===//
 
 #include "attn/Dialect/GPU/Transforms/Passes.h"
@@ -61,13 +63,25 @@ public:
                llvm::any_of(op->getResultTypes(), getLayout))
         op->moveBefore(products[1]);
     }
-    // A warp that gets here is done with the buffers of the step before. The
-    // others need only arrive, but compute-sanitizer would not follow that.
-    b.setInsertionPoint(branch.thenYield());
-    meet("free");
-    b.setInsertionPoint(branch.elseYield());
-    meet("free");
-    exchange(branch, meeting);
+    SmallVector<Value> statistics;
+    branch = keepStatistics(loop, branch, statistics);
+    SmallVector<Value> tiles;
+    for (Operation &op : branch.thenBlock()->without_terminator())
+      if (!llvm::all_of(op.getUsers(), [&](Operation *user) {
+            return branch->isAncestor(user);
+          }))
+        tiles.push_back(op.getResult(0));
+    exchange(tiles, branch, meeting);
+
+    // The next part of a split loop goes on with the first set's.
+    llvm::erase_if(statistics, [](Value tile) {
+      return llvm::all_of(tile.getUsers(), llvm::IsaPred<scf::ForOp>);
+    });
+    if (statistics.empty())
+      return true;
+    b.setInsertionPointAfter(loop);
+    branch = scf::IfOp::create(b, isFirstSet, /*withElseRegion=*/true);
+    exchange(statistics, branch, meet("written"));
     return true;
   }
 
@@ -76,9 +90,40 @@ private:
     return BarrierOp::create(b, b.getStringAttr(name));
   }
 
-  /// The parts of a split loop use the same buffers.
-  Value getBuffer(size_t number, Value tile) {
-    auto type = BufferType::get(cast<ShapedType>(tile.getType()));
+  /// What `branch` only computes for its next step stays with the first set.
+  /// Adds the results of `loop` that the others therefore lack to `statistics`,
+  /// and returns the branch's replacement.
+  scf::IfOp keepStatistics(scf::ForOp loop, scf::IfOp branch,
+                           SmallVector<Value> &statistics) {
+    auto isInside = [&](Operation *op) { return branch->isAncestor(op); };
+    SmallVector<OpOperand *> yields;
+    SmallVector<Value> fresh, old;
+    for (auto [carried, next, result] :
+         llvm::zip(loop.getRegionIterArgs(), *loop.getYieldedValuesMutable(),
+                   loop.getResults())) {
+      if (next.get().getParentBlock() != branch.thenBlock() ||
+          !llvm::all_of(carried.getUsers(), isInside))
+        continue;
+      yields.push_back(&next);
+      fresh.push_back(next.get());
+      old.push_back(carried);
+      statistics.push_back(result);
+    }
+    branch.thenYield()->setOperands(fresh);
+    branch.elseYield()->setOperands(old);
+    b.setInsertionPoint(branch);
+    auto giving = scf::IfOp::create(b, ValueRange(old).getTypes(), isFirstSet);
+    for (auto [to, from] :
+         llvm::zip(giving->getRegions(), branch->getRegions()))
+      to.takeBody(from);
+    branch.erase();
+    for (auto [yield, result] : llvm::zip(yields, giving.getResults()))
+      yield->set(result);
+    return giving;
+  }
+
+  /// All exchanges use the same buffers.
+  Value getBuffer(size_t number, BufferType type) {
     Value &buffer = buffers[{number, type}];
     if (!buffer) {
       b.setInsertionPoint(roles);
@@ -90,17 +135,19 @@ private:
     return buffer;
   }
 
-  /// Sends what is used after `branch` through shared memory.
-  void exchange(scf::IfOp branch, Operation *meeting) {
-    auto isOutside = [&](OpOperand &use) {
-      return !branch->isAncestor(use.getOwner());
-    };
-    SmallVector<Value> tiles;
-    for (Operation &op : branch.thenBlock()->without_terminator())
-      if (llvm::any_of(op.getUses(), isOutside))
-        tiles.push_back(op.getResult(0));
-    for (auto [number, tile] : llvm::enumerate(tiles)) {
-      Value buffer = getBuffer(number, tile);
+  /// Sends the first set's `tiles` through shared memory, from the end of
+  /// `branch` to what follows `meeting`.
+  void exchange(ArrayRef<Value> tiles, scf::IfOp branch, Operation *meeting) {
+    // A warp that gets here is done with the buffers of the step before. The
+    // others need only arrive, but compute-sanitizer would not follow that.
+    for (scf::YieldOp end : {branch.thenYield(), branch.elseYield()}) {
+      b.setInsertionPoint(end);
+      meet("free");
+    }
+    DenseMap<Type, size_t> taken;
+    for (Value tile : tiles) {
+      auto type = BufferType::get(cast<ShapedType>(tile.getType()));
+      Value buffer = getBuffer(taken[type]++, type);
       b.setInsertionPoint(branch.thenYield());
       WriteOp::create(b, tile, buffer);
       b.setInsertionPointAfter(meeting);
@@ -110,7 +157,7 @@ private:
       });
       tile.replaceUsesWithIf(
           isOperand ? buffer : ReadOp::create(b, tile.getType(), buffer),
-          isOutside);
+          [&](OpOperand &use) { return !branch->isAncestor(use.getOwner()); });
     }
   }
 
@@ -127,8 +174,10 @@ struct ShareScores : attn_gpu::impl::ShareScoresBase<ShareScores> {
     bool isApplied = false;
     for (RolesOp roles : getOperation().getBody()->getOps<RolesOp>()) {
       Sharing sharing(roles);
-      roles.getCompute().walk(
-          [&](scf::ForOp loop) { isApplied |= sharing.share(loop); });
+      SmallVector<scf::ForOp> loops;
+      roles.getCompute().walk([&](scf::ForOp loop) { loops.push_back(loop); });
+      for (scf::ForOp loop : loops)
+        isApplied |= sharing.share(loop);
     }
     if (!isApplied)
       emitRemark(getOperation().getLoc(),

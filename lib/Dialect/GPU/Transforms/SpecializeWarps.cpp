@@ -50,13 +50,20 @@ static bool isWidening(Operation *op) {
   return isReadBy<WidenOp>(op->getOperand(0));
 }
 
+/// Whether `op` is a fill that takes a whole warpgroup.
+static bool isGathering(Operation *op) {
+  return isa<FillOp>(op) && op->getParentOfType<scf::ForOp>() &&
+         op->getParentOfType<KernelOp>().getSchedule().getLoad() ==
+             attn::LoadKind::Gather;
+}
+
 /// The rings that each helper fills. A tile of one column is little work, so
 /// its ring shares a helper.
 static SmallVector<SmallVector<Value>> assignRings(ArrayRef<RingOp> rings) {
   SmallVector<SmallVector<Value>> helpers;
   SmallVector<Value> light;
   for (RingOp ring : rings)
-    if (isFilled(ring))
+    if (isFilled(ring) && llvm::none_of(ring->getUsers(), isGathering))
       (ring.getType().getBuffer().getColumns() == 1 && !helpers.empty()
            ? light
            : helpers.emplace_back())
@@ -105,7 +112,11 @@ public:
       });
     if (llvm::any_of(rings,
                      [](RingOp ring) { return isReadBy<WidenOp>(ring); }))
-      buildHelper(roles.getWidening(), isWidening);
+      buildHelper(roles.getCrew(), isWidening);
+    else if (llvm::any_of(rings, [](RingOp ring) {
+               return llvm::any_of(ring->getUsers(), isGathering);
+             }))
+      buildHelper(roles.getCrew(), isGathering);
     buildRole(roles.getCompute(),
               [&](IRMapping &mapping) { cloneComputation(mapping); });
     buildScheduler(roles.getHelpers().back());

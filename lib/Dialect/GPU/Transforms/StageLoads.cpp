@@ -94,6 +94,17 @@ static bool areAlike(LoadOp a, LoadOp b) {
          (*b->user_begin())->getBlock() == b->getBlock();
 }
 
+/// Whether `load` takes over the ring of `earlier` ones, from a loop of their
+/// own. The allocator cannot let rings between roles share their memory.
+static bool follows(LoadOp load, ArrayRef<LoadOp> earlier) {
+  auto loop = dyn_cast<scf::ForOp>(load->getParentOp());
+  return loop && llvm::all_of(earlier, [&](LoadOp other) {
+           auto before = dyn_cast<scf::ForOp>(other->getParentOp());
+           return other.getType() == load.getType() && before &&
+                  before != loop && before->getBlock() == loop->getBlock();
+         });
+}
+
 /// The type that `load` must be widened to in shared memory, if any.
 static Type getWideType(LoadOp load, attn::ScheduleAttr schedule) {
   auto dot = dyn_cast<DotOp>(*load->user_begin());
@@ -180,6 +191,8 @@ static LogicalResult replaceDot(DotOp dot, attn::MmaKind kind) {
 
 static LogicalResult replaceAsRow(AsRowOp op) {
   Value column = op.getInputMutable().get();
+  if (column.getDefiningOp<MapOp>())
+    return success();
   if (!isa<BufferType>(column.getType()))
     return op.emitOpError(
         "needs its input straight from a load that has no other kind of use");
@@ -281,7 +294,10 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
           }))
         return;
       auto *group = llvm::find_if(groups, [&](ArrayRef<LoadOp> loads) {
-        return schedule.getOverlap() && areAlike(loads.front(), load);
+        return schedule.getOverlap()
+                   ? areAlike(loads.front(), load)
+                   : schedule.getLoad() == attn::LoadKind::Gather &&
+                         follows(load, loads);
       });
       (group == groups.end() ? groups.emplace_back() : *group).push_back(load);
     });

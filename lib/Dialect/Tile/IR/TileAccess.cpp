@@ -10,7 +10,16 @@ Access AccessOpInterface::getAccess() {
           getGather(),     SmallVector<int64_t>(getBox()),
           getRowBegin(),   getRowEnd(),
           getTransposed(), getWrap(),
-          getColumnDims()};
+          getColumnDims(), getRecordAttr(),
+          getTail()};
+}
+
+SmallVector<Value *> Access::getPlace() {
+  SmallVector<Value *> operands = {&rowBegin, &rowEnd};
+  llvm::append_range(operands, llvm::make_pointer_range(indices));
+  if (gather)
+    operands.push_back(&gather);
+  return operands;
 }
 
 int64_t AccessOpInterface::getAdjacentColumns() {
@@ -32,13 +41,12 @@ int64_t AccessOpInterface::getAdjacentRows() {
 static LogicalResult verifyGather(AccessOpInterface access) {
   ArrayRef<int64_t> box = access.getRowBox();
   auto gather = access.getGather();
-  bool scatters = gather && gather.getType().getDimSize(1) == 2 &&
-                  isa<StoreOp>(access) && !access.getWrap() && box.size() > 1 &&
-                  box[1] == 1;
-  if (gather && ((gather.getType().getDimSize(1) != 1 && !scatters) ||
+  bool movesTwice = gather && gather.getType().getDimSize(1) == 2 &&
+                    !access.getWrap() && box.size() > 1 && box[1] == 1;
+  if (gather && ((gather.getType().getDimSize(1) != 1 && !movesTwice) ||
                  access.getBox().front() != 1))
     return access.emitOpError(
-        "gathers by one column, of boxes whose first extent is 1");
+        "gathers by one column or two, of boxes whose extents there are 1");
   if (!access.getWrap())
     return success();
   MemRefType memory = access.getMemref().getType();
@@ -48,6 +56,19 @@ static LogicalResult verifyGather(AccessOpInterface access) {
     return access.emitOpError("wraps gathered boxes whose rows run along the "
                               "second dimension, and divide its static extent");
   return success();
+}
+
+static LogicalResult verifyRecords(AccessOpInterface access) {
+  ShapedType tile = access.getTileType();
+  attn::RecordAttr record = access.getRecordAttr();
+  if (isa<StoreOp>(access) || access.getTransposed() ||
+      access.getColumnDims() != 1 || tile.getElementTypeBitWidth() != 16 ||
+      tile.getDimSize(1) != record.getColumns() ||
+      access.getCoveredRows() != tile.getDimSize(0) ||
+      access.getBox().back() != access.getMemref().getType().getShape().back())
+    return access.emitOpError(
+        "reads whole records, into a 16-bit tile that they fill");
+  return record.verifyBuffers(access, access.getMemref(), access.getTail());
 }
 
 LogicalResult attn_tile::detail::verifyAccess(Operation *op) {
@@ -61,7 +82,14 @@ LogicalResult attn_tile::detail::verifyAccess(Operation *op) {
         "needs an index and a positive box extent for each dimension");
   if (access.getColumnDims() < 1 || access.getColumnDims() > box.size())
     return op->emitOpError("column_dims must be from 1 to the buffer's rank");
-  if (tile.getElementType() != memory.getElementType())
+  if (access.getRecordAttr())
+    return failure(failed(verifyRecords(access)) ||
+                   failed(verifyGather(access)));
+  if (access.getTail())
+    return op->emitOpError("takes a tail only with records");
+  bool storesBytes = isa<StoreOp>(op) && tile.getElementType().isInteger(32) &&
+                     memory.getElementType().isInteger(8);
+  if (tile.getElementType() != memory.getElementType() && !storesBytes)
     return op->emitOpError("tile and buffer must have one element type");
   if (access.getCoveredRows() > tile.getDimSize(access.getTransposed()) ||
       access.getCoveredColumns() > tile.getDimSize(!access.getTransposed()))

@@ -18,18 +18,22 @@ Scalar TileBuilder::fetch(Value memref, ValueRange indices) {
   return wrap(FetchOp::create(*this, memref, indices));
 }
 
-Value TileBuilder::load(const Access &access, TileShape shape) {
-  return LoadOp::create(
-      *this, getTileType(shape, getElementTypeOrSelf(access.memref)),
-      access.memref, access.indices, access.gather, access.box, access.rowBegin,
-      access.rowEnd, access.transposed, access.wrap, access.columnDims);
+Value TileBuilder::load(const Access &access, TileShape shape, Type element) {
+  if (!access.record)
+    element = getElementTypeOrSelf(access.memref);
+  return LoadOp::create(*this, getTileType(shape, element), access.memref,
+                        access.indices, access.gather, access.box,
+                        access.rowBegin, access.rowEnd, access.transposed,
+                        access.wrap, access.columnDims, access.record,
+                        access.tail);
 }
 
 void TileBuilder::store(Value tile, const Access &access) {
-  StoreOp::create(*this, convert(tile, getElementTypeOrSelf(access.memref)),
-                  access.memref, access.indices, access.gather, access.box,
-                  access.rowBegin, access.rowEnd, access.transposed,
-                  access.wrap, access.columnDims);
+  if (!getElementTypeOrSelf(tile).isInteger(32))
+    tile = convert(tile, getElementTypeOrSelf(access.memref));
+  StoreOp::create(*this, tile, access.memref, access.indices, access.gather,
+                  access.box, access.rowBegin, access.rowEnd, access.transposed,
+                  access.wrap, access.columnDims, access.record, access.tail);
 }
 
 ScanOp TileBuilder::scan(Value count, Value limit,
@@ -108,6 +112,13 @@ Value TileBuilder::reduce(Reduction kind, Value input, TileShape shape) {
   if (getTileShape(input) == shape)
     return input;
   return ReduceOp::create(*this, getTileType(shape, getF32Type()), kind, input);
+}
+
+Value TileBuilder::asRow(Value column) {
+  return AsRowOp::create(
+      *this,
+      getTileType({1, getTileShape(column).rows}, getElementTypeOrSelf(column)),
+      column);
 }
 
 Value TileBuilder::slice(Value tile, int64_t first, int64_t columns) {

@@ -60,7 +60,7 @@ attn_tile.kernel @f32(%a: !floats, %i: i32, %x: f32)
 // CHECK-NOT: %[[BYTES]]
 // CHECK: attn_gpu.acquire %[[WIDE]]
 // CHECK-NEXT: attn_gpu.mma_async
-// CHECK: widening
+// CHECK: crew
 // CHECK: %[[FROM:.*]] = attn_gpu.acquire %[[BYTES]]
 // CHECK-NEXT: %[[TO:.*]] = attn_gpu.reserve %[[WIDE]]
 // CHECK-NEXT: attn_gpu.widen %[[FROM]], %[[TO]]

@@ -5,7 +5,7 @@
 // FENCED: attn_gpu.write %{{.*}} : tensor<64x64xbf16
 // FENCED-NOT: attn_gpu.barrier
 // FENCED: nvvm.fence.proxy {{.*}}
-// FENCED-NEXT: } else {
+// FENCED-NEXT: scf.yield
 
 !q = memref<?x64x576xbf16>
 !out = memref<?x64x512xbf16>
@@ -26,6 +26,12 @@
 // CHECK: attn_gpu.read
 // CHECK: attn_gpu.mma_async %[[P]], %[[K]], {{.*}} -> tensor<64x512xf32, {{.*}} parts = 2>>
 // CHECK: attn_gpu.release
+// The sums are sent once, after both parts of the loop.
+// CHECK: scf.for
+// CHECK-NOT: attn_gpu.write {{.*}} tensor<64x8xf32
+// CHECK: attn_gpu.release
+// CHECK: attn_gpu.barrier "free"
+// CHECK: attn_gpu.write {{.*}} tensor<64x8xf32
 func.func @mla(%q: !q, %pool: !pool, %table: memref<?x?xi32>, %lengths: memref<?xi32>,
                %scale: f32, %out: !out) {
   %k = attn.paged_kv %pool[%table] lengths(%lengths) : !pool, memref<?x?xi32> -> !k

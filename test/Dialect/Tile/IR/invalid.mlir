@@ -151,7 +151,7 @@ func.func @f(%a: memref<?x24x64xf16>, %i: i32, %pages: tensor<2x1xi32>) {
 // -----
 
 func.func @f(%a: memref<?x64xf16>, %i: i32, %pages: tensor<4x1xi32>) {
-  // expected-error @below {{gathers by one column, of boxes whose first extent is 1}}
+  // expected-error @below {{gathers by one column or two, of boxes whose extents there are 1}}
   %x = attn_tile.load %a[%i, %i] gather(%pages : tensor<4x1xi32>) box [4, 64] rows %i to %i
       : memref<?x64xf16> -> tensor<16x64xf16>
   return
@@ -335,10 +335,10 @@ func.func @f(%n: i32) {
 
 // -----
 
-// Only a store may give each row a place in two dimensions.
+// Only single rows have places in two dimensions.
 func.func @f(%a: memref<?x?x64xf16>, %i: i32, %places: tensor<4x2xi32>) {
   // expected-error @below {{gathers by one column}}
-  %x = attn_tile.load %a[%i, %i, %i] gather(%places : tensor<4x2xi32>) box [1, 1, 64] rows %i to %i
-      : memref<?x?x64xf16> -> tensor<4x64xf16>
+  %x = attn_tile.load %a[%i, %i, %i] gather(%places : tensor<4x2xi32>) box [1, 2, 64] rows %i to %i
+      : memref<?x?x64xf16> -> tensor<8x64xf16>
   return
 }

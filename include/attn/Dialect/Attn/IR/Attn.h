@@ -47,7 +47,18 @@ bool isUnaligned(Value buffer);
 
 namespace mlir::attn {
 
-/// The op that defines `view`, or the view that it is a slice of; or null.
+/// Keys or values that lie in one buffer.
+struct Segment {
+  ViewOpInterface view;
+  /// Null if each query has all the keys of its sequence.
+  IndexedKVOp list;
+};
+
+/// The one or two that `view` is made of, or is a slice of. None if it does not
+/// come straight from view ops.
+SmallVector<Segment, 2> getSegments(Value view);
+
+/// That of the first segment, or null.
 ViewOpInterface getView(Value view);
 
 } // namespace mlir::attn

@@ -3,7 +3,7 @@
 #ifndef ATTN_DIALECT_ATTN_IR_ATTNATTRS_TD
 #define ATTN_DIALECT_ATTN_IR_ATTNATTRS_TD
 
-include "attn/Dialect/Attn/IR/AttnBase.td"
+include "attn/Dialect/Attn/IR/AttnRecords.td"
 include "mlir/IR/EnumAttr.td"
 
 class Attn_Enum<string name, string summary, list<I32EnumCase> cases>
@@ -31,7 +31,8 @@ def Attn_Rescale : Attn_Enum<"Rescale", "rescaling policy", [
 def Attn_LoadKind : Attn_Enum<"LoadKind", "way into shared memory", [
   I32EnumCase<"Async", 0, "async">,
   I32EnumCase<"Streaming", 1, "streaming">,
-  I32EnumCase<"Tma", 2, "tma">
+  I32EnumCase<"Tma", 2, "tma">,
+  I32EnumCase<"Gather", 3, "gather">
 ]>;
 
 def Attn_MergeKind : Attn_Enum<"MergeKind", "way of merging partitions", [
@@ -75,7 +76,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `query` | Whether the left operand waits in `shared` memory or in `registers` | `attn-stage-loads` |
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
     | `query_depth` | Tiles of Q in shared memory | `attn-stage-loads` |
-    | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own | `attn-partition`, `attn-tile`, `attn-stage-loads`, `attn-specialize-warps`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
+    | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own. `gather`: the same for queries, but a warpgroup of its own copies keys row by row, and decodes records | `attn-partition`, `attn-tile`, `attn-stage-loads`, `attn-specialize-warps`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
     | `widen` | 8-bit tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `convert-attn-gpu-to-nvvm` |
     | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-tile`, `attn-expand-softmax` |
     | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop`, `attn-stage-loads` |
@@ -87,14 +88,15 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
     | `merge` | `narrow`: a warp takes 16 columns of 32 partitions at once. `wide`: more columns and heads, the fewer partitions a sequence has. `auto`: narrow if that makes few work items | `attn-partition` |
     | `prefetch` | The most steps whose tiles a block brings into the L2 cache while the launch before it ends | `attn-prefetch` |
+    | `ahead` | Steps by which gathered keys are brought into the L2 cache before their fill | `attn-look-ahead` |
     | `occupancy` | The most blocks on an SM, which spare shared memory enforces as far as the budget allows. Registers are shared out among as many. 0 for no limit | `attn-allocate-smem`, `convert-attn-gpu-to-nvvm` |
     | `items` | Neighbouring work items that run side by side in a block, each with its own warps and shared memory | `attn-partition`, `attn-allocate-smem`, `convert-attn-gpu-to-nvvm` |
 
     The three fields of warps multiply to the size of a team, which every pass from
     `attn-assign-layouts` on may ask for.
 
-    `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` needs `wgmma`, and
-    `widen`, `overlap`, `ping_pong`, `share_scores` and `persistent` need `tma`.
+    `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` and `gather` need `wgmma`.
+    `overlap`, `ping_pong`, `share_scores` and `persistent` need one of them, and `widen` needs `tma`.
     Several `items` take no `wgmma`, and at most 16 warps together.
 
     The CPU target honours `splits` alone.
@@ -124,6 +126,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Attn_SplitsField:$splits,
     Attn_EnumField<Attn_MergeKind, "Auto">:$merge,
     DefaultValuedParameter<"int64_t", "0">:$prefetch,
+    DefaultValuedParameter<"int64_t", "0">:$ahead,
     DefaultValuedParameter<"int64_t", "0">:$occupancy,
     DefaultValuedParameter<"int64_t", "1">:$items
   );
@@ -135,8 +138,9 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     /// The warps that compute one item.
     int64_t getWarps() const { return getRowWarps() * getKvWarps() * getColWarps(); }
     bool hasRoles() const { return getFields().hasRoles(); }
-    /// The warpgroup that loads, and the one that may widen its tiles.
-    int64_t getHelperGroups() const { return hasRoles() + (getWiden() > 0); }
+    /// Whether a whole warpgroup widens or gathers tiles.
+    bool hasCrew() const { return getWiden() > 0 || getLoad() == LoadKind::Gather; }
+    int64_t getHelperGroups() const { return hasRoles() + hasCrew(); }
     int64_t getThreads() const {
       return kWarpSize * (getItems() * getWarps() + kWarpgroup * getHelperGroups());
     }

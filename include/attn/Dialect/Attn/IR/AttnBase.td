@@ -49,7 +49,7 @@ def Attn_KVType : TypeDef<Attn_Dialect, "KV"> {
   let summary = "The keys or the values of a batch of sequences";
   let description = [{
     `page` is the number of tokens in a page, and is absent if there is no
-    paging. `dim` is a multiple of 8 up to 256, or of 64 up to 576. Elements
+    paging. `dim` is a multiple of 8 up to 576. Elements
     are `f16`, `bf16`, `f32`, `f8E4M3FN`, `f8E5M2` or `i8`.
 
     ```mlir
@@ -61,6 +61,13 @@ def Attn_KVType : TypeDef<Attn_Dialect, "KV"> {
   let assemblyFormat = [{
     `<` `heads` `=` $heads `,` `dim` `=` $dim `,` $elementType
         (`,` `page` `=` $page^)? `>`
+  }];
+  let extraClassDeclaration = [{
+    /// The columns of its tiles. Products take 16 at a time, and warps divide a
+    /// wide head into whole panels of shared memory.
+    int64_t getPaddedDim() const {
+      return llvm::alignTo(getDim(), getDim() > 256 ? 64 : 16);
+    }
   }];
   let genVerifyDecl = 1;
 }

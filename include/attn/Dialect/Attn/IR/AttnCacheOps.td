@@ -150,6 +150,56 @@ def Attn_CacheWriteOp : Attn_Op<"cache_write", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+class Attn_Records<MemoryEffect effect> {
+  dag arguments = (ins
+    Arg<Attn_Buffer<[I8], 4>, "[pages, page, heads, bytes]", [effect]>:$cache,
+    Attn_PositionsType:$positions, Attn_RecordAttr:$record,
+    Arg<Optional<Attn_Buffer<[I8], 4>>, "", [effect]>:$tail);
+}
+defvar Attn_RecordsFormat =
+    !strconcat("$cache `[` $positions `]` `record` `(` qualified($record) `)`", Attn_TailFormat);
+
+def Attn_WriteRecordsOp : Attn_Op<"write_records", [AttrSizedOperandSegments]> {
+  let summary = "Stores new tokens in a cache of records";
+  let description = [{
+    Places and sources are those of `attn.cache_write`, and no field spans both
+    sources. A group's scale makes its largest finite element the largest code; a
+    scale of 8 bits is rounded up. Codes round to nearest even and saturate. Where they
+    cannot hold NaN, the scale of the group does.
+
+    ```mlir
+    attn.write_records %latent, %rotary into %bytes[%at] record(#attn.record<
+        <512 of f8E4M3FN at 0 times <4 of f32 at 512>>, <64 of bf16 at 528>>)
+        : memref<?x1x512xbf16>, memref<?x1x64xbf16> -> memref<?x?x1x656xi8>
+    ```
+  }];
+  let arguments = !con(
+    (ins Arg<Variadic<Attn_Buffer<Attn_Floats, 3>>, "[tokens, heads, dim]",
+             [MemRead]>:$sources),
+    Attn_Records<MemWrite>.arguments);
+  let assemblyFormat = !strconcat("$sources `into`", Attn_RecordsFormat,
+      "attr-dict `:` type($sources) `->` type($cache)");
+  let hasVerifier = 1;
+}
+
+def Attn_ReadRecordsOp : Attn_Op<"read_records"> {
+  let summary = "Gathers tokens from a cache of records";
+  let description = [{
+    Token `t` of `out` gets the values at its place. One without a position gets
+    zeros, and one whose place is outside the cache or the page table gets NaN.
+
+    ```mlir
+    attn.read_records %bytes[%at] record(#attn.record<<512 of bf16 at 0>>) into %out
+        : memref<?x?x1x1024xi8> -> memref<?x1x512xbf16>
+    ```
+  }];
+  let arguments = !con(Attn_Records<MemRead>.arguments,
+                       (ins Attn_Tokens<MemWrite>:$out));
+  let assemblyFormat = Attn_RecordsFormat #
+      "`into` $out attr-dict `:` type($cache) `->` type($out)";
+  let hasVerifier = 1;
+}
+
 def Attn_RotateOp : Attn_Op<"rotate"> {
   let summary = "Applies a rotary embedding, as to queries";
   let description = [{

@@ -12,9 +12,11 @@ def Attn_ViewOpInterface : OpInterface<"ViewOpInterface"> {
     InterfaceMethod<"", "TypedValue<MemRefType>", "getMemory">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getScales">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getTokenScales">,
+    InterfaceMethod<"", "RecordAttr", "getRecordAttr">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getTail">,
     InterfaceMethod<"The tables, lengths and offsets; null where absent.",
       "SmallVector<Value>", "getSequenceBuffers">,
-    InterfaceMethod<"Builds the host's arithmetic, on indices.",
+    InterfaceMethod<"Builds the host's arithmetic, on indices. Null if any number will do.",
       "Scalar", "countSequences", (ins "ScalarBuilder &":$b)>,
     InterfaceMethod<"The same, for an upper bound on every sequence's length.",
       "Scalar", "getCapacity", (ins "ScalarBuilder &":$b)>
@@ -46,6 +48,8 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"", "Region &", "getValid">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getOut">,
     InterfaceMethod<"", "TypedValue<MemRefType>", "getLse">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getKeyLse">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getKeyMax">,
     InterfaceMethod<"", "ScheduleAttr", "getScheduleAttr">,
     InterfaceMethod<"", "void", "setScheduleAttr", (ins "ScheduleAttr":$schedule)>,
     InterfaceMethod<"Each sequence's first query row; null if all have `getTokens`.",
@@ -72,6 +76,10 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     int64_t getGroup() {
       return getKvHeads() ? 1 : getHeads() / getKeys().getType().getHeads();
     }
+    /// Whether each query has a list of its keys.
+    bool isIndexed();
+    /// Builds the host's arithmetic, on indices.
+    Scalar countSequences(ScalarBuilder &b);
     /// Whether a sequence may have more than `getTokens` queries.
     bool isRagged() { return getQueryStarts() && getSubset() != Subset::Short; }
   }];

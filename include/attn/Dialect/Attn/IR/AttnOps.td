@@ -5,6 +5,7 @@
 
 include "attn/Dialect/Attn/IR/AttnAttrs.td"
 include "attn/Dialect/Attn/IR/AttnCacheOps.td"
+include "attn/Dialect/Attn/IR/AttnIndexer.td"
 include "attn/Dialect/Attn/IR/AttnInterfaces.td"
 include "attn/Dialect/Attn/IR/AttnViews.td"
 include "mlir/IR/OpAsmInterface.td"
@@ -57,10 +58,16 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
   let hasRegionVerifier = 1;
 }
 
-defvar Attn_Results = (ins
+def Attn_RowResult : Arg<Optional<Attn_Buffer<[F32], 2>>, "[tokens, heads]", [MemWrite]>;
+defvar Attn_KeyResults = (ins Attn_RowResult:$keyLse, Attn_RowResult:$keyMax);
+defvar Attn_Results = !con((ins
   Arg<Attn_Buffer<[F16, BF16, F32], 3>, "[tokens, heads, dim]", [MemWrite]>:$out,
-  Arg<Optional<Attn_Buffer<[F32], 2>>, "[tokens, heads]", [MemWrite]>:$lse);
-defvar Attn_ResultsFormat = "`into` $out (`lse` `(` $lse^ `:` type($lse) `)`)?";
+  Attn_RowResult:$lse), Attn_KeyResults);
+defvar Attn_ResultsFormat = [{
+  `into` $out (`lse` `(` $lse^ `:` type($lse) `)`)?
+  (`key_lse` `(` $keyLse^ `:` type($keyLse) `)`)?
+  (`key_max` `(` $keyMax^ `:` type($keyMax) `)`)?
+}];
 
 defvar Attn_RaggedRows = (ins
   DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens, Optional<I32>:$longest,
@@ -95,10 +102,12 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     | `kv_heads(%m)` | Head `h` reads KV head `m[h]`; any head count will do |
     | `invariant` | A sequence gives the same bits alone and in any batch, on one kind of device |
     | `valid(%seq, %queries, %keys)` | A last region, which says whether the buffers of the others suit a sequence of so many queries and keys |
+    | `key_lse(%l)` | One more result, in FlashMLA's convention: the LSE without the sink, or `+inf` for a row without keys |
+    | `key_max(%m)` | Another: the greatest `x[j]`, or `-inf` |
     | `if_irregular` | Internal: the op does nothing if `kv_heads` is the usual mapping |
 
     Bad indices make the affected rows of the results NaN: a page, row, length,
-    offset or KV head that lies outside its buffer, or a sequence that has keys
+    offset, count, listed index or KV head that lies outside its buffer, or a sequence that has keys
     and is not `valid`. Nothing outside the buffers is read.
 
     The regions hold scalar `arith` and `math` ops, and
@@ -132,7 +141,8 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
   let description = [{
     Computes what `attn.decode` does, but sequence `s` owns query rows
     `starts[s]` to `starts[s + 1] - 1`. Rows that no sequence owns are not
-    written. Prompts and decodes may come in any order.
+    written. Prompts and decodes may come in any order. Offsets that decrease
+    give NaN beside them, and make the device's next call fail.
 
     `longest(%n)` hints that no sequence has more than `n` queries, and saves a
     batch of decodes the launch for prompts. A longer sequence is still right,
@@ -215,12 +225,12 @@ def Attn_PartialOp : Attn_AttentionOp<"partial",
          Attn_RaggedRows),
     !strconcat("(`tokens` `(` $tokens^ `)`)? (`starts` `(` $starts^ `)`)?",
                Attn_RaggedRowsFormat),
-    (ins OptionalAttr<Attn_Count<0x3fffffff>>:$partition_size,
+    !con((ins OptionalAttr<Attn_Count<0x3fffffff>>:$partition_size,
          Optional<Attn_SplitType>:$split,
          Attn_Parts<MemWrite>:$out, Attn_Statistic<MemWrite>:$lse,
          Attn_Statistic<MemWrite>:$max, Attn_Statistic<MemWrite>:$sum,
          Arg<Optional<Attn_Buffer<[F16, BF16, F32], 3>>, "", [MemWrite]>:$wholeOut,
-         Arg<Optional<Attn_Buffer<[F32], 2>>, "", [MemWrite]>:$wholeLse),
+         Attn_RowResult:$wholeLse), Attn_KeyResults),
     !strconcat("(`partition_size` `(` $partition_size^ `)`)? (`split` `(` $split^ `)`)?",
                Attn_ResultsFormat, Attn_MaxSumFormat, [{
       (`whole` `(` $wholeOut^ `:` type($wholeOut) `)`)?
@@ -241,7 +251,8 @@ def Attn_PartialOp : Attn_AttentionOp<"partial",
     belong to partition 0.
 
     Internal: with `whole`, a sequence that has one partition is written there
-    instead, as final. `split` takes the partitions from an `attn.split`.
+    instead, as final, and only it gets the sinks, `key_lse` and `key_max`; for the
+    others the merge sees to those. `split` takes the partitions from an `attn.split`.
 
     ```mlir
     attn.partial %q, %k, %v scale(%scale) partition_size(512) into %parts
@@ -263,7 +274,8 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
 
     A partition whose `l` is infinite, of either sign, is empty, and its values
     are ignored. With `starts`, only rows from its first entry up to its last
-    are written. `wide` suits many rows of few partitions.
+    are written. `wide` suits many rows of few partitions. `sinks`, `key_lse` and
+    `key_max` are those of `attn.decode`; the last needs `max`.
 
     Internal: with `split` it must directly follow its `attn.partial`, and writes
     the sequences that have several partitions.
@@ -277,11 +289,11 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
          Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts,
          Attn_Statistic<MemRead>:$partLse, Attn_Statistic<MemRead>:$max,
          Attn_Statistic<MemRead>:$sum, Optional<Attn_SplitType>:$split,
-         UnitAttr:$wide),
+         UnitAttr:$wide, Arg<Optional<Attn_FloatList>, "[heads]", [MemRead]>:$sinks),
     Attn_Results);
   let assemblyFormat = !strconcat([{
     (`wide` $wide^)? $parts (`starts` `(` $starts^ `)`)? (`split` `(` $split^ `)`)?
-    (`lse` `(` $partLse^ `:` type($partLse) `)`)?
+    (`sinks` `(` $sinks^ `)`)? (`lse` `(` $partLse^ `:` type($partLse) `)`)?
   }], Attn_MaxSumFormat, Attn_ResultsFormat, [{
     attr-dict `:` type($parts) `->` type($out)
   }]);

@@ -51,11 +51,14 @@ struct Schedule {
   int64_t splits = 1;
   MergeKind merge = MergeKind::Auto;
   int64_t prefetch = 0;
+  int64_t ahead = 0;
   int64_t occupancy = 0;
   int64_t items = 1;
 
   /// Whether warps of their own load for those that compute.
-  bool hasRoles() const { return load == LoadKind::Tma; }
+  bool hasRoles() const {
+    return load == LoadKind::Tma || load == LoadKind::Gather;
+  }
 };
 
 } // namespace mlir::attn

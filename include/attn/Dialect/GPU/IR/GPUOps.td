@@ -152,6 +152,7 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
     What `attn-lower-sync` makes of a fill. `warps` warps share the work.
     What is `streaming` is the first to leave the L2 cache. A tile whose strides
     or alignment rule out `cp.async` goes through registers, element by element.
+    So do records, 16 columns at a time.
 
     ```mlir
     attn_gpu.copy %buffer, %a[%row, %c0] box [64, 128] rows %c0 to %n warps 4
@@ -415,16 +416,16 @@ def AttnGPU_RolesOp : AttnGPU_Op<"roles", [RecursiveMemoryEffects, NoRegionArgum
   let description = [{
     The schedule's warps run `compute`. Each of up to four `helpers` is one warp
     of one more warpgroup, which gives most of its registers to the others. So does
-    the warpgroup that runs `widening`, if there is one.
+    the `crew`, if there is one: a whole warpgroup that widens or gathers tiles.
 
     ```mlir
     attn_gpu.roles { ... } helpers { ... }, { ... }
     ```
   }];
-  let regions = (region SizedRegion<1>:$compute, MaxSizedRegion<1>:$widening,
+  let regions = (region SizedRegion<1>:$compute, MaxSizedRegion<1>:$crew,
                         VariadicRegion<SizedRegion<1>>:$helpers);
   let assemblyFormat = [{
-    attr-dict-with-keyword $compute (`widening` $widening^)? `helpers` $helpers
+    attr-dict-with-keyword $compute (`crew` $crew^)? `helpers` $helpers
   }];
   let hasVerifier = 1;
 }

@@ -55,14 +55,25 @@ def TakeTurns : Pass<"attn-take-turns", "attn_tile::KernelOp"> {
 }
 
 def SpecializeWarps : Pass<"attn-specialize-warps", "attn_tile::KernelOp"> {
-  let summary = "Move fills to warps of their own, if the schedule has `load = tma`";
+  let summary = "Move fills to warps of their own, if the schedule's `load` is `tma` or `gather`";
   let description = [{
     Each ring gets a warp that runs the kernel's loops with only its fills in
     them. One more warp finds the next work item, and sends the numbers that
-    describe it to the other roles through a ring.
+    describe it to the other roles through a ring. With `gather`, a whole warpgroup
+    does the fills in loops.
   }];
   let dependentDialects = ["AttnGPUDialect", "arith::ArithDialect",
                            "gpu::GPUDialect", "scf::SCFDialect"];
+}
+
+def LookAhead : Pass<"attn-look-ahead", "attn_tile::KernelOp"> {
+  let summary = "Prefetch the tiles of later steps, if the schedule has `ahead`";
+  let description = [{
+    Records pass through registers, and a wide tile has few buffers. Either way
+    too few bytes are in flight to cover the latency of memory, but enough to cover
+    that of the L2 cache.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "scf::SCFDialect"];
 }
 
 def Pipeline : Pass<"attn-pipeline", "attn_tile::KernelOp"> {

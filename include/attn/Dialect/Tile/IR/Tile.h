@@ -21,6 +21,11 @@ struct Access {
   bool transposed = false;
   bool wrap = false;
   uint64_t columnDims = 1;
+  attn::RecordAttr record = {};
+  Value tail = {};
+
+  /// The operands that say where in the buffer the tile lies.
+  SmallVector<Value *> getPlace();
 };
 
 /// Checks the shapes of `acc + lhs * rhs`.

@@ -3,7 +3,7 @@
 #ifndef ATTN_DIALECT_TILE_IR_TILEBASE_TD
 #define ATTN_DIALECT_TILE_IR_TILEBASE_TD
 
-include "attn/Dialect/Attn/IR/AttnBase.td"
+include "attn/Dialect/Attn/IR/AttnRecords.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -43,19 +43,22 @@ class Tile_Access<MemoryEffect effect> {
     Arg<AnyStridedMemRef, "", [effect]>:$memref, Variadic<I32>:$indices,
     Optional<Tile_Of<[I32]>>:$gather, DenseI64ArrayAttr:$box,
     I32:$rowBegin, I32:$rowEnd, UnitAttr:$transposed, UnitAttr:$wrap,
-    DefaultValuedAttr<I64Attr, "1">:$columnDims);
+    DefaultValuedAttr<I64Attr, "1">:$columnDims,
+    OptionalAttr<Attn_RecordAttr>:$record,
+    Arg<Optional<AnyStridedMemRef>, "", [effect]>:$tail);
 }
 // A builder's arguments for those, from an `Access` named `access`.
 defvar Tile_AccessFields = [{
   access.memref, access.indices, access.gather, access.box, access.rowBegin,
-  access.rowEnd, access.transposed, access.wrap, access.columnDims
+  access.rowEnd, access.transposed, access.wrap, access.columnDims, access.record,
+  access.tail
 }];
-defvar Tile_AccessFormat = [{
+defvar Tile_AccessFormat = !strconcat([{
   (`transposed` $transposed^)?
   $memref `[` $indices `]` (`gather` `(` $gather^ `:` type($gather) `)`)?
   (`wrap` $wrap^)? `box` $box (`column_dims` $columnDims^)?
-  `rows` $rowBegin `to` $rowEnd
-}];
+  `rows` $rowBegin `to` $rowEnd (`record` `(` qualified($record)^ `)`)?
+}], Attn_TailFormat);
 
 def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
   let cppNamespace = "::mlir::attn_tile";
@@ -70,6 +73,8 @@ def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
     InterfaceMethod<"", "bool", "getTransposed">,
     InterfaceMethod<"", "bool", "getWrap">,
     InterfaceMethod<"", "uint64_t", "getColumnDims">,
+    InterfaceMethod<"", "::mlir::attn::RecordAttr", "getRecordAttr">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getTail">,
     InterfaceMethod<"", "ShapedType", "getTileType">
   ];
   let extraClassDeclaration = [{
@@ -80,7 +85,8 @@ def Tile_AccessOpInterface : OpInterface<"AccessOpInterface"> {
       return getBox().drop_back(hasColumnDim() ? getColumnDims() : 0);
     }
     int64_t getRowsPerBox() { return ShapedType::getNumElements(getRowBox()); }
-    /// Rows and columns beyond these are padding.
+    Type getStoredElement() { return getMemref().getType().getElementType(); }
+    /// Rows and columns beyond these are padding. Of records, columns count bytes.
     int64_t getCoveredRows() {
       return getRowsPerBox() * (getGather() ? getGather().getType().getDimSize(0) : 1);
     }

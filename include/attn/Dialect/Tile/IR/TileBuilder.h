@@ -29,8 +29,9 @@ public:
   using ScalarBuilder::ScalarBuilder;
 
   Scalar fetch(Value memref, ValueRange indices);
-  Value load(const Access &access, TileShape shape);
-  /// Converts `tile` to the buffer's element type first.
+  /// `element` is what records are decoded to.
+  Value load(const Access &access, TileShape shape, Type element = {});
+  /// Converts `tile` to the buffer's element type first, unless it holds bytes.
   void store(Value tile, const Access &access);
 
   /// `limit` may be null.
@@ -47,6 +48,7 @@ public:
   Value generate(TileShape shape, ElementFn body);
   Value mask(Value input, Value step, Value begin, Value end, ElementFn body);
   Value reduce(Reduction kind, Value input, TileShape shape);
+  Value asRow(Value column);
   Value slice(Value tile, int64_t first, int64_t columns);
   Value concat(Value left, Value right);
   /// Returns `tile` itself if it has that element type.

@@ -254,12 +254,16 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_AccessOpInterface,
     along the buffer's first dimension, and reads as zeros if that takes it out
     of bounds. With `wrap` too, each box starts along the second dimension where
     the one before ends, modulo the buffer's extent, and none crosses its end.
-    This is all that paging needs.
+    This is all that paging needs. A second column of `gather` moves each box
+    along the second dimension in the same way; the box's extent there is 1.
+
+    With `record`, each row of the box is a record, and the tile holds its values. The
+    same indices lead to its `tail`.
 
     Only rows from `rowBegin` up to `rowEnd` are read; either may lie beyond the
     tile. Those rows must otherwise be in bounds. The other rows, and rows and
-    columns that the boxes do not fill, are zeros. With `transposed`, which only
-    GPUs take, the result is the transpose of the tile described so far.
+    columns that the boxes do not fill, are zeros. With `transposed`, which the
+    CPU takes only for a store of one column, the result is the transpose of the tile described so far.
 
     ```mlir
     %k = attn_tile.load %pool[%c0, %c0, %head, %c0]
@@ -281,9 +285,7 @@ def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
   let summary = "Writes a tile";
   let description = [{
     Writes the elements that an `attn_tile.load` with the same operands reads.
-
-    On a GPU, `gather` may have a second column, which moves each box along the
-    buffer's second dimension too. The box's extent there is 1.
+    An `i32` tile may go to a buffer of `i8`, which gets the lowest bits.
 
     ```mlir
     attn_tile.store %o, %out[%token, %head, %c0] box [32, 4, 128] rows %c0 to %n
@@ -346,17 +348,18 @@ def Tile_ConcatOp : Tile_Op<"concat", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
-def Tile_AsRowOp : Tile_Op<"as_row", [Pure]> {
+def Tile_AsRowOp : Tile_Op<"as_row", [Pure, SameOperandsAndResultElementType]> {
   let summary = "Turns a tile of one column into a tile of one row";
   let description = [{
-    On a GPU the input must come straight from a load.
+    On a GPU the input must come straight from a load, or be computed as a
+    gather's indices are.
 
     ```mlir
     %row = attn_tile.as_row %scales : tensor<64x1xf32> -> tensor<1x64xf32>
     ```
   }];
-  let arguments = (ins Tile_F32:$input);
-  let results = (outs Tile_F32:$result);
+  let arguments = (ins Tile_Of<[F32, I32]>:$input);
+  let results = (outs Tile_Of<[F32, I32]>:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }
