@@ -3,6 +3,7 @@
 # vLLM is not installed where types are checked.
 # mypy: allow-subclassing-any
 
+import inspect
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -60,7 +61,14 @@ class AttncBackend(Capabilities, AttentionBackend):
     forward_includes_kv_cache_update = False
     supports_attn_type = supports_sliding_window = staticmethod(_always)
     supports_sink = supports_per_head_quant_scales = staticmethod(_always)
-    supports_mm_prefix = supports_rswa = staticmethod(_always)
+    supports_rswa = staticmethod(_always)
+
+    @classmethod
+    def supports_mm_prefix(cls) -> bool:
+        from vllm.model_executor.layers.attention import Attention
+
+        # Before 0.36, Gemma 4 hid images from some layers in the metadata of vLLM's own backends.
+        return "use_mm_prefix" in inspect.signature(Attention.__init__).parameters
 
     @staticmethod
     def get_name() -> str:
