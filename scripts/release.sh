@@ -95,7 +95,7 @@ check_transformers() {
     new_environment "transformers-$release" "torch==${torch_releases[0]}.*" \
       "transformers==$release.*" psutil pytest "$scratch"/wheel/*.whl
     ATTN_CACHE_DIR=$scratch/kernels "$scratch/transformers-$release/bin/python" -m pytest \
-      --quiet --config-file /dev/null --rootdir . --device=cpu test/python/test_transformers.py
+      --quiet --config-file /dev/null --rootdir . --device=cpu test/python/test_transformers*.py
   done
 }
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 from packaging.version import Version
+from tiny_models import GREEDY, PROMPTS, assert_close, padded, through_both, tiny
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 from transformers.masking_utils import create_causal_mask
 
@@ -17,70 +18,8 @@ import attnc.transformers
 pytestmark = pytest.mark.devices("cpu", "cuda")
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TINY = {
-    "vocab_size": 128,
-    "hidden_size": 64,
-    "intermediate_size": 64,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 64,
-    # Large weights make attention peaked, so that a wrong mask shows.
-    "initializer_range": 0.2,
-    "pad_token_id": 0,
-    "bos_token_id": None,
-    "eos_token_id": None,
-}
-MODELS = {
-    "llama": {},
-    "gemma2": {"sliding_window": 6, "attn_logit_softcapping": 3.0, "query_pre_attn_scalar": 40},
-    "gpt_oss": {"sliding_window": 6, "num_local_experts": 2, "num_experts_per_tok": 2},
-    # Its layers do not pass their window.
-    "phimoe": {"sliding_window": 6, "num_local_experts": 2},
-    # It drops queries before the layers that share keys.
-    "gemma4_text": {
-        "sliding_window": 6,
-        "num_hidden_layers": 4,
-        "num_kv_shared_layers": 2,
-        "layer_types": ["sliding_attention", "full_attention"] * 2,
-        "global_head_dim": 64,
-        "vocab_size_per_layer_input": 128,
-        "hidden_size_per_layer_input": 8,
-        "initializer_range": 0.1,
-    },
-    # It joins a bias for its compressed keys to the mask.
-    "deepseek_v4": {
-        "sliding_window": 6,
-        "num_key_value_heads": 1,
-        "layer_types": ["compressed_sparse_attention", "heavily_compressed_attention"],
-        "q_lora_rank": 16,
-        "o_lora_rank": 16,
-        "o_groups": 2,
-        "moe_intermediate_size": 32,
-        "n_routed_experts": 4,
-        "num_experts_per_tok": 2,
-        "index_head_dim": 16,
-        "index_n_heads": 2,
-    },
-    # It passes sparse indices.
-    "deepseek_v32": {
-        "num_key_value_heads": 4,
-        "q_lora_rank": 16,
-        "kv_lora_rank": 16,
-        "qk_nope_head_dim": 32,
-        "qk_rope_head_dim": 32,
-        "v_head_dim": 64,
-        "index_topk": 8,
-        "index_head_dim": 64,
-        "index_n_heads": 8,
-    },
-    # Its recurrent layer reads the results of padding.
-    "recurrent_gemma": {"block_types": ["attention", "recurrent"], "attention_window_size": 32},
-}
-PROMPTS = [list(range(3, 24)), [90, 7, 45], list(range(100, 60, -3))]
 MASKS_CACHED_KEYS = Version(transformers.__version__) >= Version("5.24")
 """Whether a layer sees them under `generate_batch`."""
-GREEDY = {"do_sample": False, "max_new_tokens": 8}
 
 
 @pytest.fixture(autouse=True)
@@ -88,29 +27,6 @@ def _inference():
     attnc.transformers.register()
     with torch.no_grad():
         yield
-
-
-def tiny(backend, kind, auto=AutoModelForCausalLM, **changes):
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **TINY | MODELS.get(kind, {}) | changes)
-    return auto.from_config(config, attn_implementation="attnc").to(backend.memory).eval()
-
-
-def through_both(model, run):
-    got = run()
-    model.set_attn_implementation("eager")
-    assert model.config._attn_implementation == "eager"
-    return got, run()
-
-
-def padded(backend, side="left"):
-    rows = [torch.tensor(prompt, device=backend.memory) for prompt in PROMPTS]
-    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_side=side)
-    return {"input_ids": ids, "attention_mask": (ids != 0).long()}
-
-
-def assert_close(got, want):
-    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.devices("cpu")
@@ -157,8 +73,6 @@ def test_a_llama_in_16_bits_is_as_accurate_as_eager(backend, dtype):
         ("gpt_oss", None),
         ("gemma4_text", None),
         ("gemma4_text", "static"),
-        ("deepseek_v4", None),
-        ("deepseek_v32", None),
     ],
 )
 def test_generate_with_a_padded_batch(backend, kind, cache):
@@ -203,17 +117,9 @@ def test_generate_batch_refuses_masks_that_leave_out_the_cached_keys(backend):
         tiny(backend, "doge").generate_batch(PROMPTS, transformers.GenerationConfig(**GREEDY))
 
 
-def test_generate_batch_refuses_sparse_indices(backend):
-    with pytest.raises(attnc.ArgumentError, match="V32ForCausalLM cannot use generate_batch"):
-        tiny(backend, "deepseek_v32").generate_batch(
-            PROMPTS, transformers.GenerationConfig(**GREEDY)
-        )
-
-
 @pytest.mark.parametrize("kind", ["gemma2", "gemma4_text", "deepseek_v4"])
 def test_wide_heads_in_float32(backend, kind):
     sizes = {"global_head_dim" if kind == "gemma4_text" else "head_dim": 512}
-    sizes |= {"index_head_dim": 64} if kind == "deepseek_v4" else {}
     model, right = tiny(backend, kind, **sizes, initializer_range=0.05), padded(backend, "right")
     options = {"output_logits": True, "return_dict_in_generate": True}
 
@@ -475,10 +381,7 @@ def test_a_part_is_refused_and_the_others_can_be_named(backend):
 
 
 @pytest.mark.devices("cpu")
-@pytest.mark.parametrize(
-    ("kind", "cause"),
-    [("git", "GIT_SELF_ATTENTION_CLASSES"), ("minimax_m3_vl_text", "'block_indices'")],
-)
-def test_other_causes_of_refusal(backend, kind, cause):
+def test_a_model_with_a_table_of_attention_classes_is_refused(backend):
+    cause = "GIT_SELF_ATTENTION_CLASSES"
     with pytest.raises(attnc.ArgumentError, match=cause), torch.device("meta"):
-        AutoModel.from_config(AutoConfig.for_model(kind), attn_implementation="attnc")
+        AutoModel.from_config(AutoConfig.for_model("git"), attn_implementation="attnc")

@@ -73,13 +73,21 @@ EXCEPTIONS = {
     "blt": {"use_cache": False},
     "cohere_compass_text": {"rope_parameters": {"full_attention": _ROPE}},
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 1e4, "clip_qkv": 8.0}},
+    "deepseek_v4": {
+        "compress_rates": {"compressed_sparse_attention": 2, "heavily_compressed_attention": 8},
+        "index_topk": 4,
+    },
     "deepseek_ocr2_text": {"mlp_layer_types": ["dense", "sparse"]},
     "dory": {"num_hidden_layers": 4, "n_input_layers": 1, "n_recurrent_layers": 2}
     | {"n_output_layers": 1, "layer_types": ["sliding_attention", "full_attention"] * 2},
     "granite4_vision": {"deepstack_layer_map": [[-1, 0]], "downsample_rate": "1/2"},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"]},
+    "kolibri1_1": {"index_num_local_tokens": 2, "index_num_sink_tokens": 1}
+    | {"index_pool_size": 16, "index_compression": 4, "index_num_heads": HEADS // 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "longcat_flash": {"head_dim": 8, "num_key_value_heads": HEADS},
+    "minimax_m3_vl_text": {"layer_types": ["full_attention", "indexed_attention"]}
+    | {"index_n_heads": HEADS // 2, "index_block_size": 4, "index_topk_blocks": 2},
     "owlv2_text_model": {"max_position_embeddings": 32},
     "owlvit_text_model": {"max_position_embeddings": 32},
     "pix2struct_text_model": {"initializer_range": 0.02},

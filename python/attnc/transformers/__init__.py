@@ -11,7 +11,7 @@ from typing import Any
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.generation.continuous_batching import ContinuousBatchingManager, input_outputs
 
-from attnc.transformers import _attention, _batching, _masks, _models
+from attnc.transformers import _attention, _batching, _blocks, _masks, _models
 from attnc.transformers._models import NAME
 
 __all__ = ["register"]
@@ -24,6 +24,7 @@ def register() -> None:
     AttentionInterface.register(NAME, _attention.attend)
     AttentionMaskInterface.register(NAME, _masks.make_mask)
     _wrap(PreTrainedModel, "get_correct_attn_implementation", _load)
+    _wrap(PreTrainedModel, "post_init", _finish)
     _wrap(PreTrainedModel, "set_attn_implementation", _switch)
     _wrap(ContinuousBatchingManager, "switch_to_cb_friendly_attn", _start_batching)
     # Other models need only the offsets of the sequences.
@@ -48,10 +49,18 @@ def _load(method: Any, model: Any, requested_attention: Any, *args: Any, **kwarg
     return method(model, requested_attention, *args, **kwargs)
 
 
+def _finish(method: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    """A model calls this once it has its layers."""
+    if model.config._attn_implementation == NAME:
+        _blocks.watch(model)
+    return method(model, *args, **kwargs)
+
+
 def _switch(method: Any, model: Any, attn_implementation: Any, *args: Any, **kwargs: Any) -> Any:
     """transformers switches part by part, and passes over those that cannot switch."""
     for part in _models.parts_asked_for(model, attn_implementation):
         _models.admit(part)
+        _blocks.watch(part)
     return method(model, attn_implementation, *args, **kwargs)
 
 

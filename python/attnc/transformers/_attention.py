@@ -1,7 +1,7 @@
 """The function that a model's layers call."""
 
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -11,8 +11,8 @@ from transformers.generation.continuous_batching import PagedAttentionCache
 
 from attnc._adapters import adapt
 from attnc._launch.operands import refuse
-from attnc.transformers import _batching, _models
-from attnc.transformers._masks import Band, LazyMask, band_of
+from attnc.transformers import _batching, _blocks, _lists, _models
+from attnc.transformers._masks import Band, as_arguments, band_of, spread_blind
 
 _MODELS_UPDATE_CACHE = Version(transformers.__version__) >= Version("5.24.0.dev0")
 """Under `generate_batch`. Before, they left that to attention, and so saw only the new keys."""
@@ -39,8 +39,7 @@ def attend(
     """
     adapt.unsupported("attnc is for inference; call model.eval()", dropout=dropout)
     adapt.unsupported(
-        "use attn_implementation='eager'",
-        **{name: rest.get(name) for name in ("output_attentions", "block_indices")},
+        "use attn_implementation='eager'", output_attentions=rest.get("output_attentions")
     )
     if isinstance(rest.get("cache"), PagedAttentionCache):
         key, value = _update_paged_cache(module, key, value, rest)
@@ -57,15 +56,16 @@ def attend(
     if sinks is not None:
         options["lse"] = q.new_empty(q.shape[:-1], dtype=torch.float32)
 
+    blocks = rest.get("block_indices")
+    unpackable = {"position_bias": position_bias, "indices": indices, "block_indices": blocks}
     band = band_of(attention_mask)
-    # Sparse indices narrow the mask's elements.
     if band and (indices is not None or not _fits(attention_mask, q, k)):
         band = None
     is_packed = rest.get("cu_seq_lens_q") is not None
 
     if "read_index" in rest:
         reason = f"{type(module).__name__} passes it, but the sequences are packed"
-        adapt.unsupported(reason, position_bias=position_bias, indices=indices)
+        adapt.unsupported(reason, **unpackable)
         # The offsets say all that a band does.
         if attention_mask is None or band_of(attention_mask):
             out = _packed(q, k, v, rest, causal=True, window=_paged_window(module), **options)
@@ -75,12 +75,15 @@ def attend(
             elif rest.get("is_causal", True):
                 # transformers made no mask that keeps the sequences apart.
                 adapt.unsupported(reason, attention_mask=attention_mask)
-            out = adapt.flash(q, k, v, **_read(attention_mask, None, None, k), **options)
+            out = adapt.flash(q, k, v, **as_arguments(attention_mask, None), **options)
     elif is_packed and (attention_mask is None or (band and band.is_real is None)):
-        adapt.unsupported("the sequences are packed", position_bias=position_bias, indices=indices)
+        adapt.unsupported("the sequences are packed", **unpackable)
         band = band or _stated_band(module, rest, k.shape[1])
         k, v = k[:, : band.keys], v[:, : band.keys]
         out = _packed(q, k, v, rest, causal=band.causal, window=band.window, **options)
+    elif blocks is not None:
+        adapt.unsupported("there are 'block_indices'", position_bias=position_bias, indices=indices)
+        out = _blocks.attend_to_blocks(module, q, k, v, attention_mask, rest, **options)
     elif band:
         out = _banded(q, k, v, band, position_bias, **options)
     else:
@@ -89,7 +92,14 @@ def attend(
             if q.shape[1] != k.shape[1]:
                 refuse("attention_mask", "a mask, as the causal queries are not the keys", None)
             options["causal"] = True
-        out = adapt.flash(q, k, v, **_read(attention_mask, position_bias, indices, k), **options)
+        if indices is None and _lists.hides_lists_in_mask(module, attention_mask):
+            indices = _lists.list_shown(cast(Tensor, attention_mask))
+        if indices is None:
+            out = adapt.flash(q, k, v, **as_arguments(attention_mask, position_bias), **options)
+        else:
+            out = _lists.attend_to_listed(
+                q, k, v, indices, attention_mask, position_bias, **options
+            )
 
     if sinks is not None:
         share_of_keys = (options["lse"][..., None] - sinks.transpose(1, 2)).sigmoid()
@@ -131,35 +141,7 @@ def _banded(
     out = adapt.flash(q, k[:, : band.keys], v[:, : band.keys], **options)
     if band.is_blind is None or options["sinks"] is not None:
         return out
-    # Eager attention spreads such a query over all keys. It is padding, but the recurrent and
-    # convolutional layers of some models carry its result into real tokens.
-    mean = v.mean(1, keepdim=True).repeat_interleave(q.shape[2] // v.shape[2], 2)
-    return torch.where(band.is_blind[:, :, None, None], mean, out)
-
-
-def _read(
-    mask: Tensor | None, bias: Tensor | None, indices: Tensor | None, k: Tensor
-) -> dict[str, Tensor | None]:
-    """The `mask` and `bias` for a mask that kernels read in full."""
-    if isinstance(mask, LazyMask):
-        mask = mask.elements()
-    if indices is not None:
-        mask = _keep_only(indices, mask, k)
-    if mask is None or mask.dtype == torch.bool:
-        return {"mask": mask, "bias": bias}
-    return {"bias": mask if bias is None else mask + bias}
-
-
-def _keep_only(indices: Tensor, mask: Tensor | None, k: Tensor) -> Tensor:
-    """Hides the keys that a sparse layer did not choose. Indices of no key fill unused places."""
-    keys = k.shape[1]
-    places = indices.masked_fill((indices < 0) | (indices >= keys), keys).long()
-    places = places[:, None] if places.dim() == 3 else places
-    chosen = places.new_zeros((*places.shape[:-1], keys + 1), dtype=torch.bool)
-    chosen = chosen.scatter_(-1, places, True)[..., :keys]
-    if mask is None:
-        return chosen
-    return torch.where(chosen, mask, mask.is_floating_point() and torch.finfo(mask.dtype).min)
+    return spread_blind(out, v, band.is_blind[..., None])
 
 
 def _packed(q: Tensor, k: Tensor, v: Tensor, rest: dict[str, Any], **options: Any) -> Tensor:

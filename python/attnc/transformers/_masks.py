@@ -74,6 +74,35 @@ def band_of(mask: Tensor | None) -> Band | None:
     return mask.band if isinstance(mask, LazyMask) else None
 
 
+def elements_of(mask: Tensor) -> Tensor:
+    return mask.elements() if isinstance(mask, LazyMask) else mask
+
+
+def is_shown(mask: Tensor) -> Tensor:
+    """A NaN hides nothing: it reaches the result."""
+    return mask if mask.dtype == torch.bool else ~(mask <= torch.finfo(mask.dtype).min)
+
+
+def as_arguments(mask: Tensor | None, bias: Tensor | None) -> dict[str, Tensor | None]:
+    """The `mask` and `bias` with which a kernel reads the elements."""
+    mask = None if mask is None else elements_of(mask)
+    if mask is None or mask.dtype == torch.bool:
+        return {"mask": mask, "bias": bias}
+    return {"bias": mask if bias is None else mask + bias}
+
+
+def spread_blind(out: Tensor, v: Tensor, is_blind: Tensor) -> Tensor:
+    """As eager attention does, spreads a query that sees no key over all keys.
+
+    It is padding, but the recurrent and convolutional layers of some models carry its result into
+    real tokens. `is_blind` is [B, Sq, heads], for any number of heads that divides those of `out`.
+    """
+    heads = out.shape[2]
+    mean = v.mean(1, keepdim=True).repeat_interleave(heads // v.shape[2], 2)
+    is_blind = is_blind.repeat_interleave(heads // is_blind.shape[2], 2)
+    return torch.where(is_blind[..., None], mean, out)
+
+
 def make_mask(
     *,
     batch_size: int,

@@ -41,6 +41,11 @@ def parts_asked_for(model: Any, request: str | dict[str, Any]) -> list[Any]:
     return [part for part in parts if names.get(id(part.config), names[id(model.config)]) == NAME]
 
 
+def picks_blocks(layer: type) -> bool:
+    """Whether this is MiniMax-M3's attention. What a block stands for is up to each model."""
+    return layer.__name__ == "MiniMaxM3VLAttention" and layer.__module__.startswith("transformers.")
+
+
 def _requests(config: Any, request: Any) -> Iterator[tuple[int, str | None]]:
     by_part = isinstance(request, dict)
     yield id(config), request.get("") if by_part else request
@@ -57,8 +62,8 @@ def _cause_to_refuse(model: type) -> str | None:
     for layer in layers:  # Grows by the layers that each one builds.
         if "Attention" in layer.__name__ and not uses_interface:
             return f"{layer.__name__} computes attention itself, not through AttentionInterface"
-        if _passes_keyword(layer, "block_indices"):
-            return f"{layer.__name__} withholds its mask, and passes sparse 'block_indices'"
+        if _passes_keyword(layer, "block_indices") and not picks_blocks(layer):
+            return f"{layer.__name__} passes 'block_indices', which attnc knows only of MiniMax-M3"
         for name, value in _named_by_constructor(layer):
             if isinstance(value, dict) and "eager" in value and NAME not in value:
                 return f"{layer.__name__} takes its attention from {name}, which has no such entry"
