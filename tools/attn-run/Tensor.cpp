@@ -16,6 +16,12 @@ unsigned run::getWidth(Type type) {
   return type.isIndex() ? 64 : type.getIntOrFloatBitWidth();
 }
 
+double run::getLargest(Type type) {
+  auto real = dyn_cast<FloatType>(type);
+  return real ? APFloat::getLargest(real.getFloatSemantics()).convertToDouble()
+              : INT8_MAX;
+}
+
 Number Number::get(Type type, int64_t value) {
   if (isa<FloatType>(type))
     return static_cast<double>(value);

@@ -32,6 +32,8 @@ struct Number {
 };
 
 unsigned getWidth(Type type);
+/// Of a float type, or of `i8`.
+double getLargest(Type type);
 /// The nearest number of a float type.
 double roundTo(Type type, double value);
 APInt encodeFloat(Type type, double value);

@@ -39,15 +39,9 @@ public:
 
   void visit(CacheWriteOp op) {
     for (Value source : op.getSources())
-      makeNormal(source, tokens);
-    auto next = op.getPositions().getDefiningOp<NextPositionsOp>();
-    SmallVector<int64_t> shape =
-        next ? makePlaces(next, op.getCache())
-             : makeSlots(op.getPositions().getDefiningOp<ListedPositionsOp>(),
-                         op.getCache());
-    int64_t heads = op.getCache().getType().getDimSize(2);
-    shape.push_back(heads);
-    draw.create(op.getCache(), shape);
+      draw.makeNormal(source, tokens);
+    SmallVector<int64_t> shape = makeCache(op.getCache(), op.getPositions());
+    int64_t heads = shape.back();
     draw.create(op.getTokenScales(), shape);
     if (op.getRotation())
       makeRotation(op.getRotation());
@@ -64,8 +58,23 @@ public:
       });
   }
 
+  void visit(WriteRecordsOp op) {
+    for (Value source : op.getSources())
+      draw.makeNormal(source, tokens);
+    draw.create(op.getTail(), makeCache(op.getCache(), op.getPositions()));
+  }
+
+  void visit(ReadRecordsOp op) {
+    draw.create(op.getOut(), {tokens});
+    draw.create(op.getTail(), makeCache(op.getCache(), op.getPositions()));
+    if (Tensor *cache = draw.find(op.getCache()))
+      cache->forEachIndex(1, [&](Index index) {
+        draw.drawRecord(op.getRecord(), *cache, draw.find(op.getTail()), index);
+      });
+  }
+
   void visit(RotateOp op) {
-    makeNormal(op.getInput(), tokens);
+    draw.makeNormal(op.getInput(), tokens);
     draw.create(op.getOut(), {tokens});
     makeRotation(op.getRotation());
   }
@@ -75,7 +84,7 @@ public:
     for (Value buffer :
          llvm::concat<Value>(SmallVector<Value>(op.getSources()),
                              SmallVector<Value>(op.getDestinations()))) {
-      makeNormal(buffer, kDefaultBlocks);
+      draw.makeNormal(buffer, kDefaultBlocks);
       if (const Tensor *tensor = draw.find(buffer))
         blocks = std::min(blocks, tensor->getSize(0));
     }
@@ -97,11 +106,16 @@ public:
   }
 
 private:
-  void makeNormal(Value buffer, int64_t rows) {
-    double deviation = getElementTypeOrSelf(buffer).isInteger() ? 32 : 1;
-    if (Tensor *tensor = draw.create(buffer, {rows}))
-      tensor->forEachIndex(
-          1, [&](Index index) { draw.drawRow(*tensor, index, deviation); });
+  /// Returns the extents of the cache before its columns.
+  SmallVector<int64_t> makeCache(TypedValue<MemRefType> cache,
+                                 Value positions) {
+    auto next = positions.getDefiningOp<NextPositionsOp>();
+    SmallVector<int64_t> shape =
+        next ? makePlaces(next, cache)
+             : makeSlots(positions.getDefiningOp<ListedPositionsOp>(), cache);
+    shape.push_back(cache.getType().getDimSize(2));
+    draw.create(cache, shape);
+    return shape;
   }
 
   /// An empty state keeps its NaN.
@@ -173,14 +187,13 @@ private:
     } else {
       SmallVector<int64_t> list(tokens);
       for (int64_t &position : list)
-        position =
-            std::uniform_int_distribution<int64_t>(0, longest)(draw.random);
+        position = draw.drawBelow(longest + 1);
       draw.makeList(
           op.getPositions().getDefiningOp<ListedPositionsOp>().getList(), list);
     }
     // Other factors than those of an angle serve a check as well.
-    makeNormal(op.getCos(), positions);
-    makeNormal(op.getSin(), positions);
+    draw.makeNormal(op.getCos(), positions);
+    draw.makeNormal(op.getSin(), positions);
   }
 
   Draw &draw;
@@ -196,6 +209,7 @@ void run::drawCacheInputs(ArrayRef<Operation *> ops, Draw &draw,
   CacheGenerator generator(ops, draw, inputs, tokens);
   for (Operation *op : ops)
     TypeSwitch<Operation *>(op)
-        .Case<CacheWriteOp, RotateOp, CopyBlocksOp, MergeStatesOp>(
+        .Case<CacheWriteOp, WriteRecordsOp, ReadRecordsOp, RotateOp,
+              CopyBlocksOp, MergeStatesOp>(
             [&](auto typed) { generator.visit(typed); });
 }

@@ -1,12 +1,7 @@
 //===- CacheReference.cpp - What the cache operations should write --------===//
-//
-// A stored number has one right value, unless arithmetic in f32 could have put
-// it on the other side of a rounding boundary. So each number is carried with a
-// bound on that error, and rounding mostly takes the bound back to zero.
-//
-//===----------------------------------------------------------------------===//
 
-#include "Reference.h"
+#include "Record.h"
+#include "Stored.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cfloat>
@@ -17,39 +12,12 @@ using namespace mlir::attn;
 using namespace mlir::attn::run;
 
 namespace {
-struct Estimate {
-  double value, margin = 0;
-};
-using Row = SmallVector<Estimate>;
-
 /// A token's sequence, and its position there.
 struct Token {
   int64_t sequence = 0, position = -1;
   bool isPadding = false;
 };
 } // namespace
-
-static double getLargest(Type type) {
-  auto real = dyn_cast<FloatType>(type);
-  return real ? APFloat::getLargest(real.getFloatSemantics()).convertToDouble()
-              : INT8_MAX;
-}
-
-static double narrow(Type type, double value) {
-  if (type.isInteger())
-    return std::isnan(value) ? 0 : std::rint(std::clamp(value, -128.0, 127.0));
-  if (getWidth(type) == 8)
-    value = std::clamp(value, -getLargest(type), getLargest(type));
-  return roundTo(type, value);
-}
-
-static Estimate narrow(Type type, Estimate x) {
-  double value = narrow(type, x.value);
-  if (x.margin == 0)
-    return {value};
-  return {value, std::fmax(narrow(type, x.value + x.margin) - value,
-                           value - narrow(type, x.value - x.margin))};
-}
 
 static Estimate divide(Estimate x, Estimate scale) {
   double quotient = x.value / scale.value;
@@ -59,11 +27,11 @@ static Estimate divide(Estimate x, Estimate scale) {
 }
 
 namespace {
-class CacheEvaluator {
+class CacheEvaluator : StoredBuffers {
 public:
   CacheEvaluator(const View::Lookup &read, Arithmetic arithmetic,
                  Reference &reference)
-      : read(read), arithmetic(arithmetic), reference(reference) {}
+      : StoredBuffers{read, reference}, arithmetic(arithmetic) {}
 
   void evaluate(CacheWriteOp op) {
     open(op.getCache());
@@ -85,6 +53,54 @@ public:
         for (Estimate &element : row)
           element = divide(element, *scale);
       store(op.getCache(), place, row);
+    });
+  }
+
+  void evaluate(WriteRecordsOp op) {
+    open(op.getCache());
+    open(op.getTail());
+    const Tensor &first = *read(op.getSources().front());
+    first.forEachIndex(1, [&](Index index) {
+      SmallVector<int64_t> place =
+          locate(op, find(op.getPositions(), index[0], first.getSize(0)));
+      if (place.empty())
+        return;
+      place.push_back(index[1]);
+      std::vector<double> columns;
+      for (Value source : op.getSources())
+        llvm::append_range(columns, read(source)->getRow(index));
+      auto encode = [&](double error) {
+        RecordBytes bytes =
+            getRecord(*read(op.getCache()), read(op.getTail()), place);
+        encodeRecord(op.getRecord(), columns, bytes, error);
+        return bytes;
+      };
+      Row row;
+      for (auto [byte, low, high] :
+           llvm::zip(encode(0), encode(-FLT_EPSILON), encode(FLT_EPSILON)))
+        row.push_back({byte, low == high ? 0.0 : UINT8_MAX});
+      store(op.getCache(), place, row);
+      if (op.getTail())
+        store(op.getTail(), place,
+              ArrayRef(row).drop_front(op.getCache().getType().getDimSize(3)));
+    });
+  }
+
+  void evaluate(ReadRecordsOp op) {
+    open(op.getOut());
+    const Tensor &out = *read(op.getOut());
+    out.forEachIndex(1, [&](Index index) {
+      Token token = find(op.getPositions(), index[0], out.getSize(0));
+      Row row(out.getSize(2), {token.position < 0 ? 0 : NAN});
+      if (SmallVector<int64_t> place = locate(op, token); !place.empty()) {
+        place.push_back(index[1]);
+        RecordBytes bytes =
+            getRecord(*read(op.getCache()), read(op.getTail()), place);
+        row = llvm::map_to_vector(
+            decodeRecord(op.getRecord(), bytes),
+            [](double x) { return Estimate{x, std::abs(x) * FLT_EPSILON}; });
+      }
+      store(op.getOut(), index, row);
     });
   }
 
@@ -146,44 +162,6 @@ public:
   }
 
 private:
-  /// Makes `buffer`, if there is one, a result that starts as it is now.
-  void open(Value buffer) {
-    if (!buffer || reference.margins.contains(buffer))
-      return;
-    const Tensor &before = *read(buffer);
-    Tensor contents = before.widen(), margins = Tensor::getWideLike(before);
-    llvm::fill(margins.getBytes(), 0);
-    reference.written.try_emplace(buffer, Written::Kind::Stored,
-                                  getElementTypeOrSelf(buffer),
-                                  std::vector<int64_t>(before.getSize(0)));
-    reference.margins.try_emplace(buffer, std::move(margins));
-    reference.results.insert_or_assign(buffer, std::move(contents));
-  }
-
-  Row load(Value buffer, Index prefix) {
-    const Tensor &tensor = *read(buffer);
-    auto margins = reference.margins.find(buffer);
-    Row row;
-    tensor.forEachUnder(prefix, 0, [&](Index index) {
-      row.push_back({tensor.getElementType().isInteger()
-                         ? static_cast<double>(tensor.getInteger(index))
-                         : tensor.get(index).real});
-      if (margins != reference.margins.end())
-        row.back().margin = margins->second.get(index).real;
-    });
-    return row;
-  }
-
-  void store(Value buffer, Index prefix, ArrayRef<Estimate> row) {
-    Tensor &results = reference.results.at(buffer);
-    results.forEachUnder(prefix, 0, [&](Index index) {
-      Estimate stored =
-          narrow(getElementTypeOrSelf(buffer), row.consume_front());
-      results.set(index, stored.value);
-      reference.margins.at(buffer).set(index, stored.margin);
-    });
-  }
-
   Token find(Value positions, int64_t token, int64_t tokens) {
     if (auto listed = positions.getDefiningOp<ListedPositionsOp>())
       return {0, read(listed.getList())->getInteger(token)};
@@ -204,13 +182,15 @@ private:
   }
 
   /// A page and an offset; empty if the token is skipped.
-  SmallVector<int64_t> locate(CacheWriteOp op, Token token) {
+  template <typename Op>
+  SmallVector<int64_t> locate(Op op, Token token) {
     const Tensor &cache = *read(op.getCache());
     int64_t page = cache.getSize(1);
     if (token.position < 0 || page == 0)
       return {};
     SmallVector<int64_t> place = {token.position / page, token.position % page};
-    if (auto next = op.getPositions().getDefiningOp<NextPositionsOp>()) {
+    if (auto next =
+            dyn_cast<NextPositionsOp>(op.getPositions().getDefiningOp())) {
       const Tensor *table = read(next.getTable()), *rows = read(next.getRows());
       if (!table)
         place = {rows ? rows->getInteger(token.sequence) : token.sequence,
@@ -283,17 +263,15 @@ private:
         owner = before < 0 ? Written::kUndefined : before;
   }
 
-  const View::Lookup &read;
   Arithmetic arithmetic;
-  Reference &reference;
 };
 } // namespace
 
 void run::evaluateCacheOp(Operation *op, const View::Lookup &read,
                           Arithmetic arithmetic, Reference &reference) {
   TypeSwitch<Operation *>(op)
-      .Case<CacheWriteOp, RotateOp, CopyBlocksOp, MergeStatesOp>(
-          [&](auto typed) {
-            CacheEvaluator(read, arithmetic, reference).evaluate(typed);
-          });
+      .Case<CacheWriteOp, WriteRecordsOp, ReadRecordsOp, RotateOp, CopyBlocksOp,
+            MergeStatesOp>([&](auto typed) {
+        CacheEvaluator(read, arithmetic, reference).evaluate(typed);
+      });
 }

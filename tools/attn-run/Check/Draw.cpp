@@ -53,6 +53,30 @@ void Draw::drawCacheRow(Tensor &cache, Index index, double deviation) {
   });
 }
 
+/// Likewise, records repeat.
+void Draw::drawRecord(RecordAttr record, Tensor &memory, Tensor *tail,
+                      Index index) {
+  constexpr int64_t kStockSize = 1 << 10;
+  std::vector<RecordBytes> &drawn = recordStock[record];
+  drawn.resize(kStockSize);
+  RecordBytes &bytes = drawn[drawBelow(kStockSize)];
+  if (bytes.empty()) {
+    std::vector<double> columns(record.getColumns());
+    std::ranges::generate(columns, [&] { return drawNormal(); });
+    bytes = getRecord(memory, tail, index);
+    encodeRecord(record, columns, bytes);
+  }
+  setRecord(memory, tail, index, bytes);
+}
+
+void Draw::makeNormal(Value buffer, int64_t rows) {
+  bool isInteger = getElementTypeOrSelf(buffer).isInteger();
+  if (Tensor *tensor = create(buffer, {rows}))
+    tensor->forEachIndex(1, [&](Index index) {
+      drawRow(*tensor, index, isInteger ? kScaledDeviation : 1);
+    });
+}
+
 void Draw::makeList(Value buffer, ArrayRef<int64_t> entries) {
   if (Tensor *list = create(buffer, {std::ssize(entries)}))
     list->forEachIndex(0, [&](Index at) {
@@ -145,16 +169,27 @@ SmallVector<int64_t> Draw::place(PagedKVOp view, ArrayRef<int64_t> lengths) {
   return {pages, page};
 }
 
-void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
+SmallVector<int64_t> Draw::place(PooledKVOp view, ArrayRef<int64_t> lengths) {
+  int64_t page = view.getType().getPage();
+  return {llvm::sum_of(lengths) / page + 1, page};
+}
+
+void Draw::makeView(TypedValue<KVType> view, ArrayRef<int64_t> lengths) {
+  for (Segment segment : getSegments(view))
+    makeSegment(cast<TypedValue<KVType>>(segment.view->getResult(0)), lengths);
+}
+
+void Draw::makeSegment(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
   ViewOpInterface op = getView(value);
   SmallVector<int64_t> shape =
       TypeSwitch<Operation *, SmallVector<int64_t>>(op)
-          .Case<PagedKVOp, RaggedKVOp, BatchedKVOp>(
+          .Case<PagedKVOp, RaggedKVOp, BatchedKVOp, PooledKVOp>(
               [&](auto view) { return place(view, lengths); });
   int64_t heads = value.getType().getHeads();
   shape.push_back(heads);
   create(op.getMemory(), shape);
   create(op.getTokenScales(), shape);
+  create(op.getTail(), shape);
 
   auto drawScale = [&] {
     return std::uniform_real_distribution(0.4, 1.4)(random) / kScaledDeviation;
@@ -179,7 +214,10 @@ void Draw::makeView(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
       if (index.empty())
         continue;
       for (index.push_back(0); index.back() < heads; ++index.back()) {
-        drawCacheRow(*memory, index, deviation);
+        if (RecordAttr record = op.getRecordAttr())
+          drawRecord(record, *memory, find(op.getTail()), index);
+        else
+          drawCacheRow(*memory, index, deviation);
         if (scales && scales->contains(index))
           scales->set(index, drawScale());
       }

@@ -3,8 +3,7 @@
 #ifndef ATTN_TOOLS_RUN_CHECK_DRAW_H
 #define ATTN_TOOLS_RUN_CHECK_DRAW_H
 
-#include "../Tensor.h"
-#include "attn/Dialect/Attn/IR/Attn.h"
+#include "Record.h"
 
 #include <random>
 
@@ -29,6 +28,8 @@ public:
   /// Null if `buffer` has no value.
   Tensor *find(Value buffer);
 
+  /// Of unit normal numbers, or of integers that use most of 8 bits.
+  void makeNormal(Value buffer, int64_t rows);
   void makeList(Value buffer, ArrayRef<int64_t> entries);
   /// Returns the last start.
   int64_t makeStarts(Value buffer, ArrayRef<int64_t> lengths);
@@ -42,8 +43,12 @@ public:
 
   /// The numbers below `count` in a random order; at least one.
   SmallVector<int64_t> shuffle(int64_t count);
+  int64_t drawBelow(int64_t count) {
+    return std::uniform_int_distribution<int64_t>(0, count - 1)(random);
+  }
   double drawNormal() { return normal(random); }
   void drawRow(Tensor &tensor, Index index, double deviation = 1);
+  void drawRecord(RecordAttr record, Tensor &memory, Tensor *tail, Index index);
 
   ValueMap<Tensor> &tensors;
   std::mt19937_64 random;
@@ -53,12 +58,15 @@ private:
   SmallVector<int64_t> place(PagedKVOp view, ArrayRef<int64_t> lengths);
   SmallVector<int64_t> place(RaggedKVOp view, ArrayRef<int64_t> lengths);
   SmallVector<int64_t> place(BatchedKVOp view, ArrayRef<int64_t> lengths);
+  SmallVector<int64_t> place(PooledKVOp view, ArrayRef<int64_t> lengths);
 
+  void makeSegment(TypedValue<KVType> view, ArrayRef<int64_t> lengths);
   void drawCacheRow(Tensor &cache, Index index, double deviation);
 
   std::normal_distribution<double> normal;
   std::optional<Tensor> stock;
   double stockDeviation = 0;
+  DenseMap<RecordAttr, std::vector<RecordBytes>> recordStock;
 };
 
 } // namespace mlir::attn::run

@@ -75,9 +75,14 @@ public:
       makeView(op.getValues(), inputs.lengths);
     int64_t tokens = makeQuery(op);
     makeHeadLists(op);
+    for (Value view : {op.getKeys(), op.getValues()})
+      for (Segment segment : getSegments(view))
+        if (segment.list)
+          makeKeyLists(op, segment.list, tokens);
 
     int64_t partitions = kDefaultPartitions;
-    SmallVector<Value> results = {op.getOut(), op.getLse()};
+    SmallVector<Value> results = {op.getOut(), op.getLse(), op.getKeyLse(),
+                                  op.getKeyMax()};
     if (auto partial = dyn_cast<PartialOp>(*op)) {
       llvm::append_values(results, partial.getMax(), partial.getSum());
       if (std::optional<uint64_t> size = partial.getPartitionSize())
@@ -103,9 +108,12 @@ public:
       makeParts(op, tokens);
     // Parts from the workspace are as many as the queries.
     auto parts = tensors.find(op.getParts());
-    createAll({op.getOut(), op.getLse()},
+    makeSinks(op.getSinks(), op.getOut().getType().getDimSize(1));
+    createAll({op.getOut(), op.getLse(), op.getKeyLse(), op.getKeyMax()},
               parts == tensors.end() ? queryTokens : parts->second.getSize(0));
   }
+
+  void visit(IndexerLogitsOp op) { drawIndexerInputs(op, *this, inputs); }
 
   void visitCacheOps(ArrayRef<Operation *> ops) {
     drawCacheInputs(ops, *this, inputs,
@@ -156,9 +164,49 @@ private:
       inputs.arguments.scalars.try_emplace(scalar, value);
   }
 
-  void makeHeadLists(AttentionOpInterface op) {
-    if (Tensor *sinks = create(op.getSinks(), {op.getHeads()}))
+  void makeSinks(Value buffer, int64_t count) {
+    if (Tensor *sinks = create(buffer, {count}))
       drawRow(*sinks, {}, 3);
+  }
+
+  /// A list is an eighth as long as the longest sequence, and has gaps.
+  void makeKeyLists(AttentionOpInterface op, IndexedKVOp list, int64_t tokens) {
+    int64_t granule = list.getGranuleAttr().getInt();
+    Tensor *indices =
+        create(list.getIndices(), {tokens, 0, longest / 8 / granule + 2});
+    if (!indices)
+      return;
+    int64_t width = indices->getSize(2);
+    SmallVector<int64_t> counts(tokens, width), owners;
+    for (int64_t &count : counts)
+      if (list.getCounts())
+        count -= drawBelow(width + 1) / (1 + drawBelow(4));
+    makeList(list.getCounts(), counts);
+    if (const Tensor *made = find(list.getCounts()))
+      for (int64_t token : llvm::seq(tokens))
+        counts[token] = made->getInteger(token * made->getSize(0) / tokens);
+    for (int64_t sequence : llvm::seq(batch))
+      owners.append(op.getQueryStarts() ? inputs.queryLengths[sequence]
+                                        : op.getTokens(),
+                    sequence);
+
+    View view(list.getSource(), [&](Value buffer) { return find(buffer); });
+    indices->forEachIndex(0, [&](Index at) {
+      int64_t entry = kWildPage;
+      if (at[0] < std::ssize(owners) && at[2] < counts[at[0]]) {
+        int64_t granules =
+            llvm::divideCeilSigned(view.getLength(owners[at[0]]), granule);
+        if (granules > 0 && drawBelow(16) > 0)
+          entry = drawBelow(granules);
+        else if (!list.getSkipOutside())
+          entry = -1;
+      }
+      indices->setInteger(at, entry);
+    });
+  }
+
+  void makeHeadLists(AttentionOpInterface op) {
+    makeSinks(op.getSinks(), op.getHeads());
     SmallVector<int64_t> mapping(op.getKvHeads() ? op.getHeads() : 0);
     std::ranges::generate(
         mapping, [&] { return random() % op.getKeys().getType().getHeads(); });
@@ -231,6 +279,9 @@ static double getLeastBytes(Operation *op, const Inputs &inputs) {
     return getWidth(type.getElementType()) / 8.0 * type.getDim() *
            (keys * type.getHeads() + queries * attention.getHeads());
   }
+  if (auto indexer = dyn_cast<IndexerLogitsOp>(op))
+    return keys * (indexer.getKeys().getType().getDim() +
+                   4 * queries / std::fmax(inputs.lengths.size(), 1));
   if (auto write = dyn_cast<CacheWriteOp>(op)) {
     MemRefType type = write.getCache().getType();
     // Listed places need no room for the tokens that came before.
@@ -259,7 +310,8 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
   SmallVector<Operation *> ops;
   SmallVector<AttentionOpInterface> attentions;
   function.walk([&](Operation *op) {
-    if (isa<AttentionOpInterface, MergeOp, ViewOpInterface>(op) ||
+    if (isa<AttentionOpInterface, MergeOp, IndexerLogitsOp, ViewOpInterface,
+            IndexedKVOp>(op) ||
         isCacheOp(op))
       ops.push_back(op);
     if (auto attention = dyn_cast<AttentionOpInterface>(op))
@@ -272,8 +324,11 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
 
   Inputs inputs{{}, options.lengths, options.queryLengths};
   chooseLengths(attentions, purpose, inputs);
+  auto takesNewTokens = [](Operation *op) {
+    return isCacheOp(op) || isa<IndexerLogitsOp>(op);
+  };
   if (!options.queryLengths.empty() &&
-      (!attentions.empty() || llvm::none_of(ops, isCacheOp)) &&
+      (!attentions.empty() || llvm::none_of(ops, takesNewTokens)) &&
       llvm::none_of(attentions, [](AttentionOpInterface op) {
         return bool(op.getQueryStarts());
       }))
@@ -293,6 +348,8 @@ Expected<Inputs> run::generateInputs(func::FuncOp function, Purpose purpose,
       generator.visit(attention);
     else if (auto merge = dyn_cast<MergeOp>(op))
       generator.visit(merge);
+    else if (auto indexer = dyn_cast<IndexerLogitsOp>(op))
+      generator.visit(indexer);
   }
   generator.visitCacheOps(ops);
   for (BlockArgument argument : function.getArguments())

@@ -46,6 +46,8 @@ Expected<Inputs> generateInputs(func::FuncOp function, Purpose purpose,
 void drawCacheInputs(ArrayRef<Operation *> ops, Draw &draw,
                      const Inputs &inputs, std::optional<int64_t> tokens);
 
+void drawIndexerInputs(IndexerLogitsOp op, Draw &draw, const Inputs &inputs);
+
 } // namespace mlir::attn::run
 
 #endif // ATTN_TOOLS_RUN_CHECK_INPUTS_H

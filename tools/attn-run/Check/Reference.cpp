@@ -39,6 +39,13 @@ void SoftmaxBuffers::set(Index index, const Softmax &value) const {
   }
 }
 
+void SoftmaxBuffers::setKeys(Index index, const Softmax &withoutSink) const {
+  if (keyLse)
+    keyLse->set(index, withoutSink.sum == 0 ? HUGE_VAL : withoutSink.getLse());
+  if (keyMax)
+    keyMax->set(index, withoutSink.max);
+}
+
 Softmax SoftmaxBuffers::mergePartitions(int64_t token, int64_t head) const {
   SmallVector<Softmax> parts;
   out->forEachUnder({token, head}, 1, [&](Index index) {
@@ -50,8 +57,11 @@ Softmax SoftmaxBuffers::mergePartitions(int64_t token, int64_t head) const {
 
 namespace {
 
-/// One head of one sequence's keys or values.
-using Matrix = std::vector<std::vector<double>>;
+/// One head of one token of a cache.
+struct Entry {
+  int64_t position;
+  std::vector<double> key, value;
+};
 
 /// Where a query sits.
 struct Place {
@@ -92,27 +102,26 @@ struct Attention {
   }
 
   /// `sink` is -inf if there is none.
-  Softmax attend(ArrayRef<double> query, const Place &place, const Matrix &keys,
-                 const Matrix &values, Span span, double sink) {
+  Softmax attend(ArrayRef<double> query, const Place &place,
+                 ArrayRef<Entry> entries, double sink) {
     Softmax result{std::vector<double>(valueDim), sink};
-    SmallVector<std::pair<int64_t, double>> scores;
-    for (int64_t key = span.begin; key < span.end; ++key) {
-      if (!isVisible(place, key))
+    SmallVector<std::pair<const double *, double>> scores;
+    for (const auto &[position, key, value] : entries) {
+      if (!isVisible(place, position))
         continue;
-      double x = getScore(std::transform_reduce(query.begin(), query.end(),
-                                                keys[key].begin(), 0.0),
-                          place, key);
+      double x = getScore(
+          std::transform_reduce(query.begin(), query.end(), key.begin(), 0.0),
+          place, position);
       if (x != -HUGE_VAL)
-        scores.emplace_back(key, x);
+        scores.emplace_back(value.data(), x);
       result.max = std::max(result.max, x);
     }
     if (sink != -HUGE_VAL)
       result.sum = std::exp(sink - result.max);
-    for (auto [key, x] : scores)
+    for (auto [row, x] : scores)
       result.sum += std::exp(x - result.max);
-    for (auto [key, x] : scores) {
+    for (auto [row, x] : scores) {
       double weight = round(std::exp(x - result.max) / result.sum);
-      const double *row = values[key].data();
       for (int64_t column = 0; column < valueDim; ++column)
         result.out[column] += weight * row[column];
     }
@@ -155,13 +164,17 @@ private:
       evaluateCacheOp(
           &op, [&](Value buffer) { return read(buffer); }, arithmetic,
           reference);
+    else if (auto indexer = dyn_cast<IndexerLogitsOp>(op))
+      evaluateIndexer(
+          indexer, [&](Value buffer) { return read(buffer); }, reference);
     else if (auto alloc = dyn_cast<memref::AllocOp>(op))
       allocate(alloc);
     else if (auto dim = dyn_cast<memref::DimOp>(op))
       setIndex(dim, read(dim.getSource())->getSize(getInteger(dim.getIndex())));
     else if (auto count = dyn_cast<ProcessorsOp>(op))
       setIndex(count, processors);
-    else if (!isa<ViewOpInterface, KVSliceOp, memref::DeallocOp>(op))
+    else if (!isa<ViewOpInterface, IndexedKVOp, ConcatKVOp, KVSliceOp,
+                  memref::DeallocOp>(op))
       return interpret(op, environment);
     return Error::success();
   }
@@ -212,29 +225,47 @@ private:
                 .first->second;
   }
 
-  SoftmaxBuffers write(Value out, Value lse, Value max, Value sum,
-                       Type precision, ArrayRef<int64_t> owners) {
+  template <typename Op>
+  SoftmaxBuffers write(Op op, Value max, Value sum, Type precision,
+                       ArrayRef<int64_t> owners) {
     using enum Written::Kind;
-    return {write(out, Output, precision, owners),
-            write(lse, Logarithm, precision, owners),
+    return {write(op.getOut(), Output, precision, owners),
+            write(op.getLse(), Logarithm, precision, owners),
             write(max, Logarithm, precision, owners),
-            write(sum, Sum, precision, owners)};
+            write(sum, Sum, precision, owners),
+            write(op.getKeyLse(), Logarithm, precision, owners),
+            write(op.getKeyMax(), Logarithm, precision, owners)};
   }
 
   //===--------------------------------------------------------------------===//
   // Attention
   //===--------------------------------------------------------------------===//
 
-  View open(TypedValue<KVType> view) {
-    return {view, [this](Value buffer) { return read(buffer); }};
+  View open(TypedValue<KVType> view, size_t segment = 0) {
+    return {view, [this](Value buffer) { return read(buffer); }, segment};
   }
 
-  Matrix gather(TypedValue<KVType> value, int64_t sequence, int64_t head) {
-    View view = open(value);
-    Matrix matrix;
-    for (int64_t position : llvm::seq(view.getLength(sequence)))
-      matrix.push_back(view.read(sequence, position, head));
-    return matrix;
+  /// What the query `token` may see, before masks.
+  std::vector<Entry> gather(AttentionOpInterface op, int64_t sequence,
+                            int64_t head, int64_t token) {
+    std::vector<Entry> entries;
+    for (size_t segment : llvm::seq(getSegments(op.getKeys()).size())) {
+      View keys = open(op.getKeys(), segment);
+      View values = open(op.getValues(), segment);
+      for (int64_t position : keys.getPositions(sequence, head, token))
+        entries.push_back({position, keys.read(sequence, position, head),
+                           values.read(sequence, position, head)});
+    }
+    return entries;
+  }
+
+  int64_t countSequences(AttentionOpInterface op) {
+    if (const Tensor *starts = read(op.getQueryStarts()))
+      return starts->getSize(0) - 1;
+    if (!isa<PooledKVOp>(getView(op.getKeys())))
+      return open(op.getKeys()).countSequences();
+    return read(op.getQuery())->getSize(0) /
+           static_cast<int64_t>(op.getTokens());
   }
 
   SmallVector<int64_t> getQueryHeads(AttentionOpInterface op, int64_t kvHead) {
@@ -289,40 +320,43 @@ private:
     return attention;
   }
 
-  /// The keys of a partition. Without a size, the first one has them all.
-  static Span getPartition(PartialOp op, int64_t part, int64_t parts,
-                           int64_t length) {
-    auto size = static_cast<int64_t>(op.getPartitionSize().value_or(length));
-    return {part * size,
-            part + 1 == parts ? length : std::min(length, (part + 1) * size)};
+  /// Without a size, the first partition has all the keys.
+  static ArrayRef<Entry> getPartition(PartialOp op, int64_t part, int64_t parts,
+                                      ArrayRef<Entry> entries) {
+    size_t size = op.getPartitionSize().value_or(entries.size());
+    entries = entries.drop_front(std::min(part * size, entries.size()));
+    return part + 1 == parts ? entries : entries.take_front(size);
   }
 
   void attendHead(AttentionOpInterface op, Attention attention,
                   const SoftmaxBuffers &results, int64_t sequence,
                   int64_t kvHead) {
-    Matrix keys = gather(op.getKeys(), sequence, kvHead);
-    Matrix values = gather(op.getValues(), sequence, kvHead);
     Span rows = getQueryRows(op, sequence);
     auto partial = dyn_cast<PartialOp>(*op);
-    int64_t length = std::ssize(keys);
+    int64_t length = open(op.getKeys()).getLength(sequence);
     const Tensor *sinks = read(op.getSinks());
-    for (int64_t head : getQueryHeads(op, kvHead)) {
-      for (int64_t token = rows.begin; token < rows.end; ++token) {
+    std::vector<Entry> entries;
+    for (int64_t token = rows.begin; token < rows.end; ++token) {
+      if (token == rows.begin || op.isIndexed())
+        entries = gather(op, sequence, kvHead, token);
+      for (int64_t head : getQueryHeads(op, kvHead)) {
         Place place{sequence, head, length - (rows.end - token)};
         std::vector<double> query = read(op.getQuery())->getRow({token, head});
-        auto attendTo = [&](Span span, bool isFirst) {
-          double sink = sinks && isFirst ? sinks->get(head).real : -HUGE_VAL;
-          return attention.attend(query, place, keys, values, span, sink);
+        auto attendTo = [&](ArrayRef<Entry> some, bool hasSink) {
+          double sink = sinks && hasSink ? sinks->get(head).real : -HUGE_VAL;
+          return attention.attend(query, place, some, sink);
         };
+        if (results.keyLse || results.keyMax)
+          results.setKeys({token, head}, attendTo(entries, /*hasSink=*/false));
         if (!partial) {
-          results.set({token, head}, attendTo({0, length}, /*isFirst=*/true));
+          results.set({token, head}, attendTo(entries, /*hasSink=*/true));
           continue;
         }
         int64_t parts = results.out->getSize(2);
         for (int64_t part = 0; part < parts; ++part)
           results.set(
               {token, head, part},
-              attendTo(getPartition(partial, part, parts, length), part == 0));
+              attendTo(getPartition(partial, part, parts, entries), part == 0));
       }
     }
   }
@@ -331,7 +365,7 @@ private:
     Expected<Attention> attention = decode(op);
     if (!attention)
       return attention.takeError();
-    int64_t sequences = open(op.getKeys()).countSequences();
+    int64_t sequences = countSequences(op);
     std::vector<int64_t> owners(read(op.getQuery())->getSize(0),
                                 Written::kUnowned);
     for (int64_t sequence = 0; sequence < sequences; ++sequence) {
@@ -348,7 +382,7 @@ private:
     if (partial && !partial.getPartitionSize())
       reference.freelyDivided.push_back(partial);
     SoftmaxBuffers results =
-        write(op.getOut(), op.getLse(), partial ? partial.getMax() : Value(),
+        write(op, partial ? partial.getMax() : Value(),
               partial ? partial.getSum() : Value(), getPrecision(op), owners);
     int64_t heads = op.getKeys().getType().getHeads();
     llvm::parallelFor(0, sequences * heads, [&](int64_t task) {
@@ -376,12 +410,17 @@ private:
             token >= starts->getInteger(starts->getSize(0) - 1))
           owners[token] = Written::kUnowned;
 
-    SoftmaxBuffers results =
-        write(op.getOut(), op.getLse(), {}, {}, precision, owners);
+    SoftmaxBuffers results = write(op, {}, {}, precision, owners);
     results.out->forEachIndex(1, [&](Index index) {
       if (owners[index[0]] < 0)
         return;
       Softmax merged = parts.mergePartitions(index[0], index[1]);
+      results.setKeys(index, merged);
+      if (const Tensor *sinks = read(op.getSinks())) {
+        int64_t dim = std::ssize(merged.out);
+        Softmax sink{std::vector<double>(dim), sinks->get(index[1]).real, 1};
+        merged = Softmax::merge({merged, sink}, dim);
+      }
       if (arithmetic == Arithmetic::Plain)
         for (double &value : merged.out)
           value = roundTo(element, value);

@@ -50,13 +50,17 @@ Expected<Reference> evaluate(func::FuncOp function, Environment &arguments,
                              Arithmetic arithmetic, int64_t processors);
 
 inline bool isCacheOp(Operation *op) {
-  return isa<CacheWriteOp, RotateOp, CopyBlocksOp, MergeStatesOp,
-             ListedPositionsOp, NextPositionsOp, RotaryOp>(op);
+  return isa<CacheWriteOp, WriteRecordsOp, ReadRecordsOp, RotateOp,
+             CopyBlocksOp, MergeStatesOp, ListedPositionsOp, NextPositionsOp,
+             RotaryOp>(op);
 }
 
 /// Adds what such an op writes to `reference`.
 void evaluateCacheOp(Operation *op, const View::Lookup &read,
                      Arithmetic arithmetic, Reference &reference);
+
+void evaluateIndexer(IndexerLogitsOp op, const View::Lookup &read,
+                     Reference &reference);
 
 /// Attention over some keys, for one head of one token.
 struct Softmax {
@@ -73,9 +77,12 @@ struct Softmax {
 /// The buffers of an op that hold a Softmax; the statistics may be null.
 struct SoftmaxBuffers {
   Tensor *out, *lse, *max, *sum;
+  Tensor *keyLse = nullptr, *keyMax = nullptr;
 
   /// `index` is (token, head), with a partition if the buffers have them.
   void set(Index index, const Softmax &value) const;
+  /// Sets the two results that leave the sink out.
+  void setKeys(Index index, const Softmax &withoutSink) const;
   Softmax mergePartitions(int64_t token, int64_t head) const;
 };
 

@@ -23,12 +23,18 @@ public:
   /// Gives the contents of a buffer, and null for a null value.
   using Lookup = std::function<const Tensor *(Value)>;
 
-  View(TypedValue<KVType> value, Lookup lookup)
-      : op(getView(value)), dim(value.getType().getDim()),
+  View(TypedValue<KVType> value, Lookup lookup, size_t segment = 0)
+      : op(getSegments(value)[segment].view),
+        list(getSegments(value)[segment].list), dim(value.getType().getDim()),
         lookup(std::move(lookup)) {}
 
+  /// A pool of slots counts as one.
   int64_t countSequences();
   int64_t getLength(int64_t sequence) { return getKeys(sequence).size(); }
+
+  /// Those that the query `token` lists, or else all.
+  SmallVector<int64_t> getPositions(int64_t sequence, int64_t head,
+                                    int64_t token);
 
   /// A token's index into the memory and its token scales, without the head.
   /// Empty if its page is outside the pool.
@@ -41,9 +47,10 @@ private:
   /// Along the memory's dimension of tokens; in a pool, from 0.
   Span getKeys(int64_t sequence);
   Span getPages(PagedKVOp paged, int64_t sequence);
-  int64_t getEntry(Value list, int64_t sequence, int64_t otherwise);
+  int64_t getEntry(Value buffer, int64_t sequence, int64_t otherwise);
 
   ViewOpInterface op;
+  IndexedKVOp list;
   int64_t dim;
   Lookup lookup;
 };
