@@ -8,6 +8,7 @@
 #include "attn/Target/KernelCode.h"
 #include "attn/Target/Program.h"
 #include "mlir/IR/AsmState.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Support/Timing.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -16,6 +17,8 @@
 #include "llvm/Support/PrettyStackTrace.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Signals.h"
+
+#include <list>
 
 #include <sysexits.h>
 
@@ -279,8 +282,19 @@ static LogicalResult compile(const Flags &flags) {
   DefaultTimingManager timer;
   applyDefaultTimingManagerCLOptions(timer);
   TimingScope timing = timer.getRootScope();
+  // MLIR tells passes apart by their addresses, which later runs use again. So
+  // each run has a timer of its own, which ends with it.
+  struct Run : PassInstrumentation {
+    TimingScope timing;
+  };
+  std::list<int> runs;
   options.instrument = [&](PassManager &pm) {
-    pm.enableTiming(timing);
+    auto run = std::make_unique<Run>();
+    run->timing = timing.nest(&runs.emplace_back(), [&] {
+      return "Run " + std::to_string(runs.size());
+    });
+    pm.enableTiming(run->timing);
+    pm.addInstrumentation(std::move(run));
     return applyPassManagerCLOptions(pm);
   };
   if (options.listSchedules) {
