@@ -44,6 +44,8 @@ class Settings:
     """What the cache may hold before it drops the kernels used longest ago. ATTN_CACHE_BYTES."""
     smem_budget: int | None
     """The most shared memory that a kernel may take, in bytes. ATTN_SMEM_BUDGET."""
+    target: str | None
+    """What to compile for on a GPU, instead of its own target. ATTN_TARGET."""
     emulate: str | None
     """A GPU target whose code then runs CPU tensors, in the emulator. ATTN_EMULATE."""
 
@@ -55,6 +57,7 @@ class _Changes(TypedDict, total=False):
     cache_dir: str | os.PathLike[str]
     cache_bytes: int
     smem_budget: int | None
+    target: str | None
     emulate: str | None
 
 
@@ -78,6 +81,7 @@ def _read_environment() -> Settings:
         cache_dir=get("ATTN_CACHE_DIR") or Path(get("XDG_CACHE_HOME") or "~/.cache", "attnc"),
         cache_bytes=2**30 if cache_bytes is None else cache_bytes,
         smem_budget=get_bytes("ATTN_SMEM_BUDGET"),
+        target=get("ATTN_TARGET") or None,
         emulate=get("ATTN_EMULATE") or None,
     )
 
@@ -160,7 +164,7 @@ def _smem_budget(device: torch.device) -> int | None:
 def target_for(device: torch.device) -> str:
     """Internal: the target that tensors on `device` are compiled for."""
     if device.type == "cuda":
-        return _gpu_target(device)
+        return _settings.target or _gpu_target(device)
     if device.type != "cpu":
         raise ArgumentError(f"expected tensors on a CUDA device or the CPU, but got {device}")
     return _settings.emulate or "cpu"

@@ -26,8 +26,10 @@ _KEYWORDS = {
 
 def using(backend):
     """Has `backend` run the calls that the package compiles for itself."""
-    target = backend.target if backend.kind == "emulator" else None
-    return attnc.kernels.configure(emulate=target)
+    return attnc.kernels.configure(
+        target=backend.target if backend.kind == "cuda" else None,
+        emulate=backend.target if backend.kind == "emulator" else None,
+    )
 
 
 def keywords(problem):

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from bench import cache, fields, publish, scores, tune
+from bench import cache, fields, publish, scores, sparse, tune
 from bench.__main__ import describe, main
 from bench.case import Case
 from bench.contenders import PEERS
@@ -109,7 +109,7 @@ def test_bad_workloads_are_refused_with_their_cause(tmp_path, capsys, rows, mess
 def test_bad_options_are_refused_with_their_cause(tmp_path, capsys):
     other = tmp_path / "other.json"
     other.write_text('{"version": 1, "entries": [3]}')
-    for command in (main, tune.main, cache.main):
+    for command in (main, tune.main, cache.main, sparse.main):
         assert_refused(capsys, command, ["*4k"], "'*4k' is no regular expression")
     assert_refused(capsys, main, [f"--render={other}"], "other.json: it is not what")
     assert_refused(capsys, publish.main, [str(other)], "other.json: it is not what")
@@ -200,3 +200,10 @@ def test_the_cache_benchmark_checks_its_rows(device, capsys):
     assert cache.main(["--device=cpu", "--tokens=16", "write$|copy"]) == 0
     rows = capsys.readouterr().out.splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["write", "copy-blocks"]
+
+
+@pytest.mark.devices("cpu")
+def test_the_sparse_benchmark_checks_its_rows(device, capsys):
+    assert sparse.main(["--device=cpu", "v4-b1$|qwen4-b1$"]) == 0
+    rows = capsys.readouterr().out.splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["v4-b1", "qwen4-b1"]

@@ -44,6 +44,16 @@ def test_what_fits_is_right(backend, program):
     backend.check(backend.problem(program, sequences(program, brief=True)), flags)
 
 
+@programs(
+    Program(q_heads=4, kv_heads=2, head_size=264),
+    Program("prefill", q_heads=2, kv_heads=1, head_size=568, v_head_size=328, causal=True),
+    Program(q_heads=64, kv_heads=1, head_size=424, v_head_size=392, kv_slice=True),
+    Program("prefill", q_heads=2, kv_heads=2, head_size=296, **TYPES["8-bit"]),
+)
+def test_wide_heads_need_no_whole_panels(backend, program):
+    backend.check(backend.problem(program, sequences(program, brief=True)))
+
+
 def test_f32_takes_no_mla():
     with pytest.raises(CompileError, match=r"error: .*f32"):
         compile_bundle(replace(SHAPES["mla"], dtype="f32").text(), "sm_80")
