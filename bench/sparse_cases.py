@@ -133,9 +133,10 @@ def blocks(layer: BlockLayer, batch: int, queries: int, context: int = 16384) ->
         group = slice(heads // kv_heads)
         return out[-1, -1, group], attend_to(q[-1, -1, group], keys, values, size**-0.5).out
 
-    options = {"page_table": table, "lengths": lengths, "indices": lists, "granule": granule}
     return Case(
-        functools.partial(attnc.attention, q, k, v, causal=True, **options),
+        lambda: attnc.attention(
+            q, k, v, causal=True, page_table=table, lengths=lengths, indices=lists, granule=granule
+        ),
         batch * min(queries * top * granule, context) * kv_heads * size * 4 + 2 * q.nbytes,
         4 * q.numel() * top * granule,
         compare,
