@@ -19,7 +19,7 @@ from attnc._launch.plan import launch
 from attnc._runtime.ops import Op, names_in
 
 _SCHEMA = (
-    "Tensor q, Tensor k, Tensor k_scales, Tensor weights, Tensor lengths, Tensor? page_table, "
+    "Tensor q, Tensor k, Tensor k_scales, Tensor weights, Tensor? lengths, Tensor? page_table, "
     "Tensor? begins, Tensor? ends, Tensor(a!) out"
 )
 _NAMES = names_in(_SCHEMA)
@@ -27,14 +27,14 @@ _MOST_HEADS, _WIDEST_HEAD, _MOST_ELEMENTS = 128, 256, 128 * 128
 
 
 def _check_contents(call: dict[str, Any]) -> None:
-    lengths, (pages, page) = call["lengths"].cpu().long(), call["k"].shape[:2]
-    room = page
+    lengths = torch.tensor([len(call["k"])], device="cpu")
     if call["page_table"] is not None:
-        table = call["page_table"].cpu().long()
-        room *= table.shape[1]
+        lengths, table = (call[name].cpu().long() for name in ("lengths", "page_table"))
+        pages, page = call["k"].shape[:2]
+        room = page * table.shape[1]
         ids = table[torch.arange(0, room, page, device="cpu") < lengths[:, None]]
         require_all("page_table", ids, (ids >= 0) & (ids < pages), f"pages from 0 to {pages - 1}")
-    require_all("lengths", lengths, (lengths >= 0) & (lengths <= room), f"lengths up to {room}")
+        require_all("lengths", lengths, (lengths >= 0) & (lengths <= room), f"lengths up to {room}")
     limits = lengths.repeat_interleave(len(call["q"]) // max(len(lengths), 1))
     ends = limits if call["ends"] is None else call["ends"].cpu().long()
     begins = 0 * ends if call["begins"] is None else call["begins"].cpu().long()
@@ -46,25 +46,31 @@ def _check_contents(call: dict[str, Any]) -> None:
 
 def _declare_keys(operands: Operands, program: FunctionBuilder, size: int) -> str:
     """Defines %keys, and returns its type."""
-    k = operands.check("k", FP8, [None, None, 1, size])
+    is_paged = operands.has("page_table")
+    k = operands.check("k", FP8, [None] * (1 + is_paged) + [1, size])
     if not (has_unit_stride(k) and is_aligned(k)):
         refuse("k", "contiguous keys at multiples of 16 bytes", f"strides {k.stride()}")
-    operands.check("k_scales", (torch.float32,), k.shape[:3])
-    sequences = len(operands.dense("lengths", INTEGERS, [None]))
-    page = k.shape[1] if operands.has("page_table") else None
-    element, lead = ELEMENTS[k.dtype], ["?", page or "?", 1]
+    operands.check("k_scales", (torch.float32,), k.shape[:-1])
+    element, paging = ELEMENTS[k.dtype], ""
+    lead = ["?", *k.shape[1:-1]]
     types = buffer_type([*lead, size], element)
-    op = f"batched_kv {program.use('k', types)}"
-    if page is not None:
+    program.use("k", types)
+    if is_paged:
+        sequences = len(operands.dense("lengths", INTEGERS, [None]))
         operands.dense("page_table", INTEGERS, [sequences, None])
         table = buffer_type(["?", "?"], "i32")
-        op, types = f"paged_kv %k[{program.use('page_table', table)}]", f"{types}, {table}"
+        op = f"paged_kv %k[{program.use('page_table', table)}] lengths({program.use('lengths')})"
+        types, paging = f"{types}, {table}", f", page = {k.shape[1]}"
+    else:
+        # All keys are one sequence.
+        count, device = len(k), k.device
+        operands.convert("lengths", lambda _: torch.arange(2, dtype=torch.int32, device=device) * count)
+        program.aliases["k_starts"] = "lengths"
+        op = f"ragged_kv %k starts({program.use('k_starts')})"
     scales = program.typed_clause("token_scales", "k_scales", buffer_type(lead, "f32", None))
-    kind = f"!attn.kv<heads = 1, dim = {size}, {element}{f', page = {page}' if page else ''}>"
-    program.words += [f"k{size}{element}", f"paged{page}" if page else "batched"]
-    program.lines.append(
-        f"%keys = attn.{op} lengths({program.use('lengths')}){scales} : {types} -> {kind}"
-    )
+    kind = f"!attn.kv<heads = 1, dim = {size}, {element}{paging}>"
+    program.words += [f"k{size}{element}", f"paged{k.shape[1]}" if is_paged else "ragged"]
+    program.lines.append(f"%keys = attn.{op}{scales} : {types} -> {kind}")
     return kind
 
 

@@ -50,11 +50,8 @@ def fp8_fp4_mqa_logits(
     if keys.ndim != 2 or scales.shape != keys.shape[:1]:
         refuse("kv", "keys [N, D] and scales [N]", [list(keys.shape), list(scales.shape)])
     out = _new_logits(queries, "max_seqlen_k", max_seqlen_k)
-    length = keys.new_full((1,), len(keys), dtype=torch.int32)
-    indexer_logits(
-        queries, keys[None, :, None], scales[None, :, None], weights, length,
-        None, cu_seqlen_ks, cu_seqlen_ke, out,
-    )  # fmt: skip
+    ranges = (cu_seqlen_ks, cu_seqlen_ke)
+    indexer_logits(queries, keys[:, None], scales[:, None], weights, None, None, *ranges, out)
     return out.to(logits_dtype)
 
 

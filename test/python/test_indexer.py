@@ -14,12 +14,13 @@ def check(got, want):
     torch.testing.assert_close(got.double(), want, rtol=1e-4, atol=1e-3)
 
 
-def ragged_call(device, heads=64, size=128):
-    begins, ends = torch.tensor([[0, 0, 37, 300, 5, 699], [1, 700, 38, 300, 590, 700]]).int()
+def ragged_call(device, heads=64, size=128, tokens=6):
+    ranges = torch.tensor([[0, 0, 37, 300, 5, 699], [1, 700, 38, 300, 590, 700]]).int()
+    begins, ends = ranges.repeat_interleave(-(-tokens // 6), 1)[:, :tokens]
     return {
-        "q": (torch.randn(6, heads, size, device=device).to(FP8), None),
+        "q": (torch.randn(tokens, heads, size, device=device).to(FP8), None),
         "kv": (torch.randn(700, size, device=device).to(FP8), torch.rand(700, device=device)),
-        "weights": torch.randn(6, heads, device=device),
+        "weights": torch.randn(tokens, heads, device=device),
         "cu_seqlen_ks": begins.to(device),
         "cu_seqlen_ke": ends.to(device),
         "max_seqlen_k": 701,
@@ -27,8 +28,9 @@ def ragged_call(device, heads=64, size=128):
 
 
 @pytest.mark.parametrize(("heads", "size"), [(64, 128), (32, 128), (3, 48), (16, 256), (128, 64)])
-def test_ragged(device, heads, size):
-    call = ragged_call(device, heads, size)
+@pytest.mark.parametrize("tokens", [6, 131])
+def test_ragged(device, heads, size, tokens):
+    call = ragged_call(device, heads, size, tokens)
     got = deep_gemm.fp8_fp4_mqa_logits(**call)
     want = sparse.score_keys(call["q"][0], *call["kv"], call["weights"])
     for t, (begin, end) in enumerate(zip(call["cu_seqlen_ks"], call["cu_seqlen_ke"], strict=True)):

@@ -2,6 +2,7 @@
 
 #include "Attention/Attention.h"
 #include "Cache/CacheOps.h"
+#include "Indexer/Indexer.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -114,11 +114,20 @@ static Values lowerMap(ThreadBuilder &b, MapOp op, Converted<MapOp> operands) {
   return results;
 }
 
+/// One instruction, if `y` is a product that allows that.
+static Scalar addContracting(ScalarBuilder &b, Scalar x, Scalar y) {
+  auto product = y.getDefiningOp<arith::MulFOp>();
+  if (product &&
+      bitEnumContainsAll(product.getFastmath(), arith::FastMathFlags::contract))
+    return b.wrap(product.getLhs()).fma(product.getRhs(), x);
+  return x + y;
+}
+
 static Values lowerReduce(ThreadBuilder &b, ReduceOp op,
                           Converted<ReduceOp> operands) {
   Distribution from(op.getInput().getType()), to(op.getType());
   auto combine = [&](Scalar x, Scalar y) {
-    return op.getKind() == Reduction::Add ? x + y : x.max(y);
+    return op.getKind() == Reduction::Add ? addContracting(b, x, y) : x.max(y);
   };
   SmallVector<Values> groups(to.getRegisterCount());
   for (int64_t row : llvm::seq(from.rows.getCount()))

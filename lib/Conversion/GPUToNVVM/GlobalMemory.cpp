@@ -125,19 +125,23 @@ static Values lowerPrefetch(ThreadBuilder &b, attn_gpu::PrefetchOp op,
   auto access = cast<attn_tile::AccessOpInterface>(*op);
   int64_t line = countElements(kPrefetchBytes, access.getStoredElement());
   int64_t lines = llvm::divideCeilSigned(access.getCoveredColumns(), line);
-  int64_t across = std::gcd(lines, kWarpSize);
+  // Spare lanes share the rows, even if that leaves some without a line.
+  int64_t spare = llvm::bit_floor<uint64_t>(std::min(
+      op.getWarpsAttr().getInt() * kWarpSize / access.getCoveredRows(), lines));
+  int64_t across = std::clamp(spare, std::gcd(lines, kWarpSize), kWarpSize);
   Axis rows{.extent = access.getCoveredRows(),
             .lanes = kWarpSize / across,
             .laneStride = across,
             .warps = op.getWarpsAttr().getInt()};
   Axis columns{.extent = lines * line, .vector = line, .lanes = across};
   TileLocator locator(b, op, operands);
-  for (int64_t index : llvm::seq(rows.getCount()))
+  for (int64_t index : llvm::seq(rows.getCount())) {
+    Position row = rows.getPosition(b, index);
     for (int64_t column = 0; column < columns.getCount(); column += line) {
-      Place place = locator.locate(rows.getPosition(b, index),
-                                   columns.getPosition(b, column));
+      Place place = locator.locate(row, columns.getPosition(b, column));
       ptx::prefetch(b, place.address, place.isPresent);
     }
+  }
   return {};
 }
 

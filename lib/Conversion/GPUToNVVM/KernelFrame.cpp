@@ -27,6 +27,9 @@ static Value getParameterAddress(ScalarBuilder &b, attn_tile::KernelOp kernel,
 KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
     : kernel(kernel), chip(chip), schedule(kernel.getSchedule()),
       parameters(kernel.getArgumentTypes()) {
+  kernel.walk([&](attn_tile::AccessOpInterface access) {
+    hasRecords |= bool(access.getRecordAttr());
+  });
   ScalarBuilder b(kernel);
   b.setInsertionPointToStart(kernel.getBody());
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),

@@ -42,6 +42,7 @@ public:
   Value getSharedBase() const { return sharedBase; }
 
   const Chip &getChip() const { return chip; }
+  bool decodesRecords() const { return hasRecords; }
   bool hasRoles() const { return schedule.hasRoles(); }
 
   /// This warp's number, in a form that ptxas knows to be uniform.
@@ -66,6 +67,7 @@ private:
   const Chip &chip;
   ScheduleAttr schedule;
   ParameterBlock parameters;
+  bool hasRecords = false;
   /// By their offset in the block.
   DenseMap<int64_t, Value> fields;
   Value sharedBase, warp, part;

@@ -10,6 +10,7 @@
 #include "Bytes.h"
 #include "TileLocator.h"
 #include "attn/Support/Codes.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 #include <deque>
 
@@ -20,8 +21,8 @@ using namespace mlir::attn_gpu;
 static constexpr int64_t kPieceColumns = 16, kLanesAcross = 4;
 static constexpr int64_t kSpan = kLanesAcross * kPieceColumns;
 
-/// The registers of the loads in flight.
-static constexpr int64_t kWindow = 32;
+/// The registers of the loads that start together, and of all those in flight.
+static constexpr int64_t kBatch = 40, kWindow = 40;
 
 namespace {
 struct Piece {
@@ -57,7 +58,7 @@ public:
         tail = tails->locate(row, start).address;
       loadRow(row);
     }
-    storeUntil(0);
+    endBatch(0);
   }
 
 private:
@@ -67,7 +68,9 @@ private:
     for (FieldAttr field : op.getRecordAttr().getFields()) {
       for (int64_t at = 0; at < field.getCount(); at += kSpan) {
         Position index{lane, kSpan - kPieceColumns + 1, at};
-        storeUntil(kWindow - field.getBits() / 2);
+        if (batch + field.getBits() / 2 > kBatch)
+          endBatch(kWindow - kBatch);
+        batch += field.getBits() / 2;
         pieces.push_back({field, row, index + first, loadCodes(field, index),
                           loadScale(field, index)});
       }
@@ -113,7 +116,10 @@ private:
   }
 
   /// Stores the oldest pieces, until the others take no more `registers`.
-  void storeUntil(int64_t registers) {
+  void endBatch(int64_t registers) {
+    // ptxas would move each load down to its use.
+    NVVM::SyncWarpOp::create(b, b.i32(-1));
+    batch = 0;
     auto count = [](const Piece &piece) { return std::ssize(piece.codes); };
     while (llvm::sum_of(llvm::map_range(pieces, count)) > registers) {
       store(pieces.front());
@@ -188,6 +194,7 @@ private:
   Scalar tail, lastScale;
   /// Those that have been loaded, but not stored.
   std::deque<Piece> pieces;
+  int64_t batch = 0;
 };
 } // namespace
 

@@ -36,41 +36,59 @@ static void localizeAddresses(Region &role, Value base) {
   });
 }
 
+namespace {
+/// For each thread.
+struct RegisterShares {
+  int64_t atLaunch, computing, helpers, crew;
+};
+} // namespace
+
+static RegisterShares shareRegisters(RolesOp roles, const KernelFrame &frame) {
+  ScheduleAttr schedule =
+      roles->getParentOfType<attn_tile::KernelOp>().getSchedule();
+  int64_t groups = getTeamWarps(roles) / kWarpgroup;
+  int64_t crews = schedule.getHelperGroups() - 1, all = groups + 1 + crews;
+  int64_t atLaunch =
+      frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
+  int64_t helpers = groups <= 2 ? 40 : 32;
+  // Records pass through the crew's registers.
+  int64_t crew = frame.decodesRecords() ? 88 : helpers;
+  int64_t rest = atLaunch * all - helpers - crew * crews;
+  return {atLaunch, std::min(kMostRegisters, rest / groups / 8 * 8), helpers,
+          crew};
+}
+
 void attn::dissolveRoles(RolesOp roles, const KernelFrame &frame) {
   for (Region &role : roles->getRegions())
     if (!role.empty())
       localizeAddresses(role, frame.getSharedBase());
   ScalarBuilder b(roles);
-  int64_t warps = getTeamWarps(roles), groups = warps / kWarpgroup;
+  int64_t warps = getTeamWarps(roles);
   Scalar warp = b.wrap(frame.getWarp());
-  // ptxas honours setmaxnreg only at the top of the two arms of one branch.
-  auto split = scf::IfOp::create(b, warp < warps, /*withElseRegion=*/true);
-  ScheduleAttr schedule =
-      roles->getParentOfType<attn_tile::KernelOp>().getSchedule();
-  int64_t others = schedule.getHelperGroups();
-  if (int64_t all = groups + others; all > 2) {
-    // Records pass through the crew's registers.
-    int64_t helpers = schedule.getLoad() == LoadKind::Gather ? 64
-                      : groups <= 2                          ? 40
-                                                             : 32;
-    int64_t atLaunch =
-        frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
-    int64_t computing = std::min(
-        kMostRegisters, (atLaunch * all - helpers * others) / groups / 8 * 8);
-    b.setInsertionPoint(split.thenYield());
-    NVVM::SetMaxRegisterOp::create(b, computing,
-                                   NVVM::SetMaxRegisterAction::increase);
-    b.setInsertionPoint(split.elseYield());
-    NVVM::SetMaxRegisterOp::create(b, helpers,
-                                   NVVM::SetMaxRegisterAction::decrease);
-  }
-  moveBody(roles.getCompute(), split.thenYield());
-  b.setInsertionPoint(split.elseYield());
-  auto enterNext = [&](Value isOwn, Region &role) {
-    b.enterElse(isOwn, [&] { moveBody(role, &*b.getInsertionPoint()); });
+  RegisterShares shares = shareRegisters(roles, frame);
+  // ptxas honours setmaxnreg only at the top of the arms of a branch.
+  auto keep = [&](int64_t registers) {
+    using enum NVVM::SetMaxRegisterAction;
+    if (shares.atLaunch < kMostRegisters)
+      NVVM::SetMaxRegisterOp::create(
+          b, registers, registers > shares.atLaunch ? increase : decrease);
   };
+  auto enterNext = [&](Value isOwn, Region &role, int64_t registers = 0) {
+    b.enterElse(isOwn, [&] {
+      if (registers != 0)
+        keep(registers);
+      moveBody(role, &*b.getInsertionPoint());
+    });
+  };
+  enterNext(warp < warps, roles.getCompute(), shares.computing);
+  bool hasOwnShare = shares.crew != shares.helpers;
+  if (!hasOwnShare)
+    keep(shares.helpers);
   if (!roles.getCrew().empty())
-    enterNext(warp >= warps + kWarpgroup, roles.getCrew());
+    enterNext(warp >= warps + kWarpgroup, roles.getCrew(),
+              hasOwnShare ? shares.crew : 0);
+  if (hasOwnShare)
+    keep(shares.helpers);
   // LLVM would make a jump table of equalities, and ptxas then take the warps
   // for divergent.
   for (auto [index, helper] : llvm::enumerate(roles.getHelpers()))

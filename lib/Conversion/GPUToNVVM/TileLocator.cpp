@@ -14,8 +14,8 @@ TileLocator::TileLocator(ThreadBuilder &b, attn_tile::AccessOpInterface access,
       origin(b.frame.getAddress(b, memref)) {
   for (int64_t dimension : llvm::seq(std::ssize(indices))) {
     Scalar index = b.wrap(indices[dimension].front());
-    // A transposed column may start before its buffer.
-    bool isSigned = access.getTransposed() && !access.hasColumnDim();
+    // A column may start before its buffer, with rows that are left out.
+    bool isSigned = !access.hasColumnDim() && !matchPattern(rowBegin, m_Zero());
     if (dimension == 1 && access.getWrap())
       firstSlot = index;
     else

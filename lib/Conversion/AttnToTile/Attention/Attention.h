@@ -1,4 +1,4 @@
-//===- Attention.h - The kernels that read keys, and the merge --*- C++ -*-===//
+//===- Attention.h - The kernels of attention and its merge -----*- C++ -*-===//
 
 #ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_ATTENTION_H
 #define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_ATTENTION_H
@@ -11,8 +11,6 @@ namespace mlir::attn {
 void tileAttention(AttentionOpInterface op);
 
 void tileMerge(MergeOp op, const Chip &chip);
-
-void tileIndexer(IndexerLogitsOp op, const Chip &chip);
 
 } // namespace mlir::attn
 

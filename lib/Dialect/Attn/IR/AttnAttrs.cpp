@@ -128,11 +128,11 @@ LogicalResult ScheduleAttr::verify(
            << "early needs overlap and rescale = speculative, and is a "
               "multiple of 8 up to the tile's columns";
   if (shareScores &&
-      (!hasRoles || colWarps == 1 || rescale == Rescale::Speculative ||
-       overlap || pingPong || widen > 0))
-    return emitError() << "share_scores needs load = tma or gather and several "
-                          "col_warps, and takes "
-                          "no speculation, overlap, ping_pong or widen";
+      (mma == MmaKind::Swapped || items > 1 || colWarps == 1 ||
+       rescale == Rescale::Speculative || overlap || pingPong || widen > 0))
+    return emitError()
+           << "share_scores needs several col_warps, and takes no speculation, "
+              "overlap, ping_pong, widen, items or swapped products";
   if (items > 1 &&
       (mma == MmaKind::Wgmma || items * rowWarps * kvWarps * colWarps > 16))
     return emitError() << "several items take no wgmma, and at most 16 warps";

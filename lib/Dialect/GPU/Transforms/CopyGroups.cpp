@@ -104,6 +104,7 @@ private:
               ++count;
           now.younger[fill.getRing()].push_back(0);
         })
+        .Case([&](BarrierOp) { pass(op, Scope::Block); })
         .Case([&](ReleaseOp release) {
           now.released.insert(release.getRing());
           now.used.insert(getAllocation(release.getRing()));

@@ -87,13 +87,21 @@ static void countYoungerProducts(AwaitOp await) {
                                  llvm::IsaPred<MmaAsyncOp>));
 }
 
-/// One fence serves a run of writes.
+/// The fence waits until the block meets, or else follows a run of writes.
 static void fenceOperand(WriteOp write) {
   if (llvm::none_of(write.getBuffer().getUsers(), llvm::IsaPred<MmaAsyncOp>))
     return;
   Operation *next = write;
   while (isa<WriteOp>(next))
     next = next->getNextNode();
+  for (Operation *op = next; op; op = op->getNextNode()) {
+    if (llvm::is_contained(op->getOperands(), write.getBuffer()))
+      break;
+    if (isa<BarrierOp, NVVM::FenceProxyOp>(op)) {
+      next = op;
+      break;
+    }
+  }
   if (ScalarBuilder b(next); !isa<NVVM::FenceProxyOp>(next))
     buildProxyFence(b);
 }

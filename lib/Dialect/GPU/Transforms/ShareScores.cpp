@@ -1,19 +1,26 @@
 //===- ShareScores.cpp - Compute once what column warps have copies of ----===//
 //
 // clang-format off
-//   s = a * b                  if (first set of warps)
-//   p, r = f(s)                  s = a * b; p, r = f(s); meet; write p, r
-//   acc = g(acc, r)    ==>     else meet
-//   acc += p * c               meet; read r
-//                              acc = g(acc, r); acc += p * c
+//   for {                        if (first set of warps) for {
+//     s = a * b                    s = a * b; p, r = f(s)
+//     p, r = f(s)                  meet; write p, r
+//     acc = g(acc, r)    ==>       acc = g(acc, r); start acc += p * c; meet
+//     acc += p * c               } else for {
+//   }                              meet; meet; read r
+//                                  acc = g(acc, r); acc += p * c
+//                                }
 // clang-format on
 //
-// The rows' statistics, which `f` also updates, are sent once, after the loop.
+// The first set's product covers the exchange, and the others' covers the start
+// of its next step. The rows' statistics, which `f` also updates, are sent
+// once, after the loop.
 //
 //===----------------------------------------------------------------------===//
 
 #include "attn/Dialect/GPU/Transforms/Passes.h"
+#include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/IR/IRMapping.h"
 
 namespace mlir::attn_gpu {
 #define GEN_PASS_DEF_SHARESCORES
@@ -22,6 +29,8 @@ namespace mlir::attn_gpu {
 
 using namespace mlir;
 using namespace mlir::attn_gpu;
+
+static bool isProduct(Operation *op) { return isa<MmaOp, MmaAsyncOp>(op); }
 
 /// Whether every set of warps holds the whole of what `op` gives. A condition
 /// goes with the branch that it decides.
@@ -32,136 +41,160 @@ static bool givesCopies(Operation *op) {
   if (isa<attn_tile::AnyOp>(op) ||
       (getLayout(type) && getElementTypeOrSelf(type).isInteger(1)))
     return llvm::all_of(op->getUsers(), givesCopies);
-  return isa<MmaAsyncOp>(op) ||
-         (getLayout(type) && getLayout(type).getParts() == 1);
+  return isProduct(op) || (getLayout(type) && getLayout(type).getParts() == 1);
+}
+
+/// All warps need those of a gather, to load their part.
+static bool concernsIndices(Operation *op) {
+  TypeRange types = isa<attn_tile::AnyOp>(op) ? TypeRange(op->getOperands())
+                                              : TypeRange(op->getResults());
+  return llvm::any_of(types, [](Type type) {
+    return getLayout(type) && getLayout(type).getKind() == LayoutKind::Lanes;
+  });
 }
 
 namespace {
 class Sharing {
 public:
-  explicit Sharing(RolesOp roles) : roles(roles), b(roles) {
-    b.setInsertionPointToStart(&roles.getCompute().front());
-    auto kernel = roles->getParentOfType<attn_tile::KernelOp>();
+  explicit Sharing(attn_tile::KernelOp kernel) : kernel(kernel), b(kernel) {
+    auto roles = kernel.getBody()->getOps<RolesOp>();
+    b.setInsertionPointToStart(roles.empty()
+                                   ? kernel.getBody()
+                                   : &(*roles.begin()).getCompute().front());
     isFirstSet = b.wrap(gpu::SubgroupIdOp::create(b, IntegerAttr())).toI32() <
                  kernel.getSchedule().getRowWarps();
   }
 
   /// Returns whether the loop has the form for it.
   bool share(scf::ForOp loop) {
-    auto products = llvm::to_vector(loop.getOps<MmaAsyncOp>());
+    auto products = llvm::filter_to_vector(
+        llvm::make_pointer_range(*loop.getBody()), isProduct);
     if (products.size() != 2 || !products[1]->hasOneUse())
       return false;
-    b.setInsertionPoint(products[1]);
-    auto branch = scf::IfOp::create(b, isFirstSet, /*withElseRegion=*/true);
-    Operation *meeting = meet("written");
-    auto between =
-        llvm::make_range(products[0]->getIterator(), branch->getIterator());
-    for (Operation *op : llvm::to_vector(llvm::make_pointer_range(between))) {
-      if (givesCopies(op))
-        op->moveBefore(branch.thenYield());
-      else if (isa<ReleaseOp, attn_tile::AnyOp>(op) ||
-               llvm::any_of(op->getResultTypes(), getLayout))
-        op->moveBefore(products[1]);
-    }
-    SmallVector<Value> statistics;
-    branch = keepStatistics(loop, branch, statistics);
-    SmallVector<Value> tiles;
-    for (Operation &op : branch.thenBlock()->without_terminator())
-      if (!llvm::all_of(op.getUsers(), [&](Operation *user) {
-            return branch->isAncestor(user);
-          }))
-        tiles.push_back(op.getResult(0));
-    exchange(tiles, branch, meeting);
+    SetVector<Operation *> scoring = gatherScoring(products[0], products[1]);
+    b.setInsertionPoint(loop);
+    auto branch = scf::IfOp::create(b, loop.getResultTypes(), isFirstSet,
+                                    /*withElseRegion=*/true);
+    loop.replaceAllUsesWith(branch);
+    b.setInsertionPointToStart(branch.thenBlock());
+    loop->moveBefore(scf::YieldOp::create(b, loop.getResults()));
+    b.setInsertionPointToStart(branch.elseBlock());
+    IRMapping copies;
+    auto copy = cast<scf::ForOp>(b.clone(*loop, copies));
+    scf::YieldOp::create(b, copy.getResults());
 
-    // The next part of a split loop goes on with the first set's.
-    llvm::erase_if(statistics, [](Value tile) {
-      return llvm::all_of(tile.getUsers(), llvm::IsaPred<scf::ForOp>);
-    });
-    if (statistics.empty())
-      return true;
-    b.setInsertionPointAfter(loop);
-    branch = scf::IfOp::create(b, isFirstSet, /*withElseRegion=*/true);
-    exchange(statistics, branch, meet("written"));
+    SmallVector<Value> statistics;
+    for (auto [next, other, carried, result] :
+         llvm::zip(loop.getYieldedValues(), *copy.getYieldedValuesMutable(),
+                   copy.getRegionIterArgs(), branch.getResults())) {
+      if (!scoring.contains(next.getDefiningOp()))
+        continue;
+      other.set(carried);
+      // The next part of a split loop goes on with the first set's.
+      if (!llvm::all_of(result.getUsers(), llvm::IsaPred<scf::ForOp>))
+        statistics.push_back(result);
+    }
+    sendWeights(scoring, products[1], copies);
+    sendStatistics(statistics, branch);
     return true;
   }
 
 private:
-  Operation *meet(StringRef name) {
-    return BarrierOp::create(b, b.getStringAttr(name));
-  }
+  void meet(StringRef name) { BarrierOp::create(b, b.getStringAttr(name)); }
 
-  /// What `branch` only computes for its next step stays with the first set.
-  /// Adds the results of `loop` that the others therefore lack to `statistics`,
-  /// and returns the branch's replacement.
-  scf::IfOp keepStatistics(scf::ForOp loop, scf::IfOp branch,
-                           SmallVector<Value> &statistics) {
-    auto isInside = [&](Operation *op) { return branch->isAncestor(op); };
-    SmallVector<OpOperand *> yields;
-    SmallVector<Value> fresh, old;
-    for (auto [carried, next, result] :
-         llvm::zip(loop.getRegionIterArgs(), *loop.getYieldedValuesMutable(),
-                   loop.getResults())) {
-      if (next.get().getParentBlock() != branch.thenBlock() ||
-          !llvm::all_of(carried.getUsers(), isInside))
+  /// Gives the ops from one product to the next that only the first set needs,
+  /// and moves what follows from them to behind them.
+  static SetVector<Operation *> gatherScoring(Operation *first,
+                                              Operation *second) {
+    SetVector<Operation *> scoring;
+    SmallVector<Operation *> rest;
+    for (Operation *op = first; op != second; op = op->getNextNode()) {
+      if (concernsIndices(op))
         continue;
-      yields.push_back(&next);
-      fresh.push_back(next.get());
-      old.push_back(carried);
-      statistics.push_back(result);
+      if (givesCopies(op))
+        scoring.insert(op);
+      else if (isa<ReleaseOp, attn_tile::AnyOp>(op) ||
+               llvm::any_of(op->getResultTypes(), getLayout))
+        rest.push_back(op);
     }
-    branch.thenYield()->setOperands(fresh);
-    branch.elseYield()->setOperands(old);
-    b.setInsertionPoint(branch);
-    auto giving = scf::IfOp::create(b, ValueRange(old).getTypes(), isFirstSet);
-    for (auto [to, from] :
-         llvm::zip(giving->getRegions(), branch->getRegions()))
-      to.takeBody(from);
-    branch.erase();
-    for (auto [yield, result] : llvm::zip(yields, giving.getResults()))
-      yield->set(result);
-    return giving;
+    for (Operation *op : rest)
+      op->moveBefore(second);
+    return scoring;
   }
 
-  /// All exchanges use the same buffers.
-  Value getBuffer(size_t number, BufferType type) {
-    Value &buffer = buffers[{number, type}];
-    if (!buffer) {
-      b.setInsertionPoint(roles);
-      Value stack =
-          ScratchOp::create(b, StackType::get(b.getContext(), 1, type),
-                            "shared scores", IntegerAttr());
-      buffer = PickOp::create(b, stack, b.i32(0));
-    }
-    return buffer;
+  /// A buffer for each tile. All exchanges use the same ones.
+  SmallVector<Value> getBuffers(ArrayRef<Value> tiles) {
+    b.setInsertionPointToStart(kernel.getBody());
+    DenseMap<Type, size_t> taken;
+    return llvm::map_to_vector(tiles, [&](Value tile) {
+      auto type = BufferType::get(cast<ShapedType>(tile.getType()));
+      Value &buffer = buffers[{taken[type]++, type}];
+      if (!buffer) {
+        Value stack =
+            ScratchOp::create(b, StackType::get(b.getContext(), 1, type),
+                              "shared scores", IntegerAttr());
+        buffer = PickOp::create(b, stack, b.i32(0));
+      }
+      return buffer;
+    });
   }
 
-  /// Sends the first set's `tiles` through shared memory, from the end of
-  /// `branch` to what follows `meeting`.
-  void exchange(ArrayRef<Value> tiles, scf::IfOp branch, Operation *meeting) {
+  /// Replaces the copies of `scoring` by what the first set sends.
+  void sendWeights(const SetVector<Operation *> &scoring, Operation *product,
+                   const IRMapping &copies) {
+    auto isScoring = [&](Operation *user) {
+      return scoring.contains(
+          product->getBlock()->findAncestorOpInBlock(*user));
+    };
+    SmallVector<Value> tiles;
+    for (Operation *op : scoring)
+      if (!llvm::all_of(op->getUsers(), [&](Operation *user) {
+            return user == product->getBlock()->getTerminator() ||
+                   isScoring(user);
+          }))
+        tiles.push_back(op->getResult(0));
+    SmallVector<Value> places = getBuffers(tiles);
+
     // A warp that gets here is done with the buffers of the step before. The
     // others need only arrive, but compute-sanitizer would not follow that.
-    for (scf::YieldOp end : {branch.thenYield(), branch.elseYield()}) {
-      b.setInsertionPoint(end);
-      meet("free");
-    }
-    DenseMap<Type, size_t> taken;
-    for (Value tile : tiles) {
-      auto type = BufferType::get(cast<ShapedType>(tile.getType()));
-      Value buffer = getBuffer(taken[type]++, type);
-      b.setInsertionPoint(branch.thenYield());
+    b.setInsertionPointAfter(scoring.back());
+    meet("free");
+    for (auto [tile, buffer] : llvm::zip(tiles, places))
       WriteOp::create(b, tile, buffer);
-      b.setInsertionPointAfter(meeting);
-      bool isOperand = llvm::any_of(tile.getUses(), [](OpOperand &use) {
-        auto product = dyn_cast<MmaAsyncOp>(use.getOwner());
-        return product && &use == &product.getLhsMutable();
-      });
-      tile.replaceUsesWithIf(
-          isOperand ? buffer : ReadOp::create(b, tile.getType(), buffer),
-          [&](OpOperand &use) { return !branch->isAncestor(use.getOwner()); });
-    }
+    if (isa<MmaAsyncOp>(product))
+      b.setInsertionPointAfter(product);
+    meet("written");
+
+    b.setInsertionPointAfter(copies.lookup(scoring.back()));
+    meet("free");
+    meet("written");
+    for (auto [tile, buffer] : llvm::zip(tiles, places))
+      copies.lookup(tile).replaceAllUsesWith(
+          tile == product->getOperand(0)
+              ? buffer
+              : ReadOp::create(b, tile.getType(), buffer));
+    for (Operation *op : llvm::reverse(scoring))
+      copies.lookup(op)->erase();
   }
 
-  RolesOp roles;
+  void sendStatistics(ArrayRef<Value> tiles, scf::IfOp branch) {
+    if (tiles.empty())
+      return;
+    SmallVector<Value> places = getBuffers(tiles);
+    b.setInsertionPointAfter(branch);
+    meet("free");
+    scf::IfOp writing = b.when(isFirstSet, [&] {
+      for (auto [tile, buffer] : llvm::zip(tiles, places))
+        WriteOp::create(b, tile, buffer);
+    });
+    meet("written");
+    for (auto [tile, buffer] : llvm::zip(tiles, places))
+      Value(tile).replaceUsesWithIf(
+          ReadOp::create(b, tile.getType(), buffer),
+          [&](OpOperand &use) { return !writing->isAncestor(use.getOwner()); });
+  }
+
+  attn_tile::KernelOp kernel;
   attn::ScalarBuilder b;
   Value isFirstSet;
   DenseMap<std::pair<size_t, Type>, Value> buffers;
@@ -172,13 +205,12 @@ struct ShareScores : attn_gpu::impl::ShareScoresBase<ShareScores> {
     if (!getOperation().getSchedule().getShareScores())
       return;
     bool isApplied = false;
-    for (RolesOp roles : getOperation().getBody()->getOps<RolesOp>()) {
-      Sharing sharing(roles);
-      SmallVector<scf::ForOp> loops;
-      roles.getCompute().walk([&](scf::ForOp loop) { loops.push_back(loop); });
-      for (scf::ForOp loop : loops)
-        isApplied |= sharing.share(loop);
-    }
+    Sharing sharing(getOperation());
+    SmallVector<scf::ForOp> loops;
+    getOperation().walk([&](scf::ForOp loop) { loops.push_back(loop); });
+    for (scf::ForOp loop : loops)
+      isApplied |= sharing.share(loop);
+    attn_tile::eraseDeadOps(getOperation());
     if (!isApplied)
       emitRemark(getOperation().getLoc(),
                  "'share_scores' has no effect: no loop has two products");

@@ -5,7 +5,7 @@
 // FENCED: attn_gpu.write %{{.*}} : tensor<64x64xbf16
 // FENCED-NOT: attn_gpu.barrier
 // FENCED: nvvm.fence.proxy {{.*}}
-// FENCED-NEXT: scf.yield
+// FENCED-NEXT: attn_gpu.barrier "written"
 
 !q = memref<?x64x576xbf16>
 !out = memref<?x64x512xbf16>
@@ -14,20 +14,25 @@
 !v = !attn.kv<heads = 1, dim = 512, bf16, page = 64>
 
 // CHECK: attn_gpu.scratch "shared scores" : <1 of <64x64xbf16>>
-// CHECK: scf.for
+// The first set multiplies from its registers while the others take the weights.
+// CHECK: scf.if {{.*}} -> (tensor<64x512xf32
+// CHECK-NEXT: scf.for
 // CHECK: %[[K:.*]] = attn_gpu.acquire
-// CHECK: scf.if
-// CHECK-NEXT: attn_gpu.mma_async %{{.*}}, transposed %[[K]]
+// CHECK: attn_gpu.mma_async %{{.*}}, transposed %[[K]]
 // CHECK: attn_gpu.barrier "free"
-// CHECK: attn_gpu.write %{{.*}}, %[[P:.*]] : tensor<64x64xbf16
+// CHECK: attn_gpu.write %[[W:.*]], %[[P:.*]] : tensor<64x64xbf16
+// CHECK: attn_gpu.mma_async %[[W]], %[[K]]
+// CHECK-NEXT: attn_gpu.barrier "written"
 // CHECK: } else {
+// CHECK-NEXT: scf.for
+// CHECK-NEXT: %[[K:.*]] = attn_gpu.acquire
 // CHECK-NEXT: attn_gpu.barrier "free"
-// CHECK: attn_gpu.barrier "written"
-// CHECK: attn_gpu.read
+// CHECK-NEXT: attn_gpu.barrier "written"
+// CHECK-NEXT: attn_gpu.read
 // CHECK: attn_gpu.mma_async %[[P]], %[[K]], {{.*}} -> tensor<64x512xf32, {{.*}} parts = 2>>
 // CHECK: attn_gpu.release
 // The sums are sent once, after both parts of the loop.
-// CHECK: scf.for
+// CHECK-COUNT-2: scf.for
 // CHECK-NOT: attn_gpu.write {{.*}} tensor<64x8xf32
 // CHECK: attn_gpu.release
 // CHECK: attn_gpu.barrier "free"
