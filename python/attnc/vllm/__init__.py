@@ -10,8 +10,9 @@ _MLA_PREFILL_BACKENDS = "vllm.v1.attention.backends.mla.prefill.registry:MLAPref
 
 
 def register() -> None:
-    """Adds the backends ATTNC and ATTNC_MLA, and the MLA prefill backend ATTNC. Selects none."""
+    """Adds attnc's backends, and its MLA prefill backend. Selects none."""
     from attnc.vllm._admissions import admit
+    from attnc.vllm._switch import follow_the_name
     from attnc.vllm_ops import _install
 
     if os.environ.get(_install.INHERITED) == "1":
@@ -19,12 +20,14 @@ def register() -> None:
     try:
         _add(_BACKENDS, "ATTNC", "attnc.vllm.backend.AttncBackend")
         _add(_BACKENDS, "ATTNC_MLA", "attnc.vllm.mla.AttncMLABackend")
+        _add(_BACKENDS, "ATTNC_MLA_SPARSE", "attnc.vllm.sparse_mla.AttncSparseMLABackend")
         _add(_MLA_PREFILL_BACKENDS, "ATTNC", "attnc.vllm.mla.AttncMLAPrefillBackend")
     except (ImportError, AttributeError) as error:
         # Old releases load the plugin too, and must keep working.
         logging.getLogger("attnc").info("this vLLM cannot take attnc's backends: %s", error)
     else:
         admit()
+        follow_the_name()
 
 
 def _add(registry: str, name: str, path: str) -> Any:

@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from attnc.vllm_ops._install import rebind
+
 Change = Callable[[Any], None]
 
 
@@ -51,3 +53,14 @@ def after_import(name: str, change: Change) -> None:
     _watcher.changes.setdefault(name, []).append(change)
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
+
+
+def replace(home: str, name: str, make: Callable[[Any], Any]) -> None:
+    """Gives all users of the function `name` of the module `home` what `make` makes of it."""
+
+    def change(module: Any) -> None:
+        # Another release may lack it.
+        if (original := getattr(module, name, None)) is not None:
+            rebind([(original, make(original))], [module])
+
+    after_import(home, change)

@@ -110,6 +110,14 @@ def _has_images(config: VllmConfig) -> bool:
     return config.model_config is not None and bool(config.model_config.is_mm_prefix_lm)
 
 
+def make_example(spec: AttentionSpec, device: torch.device) -> tuple[Tensor, Batch]:
+    """A cache of one block and a step of one token, which take the kernels of any other."""
+    shape = compute_layer_kv_cache_shape_bytes(spec, 1)
+    cache = torch.zeros(shape, dtype=torch.uint8, device=device).view(spec.dtype)
+    starts = torch.arange(2, dtype=torch.int32, device=device)
+    return cache, Batch(starts, starts[1:], starts[None, :1], None, 1)
+
+
 class ShardBuilder(AttentionMetadataBuilder[Any]):
     """A builder of metadata that knows this rank's share of the keys, with or without MLA."""
 
@@ -132,16 +140,10 @@ class ShardBuilder(AttentionMetadataBuilder[Any]):
         """The metadata holds nothing that is derived from the lengths."""
 
     def make_example(self, causal: bool) -> tuple[Tensor, Batch]:
-        """A cache of one block and a step of one token, which take the kernels of any other."""
-        spec, device = self.kv_cache_spec, self.device
-        shape = compute_layer_kv_cache_shape_bytes(spec, 1)
-        cache = torch.zeros(shape, dtype=torch.uint8, device=device).view(spec.dtype)
-        starts = torch.arange(2, dtype=torch.int32, device=device)
-        lengths, table = starts[1:], starts[None, :1]
-        shard = (
-            Shard(self.rank, self.ranks, self.interleave, lengths + 1) if self.ranks > 1 else None
-        )
-        return cache, Batch(starts, lengths, table, None, 1, causal, shard)
+        cache, batch = make_example(self.kv_cache_spec, self.device)
+        if self.ranks > 1:
+            batch.shard = Shard(self.rank, self.ranks, self.interleave, batch.seq_lens + 1)
+        return cache, replace(batch, causal=causal)
 
 
 class AttncMetadataBuilder(ShardBuilder):

@@ -20,16 +20,16 @@ from vllm.model_executor.layers.attention.mla_attention import (
     MLACommonPrefillMetadata,
     QueryLenSupport,
 )
-from vllm.v1.attention.backend import AttentionCGSupport, AttentionType
+from vllm.v1.attention.backend import AttentionCGSupport, AttentionType, MLAAttentionImpl
 from vllm.v1.attention.backends.mla.prefill.base import MLAPrefillBackend
 from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
 
-from attnc import vllm_ops
 from attnc._adapters import adapt
 from attnc._adapters.shards import Shard
 from attnc._attention.api import attention
 from attnc.vllm._batch import Batch
 from attnc.vllm._layer import Scales, attend_latent
+from attnc.vllm._sparse import write_latent
 from attnc.vllm.backend import Capabilities, ShardBuilder
 from attnc.vllm_ops._formats import PLAIN, typed
 
@@ -101,10 +101,8 @@ class AttncMLAMetadataBuilder(ShardBuilder, MLACommonMetadataBuilder[MLACommonMe
         )
 
 
-class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
-    can_return_lse_for_decode = True
-    supports_dcp = True
-    supports_mtp_with_cp_non_trivial_interleave_size = True
+class LatentImpl(MLAAttentionImpl[Any]):
+    """What dense and sparse MLA have in common."""
 
     def __init__(
         self,
@@ -150,9 +148,22 @@ class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
     ) -> None:
         if kv_cache.numel():
             rotary, slots = k_pe.squeeze(1), slot_mapping.flatten()
-            vllm_ops.concat_and_cache_mla(
-                kv_c_normed, rotary, kv_cache, slots, kv_cache_dtype, k_scale, skip_scale
-            )
+            scale = None if skip_scale else k_scale
+            write_latent(kv_c_normed, rotary, kv_cache, slots, kv_cache_dtype, scale)
+
+    def rehearse_write(self, layer: Any, kv_cache: Tensor) -> None:
+        token = kv_cache.new_zeros(1, 1, self.head_size, dtype=self.dtype)
+        latent, rotary = token.tensor_split([self.kv_lora_rank], -1)
+        slots, kind = token.new_zeros(1, dtype=torch.int64), self.kv_cache_dtype
+        # vLLM skips a scale of 1.
+        scale = (layer._k_scale, layer._k_scale_float == 1.0)
+        self.do_kv_cache_update(latent[:, 0], rotary, kv_cache, slots, kind, *scale)
+
+
+class AttncMLAImpl(LatentImpl, MLACommonImpl[MLACommonMetadata]):
+    can_return_lse_for_decode = True
+    supports_dcp = True
+    supports_mtp_with_cp_non_trivial_interleave_size = True
 
     def forward_mqa(
         self,
@@ -177,12 +188,8 @@ class AttncMLAImpl(MLACommonImpl[MLACommonMetadata]):
         """Runs the kernels of a step of one token, without the other ranks."""
         heads = self.num_heads * (batch.shard.ranks if batch.shard else 1)
         query = kv_cache.new_zeros(1, heads, self.head_size, dtype=self.dtype)
-        latent, rotary = query[:, :1].tensor_split([self.kv_lora_rank], -1)
-        slots, kind = batch.block_table[0].long(), self.kv_cache_dtype
-        # vLLM skips a scale of 1.
-        scale = (layer._k_scale, layer._k_scale_float == 1.0)
-        self.do_kv_cache_update(latent[:, 0], rotary, kv_cache, slots, kind, *scale)
-        self._attend(query, typed(kv_cache, kind), batch, layer)
+        self.rehearse_write(layer, kv_cache)
+        self._attend(query, typed(kv_cache, self.kv_cache_dtype), batch, layer)
 
     def _attend(
         self, q: Tensor | tuple[Tensor, Tensor], kv_cache: Tensor, batch: Batch, layer: Scales

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 
 from attnc._runtime.errors import Error
@@ -38,16 +38,19 @@ def install() -> list[str]:
     if not found:
         raise Error(f"the installed vLLM has none of these ops: {', '.join(ops)}")
 
-    # Holding the originals keeps their ids their own.
-    originals = [(vars(home)[name], name) for home, name in found]
-    by_id = {id(original): ops[name] for original, name in originals}
+    rebind([(vars(home)[name], ops[name]) for home, name in found], [home for home, _ in found])
+    os.environ[INHERITED] = "1"
+    return [f"{home.__name__}.{name}" for home, name in found]
+
+
+def rebind(pairs: Sequence[tuple[object, object]], homes: Sequence[ModuleType]) -> None:
+    """Wherever `homes` or vLLM's modules name the first of a pair, they get the second."""
+    by_id = {id(original): new for original, new in pairs}
     users = [module for name, module in sys.modules.items() if name.startswith("vllm.") and module]
-    for module in [*users, *(home for home, _ in found)]:
+    for module in [*users, *homes]:
         for name, value in list(vars(module).items()):
             if id(value) in by_id:
                 setattr(module, name, by_id[id(value)])
-    os.environ[INHERITED] = "1"
-    return [f"{home.__name__}.{name}" for home, name in found]
 
 
 def _homes() -> Iterator[ModuleType]:
