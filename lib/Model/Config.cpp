@@ -2,6 +2,8 @@
 
 #include "attn/Model/Config.h"
 #include "Families.h"
+#include "Fields.h"
+#include "Sparsity.h"
 #include "attn/Support/Json.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -15,35 +17,6 @@ using namespace mlir::attn;
 using enum Layer::Reach;
 
 static constexpr size_t kMaxKinds = 16;
-static constexpr size_t kMaxLayers = 4096;
-static constexpr int64_t kMaxCount = 1 << 20;
-
-static std::string explain(StringRef name, StringRef expected,
-                           const json::Value &value) {
-  return formatv("'{0}' must be {1}, but is {2}", name, expected,
-                 formatv("{0}", value).str().substr(0, 80));
-}
-
-/// Whether `value` asks for something. Files say no in many ways.
-static bool isSet(const json::Value &value) {
-  if (const json::Array *list = value.getAsArray())
-    return any_of(*list, isSet);
-  if (const json::Object *object = value.getAsObject())
-    return !object->empty();
-  return value.getAsBoolean().value_or(false) || value.getAsNumber() > 0 ||
-         !value.getAsString().value_or("").empty();
-}
-
-/// The first field, by the alphabet, that is set and has such a name.
-static StringRef findField(const json::Object &object,
-                           function_ref<bool(StringRef)> hasSuchName) {
-  StringRef first;
-  for (const auto &[name, value] : object)
-    if ((first.empty() || StringRef(name) < first) && isSet(value) &&
-        hasSuchName(name))
-      first = name;
-  return first;
-}
 
 /// From the top of a file down to its language model, which is nested in a
 /// model that also sees or hears.
@@ -63,30 +36,29 @@ static SmallVector<const json::Object *> getLevels(const json::Object &root) {
 //===----------------------------------------------------------------------===//
 
 namespace {
-using Names = std::initializer_list<StringRef>;
-
-/// Reads fields that families name differently. After an error it carries on
-/// with harmless values, and keeps the first message.
-class Reader {
+class Reader : Fields {
 public:
-  explicit Reader(const json::Object &root)
-      : levels(getLevels(root)), scopes{levels.back()} {
+  explicit Reader(const json::Object &root) : levels(getLevels(root)) {
+    scopes = {levels.back()};
     if (const json::Object *more = levels.back()->getObject("attn_config"))
       scopes.push_back(more);
   }
 
   Expected<Model> read(StringRef element) {
-    for (const json::Object *level : levels)
-      if (StringRef name = findField(*level, isAboutSparsity); !name.empty())
-        fail("'" + name + "' asks for sparse attention, which is unsupported");
     readFamily();
+    refuseOtherSparsity();
     for (const json::Object *scope : scopes)
       refuseUnexplained(*scope);
     if (const auto *other = levels.back()->getObject("attention_other_setting"))
       refuseUnexplained(*other);
     scopes.push_back(&defaults);
     requireCausalDecoder();
-    readLayers();
+    if (isSparse(*this, family))
+      for (const Layer &layer :
+           readSparseLayers(*this, family, readLayer(Full)))
+        addLayer(layer);
+    else
+      readLayers();
     if (element.empty())
       readElements();
     else
@@ -97,82 +69,6 @@ public:
   }
 
 private:
-  //===--------------------------------------------------------------------===//
-  // Fields
-  //===--------------------------------------------------------------------===//
-
-  void fail(const Twine &message) {
-    if (error.empty())
-      error = message.str();
-  }
-
-  void refuse(StringRef name, StringRef expected, const json::Value &value) {
-    fail(explain(name, expected, value));
-  }
-
-  /// The first of `names` that is set. A null overrides a default.
-  std::pair<StringRef, const json::Value *> find(Names names) const {
-    for (const json::Object *scope : scopes) {
-      bool isNull = false;
-      for (StringRef name : names) {
-        const json::Value *value = scope->get(name);
-        if (value && !value->getAsNull())
-          return {name, value};
-        isNull |= value != nullptr;
-      }
-      if (isNull)
-        break;
-    }
-    return {};
-  }
-
-  int64_t toCount(StringRef name, const json::Value &value) {
-    int64_t count = value.getAsInteger().value_or(0);
-    if (count >= 1 && count <= kMaxCount)
-      return count;
-    refuse(name, formatv("a whole number from 1 to {0}", kMaxCount).str(),
-           value);
-    return 1;
-  }
-
-  std::optional<int64_t> getCount(Names names) {
-    auto [name, value] = find(names);
-    return value ? std::optional(toCount(name, *value)) : std::nullopt;
-  }
-
-  int64_t requireCount(Names names) {
-    std::optional<int64_t> count = getCount(names);
-    if (!count)
-      fail("it has no '" + *names.begin() + "'");
-    return count.value_or(1);
-  }
-
-  /// Whether a switch is on, or a size is above 0.
-  bool isOn(Names names, bool otherwise = false) {
-    auto [name, value] = find(names);
-    if (value && !value->getAsBoolean() && !value->getAsNumber())
-      refuse(name, "a number, true or false", *value);
-    return value ? isSet(*value) : otherwise;
-  }
-
-  StringRef getString(StringRef name) const {
-    const json::Value *value = find({name}).second;
-    return value ? value->getAsString().value_or("") : "";
-  }
-
-  /// A list with an entry for each layer.
-  ArrayRef<json::Value> getList(Names names) {
-    auto [name, value] = find(names);
-    if (!value)
-      return {};
-    const json::Array *list = value->getAsArray();
-    if (list && !list->empty() && list->size() <= kMaxLayers)
-      return {list->data(), list->size()};
-    refuse(name, formatv("a list of 1 to {0} layers", kMaxLayers).str(),
-           *value);
-    return {};
-  }
-
   //===--------------------------------------------------------------------===//
   // What the reader can be sure of
   //===--------------------------------------------------------------------===//
@@ -185,6 +81,11 @@ private:
         continue;
       family = type->getAsString().value_or("");
       family.consume_back("_text");
+      // SGLang's copies of DeepSeek V4 go by another name.
+      if (const json::Array *classes = level->getArray("architectures");
+          family == "deepseek_ref" && classes &&
+          is_contained(*classes, json::Value("DeepseekV4ForCausalLM")))
+        family = "deepseek_v4";
       if (std::optional<json::Object> known = getFamilyDefaults(family))
         defaults = std::move(*known);
       else
@@ -193,20 +94,28 @@ private:
     }
   }
 
+  /// Only the language model's own fields are read, save one without effect.
+  void refuseOtherSparsity() {
+    bool isKnown = isSparse(*this, family);
+    for (const json::Object *level : levels) {
+      StringRef name = findField(*level, [&](StringRef field) {
+        bool isRead = level == levels.back() || field == "index_topk";
+        return isAboutSparsity(field) &&
+               !(isKnown && isRead && isKnownIn(field, family));
+      });
+      if (!name.empty())
+        fail("'" + name.take_front(80) +
+             "' asks for sparse attention in a way that attnc does not know "
+             "of this 'model_type'");
+    }
+  }
+
   void refuseUnexplained(const json::Object &scope) {
-    StringRef name = findField(scope, [&](StringRef field) {
-      return isAboutSparsity(field) || isUnexplained(field, family);
-    });
-    if (!name.empty())
-      fail("attnc does not know how '" + name.take_front(80) +
-           "' changes attention");
+    refuseUnknown(scope,
+                  [&](StringRef name) { return isUnexplained(name, family); });
   }
 
   void requireCausalDecoder() {
-    auto require = [&](StringRef name, bool holds, StringRef expected) {
-      if (const json::Value *value = find({name}).second; value && !holds)
-        refuse(name, expected, *value);
-    };
     require("is_causal", isOn({"is_causal"}), "true");
     require("is_encoder_decoder", !isOn({"is_encoder_decoder"}), "false");
     // The tokens of an image see each other by a mask tensor.
@@ -237,10 +146,8 @@ private:
       return;
     // The weights or the server decide, so any may come.
     model.elements = {"bf16", "f16"};
-    if (all_of(model.layers, [](const Layer &layer) {
-          return layer.latentSize == 0 &&
-                 std::max(layer.headSize, layer.valueSize) <= 256;
-        }))
+    if (all_of(model.layers,
+               [](const Layer &layer) { return layer.latentSize == 0; }))
       model.elements.emplace_back("f32");
   }
 
@@ -396,7 +303,9 @@ private:
   }
 
   void readLatentShape(Layer &layer) {
-    layer.ropeSize = requireCount({"qk_rope_head_dim"});
+    const json::Value *rope = find({"qk_rope_head_dim"}).second;
+    if (!rope || rope->getAsInteger() != 0)
+      layer.ropeSize = requireCount({"qk_rope_head_dim"});
     layer.kvHeads = layer.heads;
     layer.headSize = requireCount({"qk_nope_head_dim"}) + layer.ropeSize;
     layer.valueSize = family == "minicpm3" && !getCount({"v_head_dim"})
@@ -472,12 +381,9 @@ private:
   }
 
   SmallVector<const json::Object *> levels;
-  /// Where a field is looked for, in order.
-  SmallVector<const json::Object *> scopes;
   StringRef family;
   json::Object defaults;
   Model model;
-  std::string error;
 };
 } // namespace
 
@@ -515,11 +421,11 @@ static bool isFp8Scheme(const json::Value &scheme) {
                       fields->getString("strategy").value_or("tensor"));
 }
 
-Expected<StringRef> mlir::attn::readCacheElement(StringRef json) {
+Expected<bool> mlir::attn::declaresFp8Cache(StringRef json) {
   Expected<json::Value> config = parseJsonObject(json);
   if (!config)
     return config.takeError();
-  StringRef element;
+  bool isFp8 = false;
   SmallVector<const json::Object *> pending = getLevels(*config->getAsObject());
   while (!pending.empty()) {
     const json::Object &scope = *pending.pop_back_val();
@@ -537,8 +443,8 @@ Expected<StringRef> mlir::attn::readCacheElement(StringRef json) {
         return createStringError(
             explain(name, "FP8 with fixed scales", *scheme) +
             "; choose a cache with --kv-cache-dtype");
-      element = "f8E4M3FN";
+      isFp8 = true;
     }
   }
-  return element;
+  return isFp8;
 }

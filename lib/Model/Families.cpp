@@ -109,6 +109,32 @@ static constexpr Trait kDefaults[] = {
     {R"("attention_sinks": true)", "flint gpt_oss granite_swa granitemoe_swa"},
     {R"("add_swa_attention_sink_bias": true)", "mimo_v2_flash"},
     {R"("dtype": "bfloat16")", "gpt_oss"},
+
+    // Sparse models. Sparsity.cpp has how each picks its keys.
+    {R"("dtype": "bfloat16")",
+     "axk2 deepseek_v32 deepseek_v4 deepseek_v41 glm5_next glm_moe_dsa hy_v4 "
+     "hy_v4_vl minimax_m3 minimax_m3_vl mistral_large4 qwen4 qwen4_exp "
+     "qwen4_moe"},
+    {R"("kv_lora_rank": 128, "v_head_dim": 64)", "axk2"},
+    {R"("kv_lora_rank": 512, "v_head_dim": 128)",
+     "deepseek_v32 mistral_large4"},
+    {R"("kv_lora_rank": 512, "v_head_dim": 256)",
+     "glm5_next glm_moe_dsa hy_v4 hy_v4_vl"},
+    {R"("index_n_heads": 16, "index_head_dim": 128)", "axk2 hy_v4"},
+    {R"("index_n_heads": 32, "index_head_dim": 128)",
+     "glm5_next glm_moe_dsa hy_v4_vl mistral_large4"},
+    {R"("index_n_heads": 64, "index_head_dim": 128)",
+     "deepseek_v32 deepseek_v4"},
+    {R"("index_kpool": 16)", "glm5_next"},
+    {R"("learnable_sink": true)", "hy_v4 hy_v4_vl"},
+    {R"("num_key_value_heads": 1, "head_dim": 512)",
+     "deepseek_v4 deepseek_v41"},
+    {R"("num_key_value_heads": 2, "head_dim": 256)",
+     "qwen4 qwen4_exp qwen4_moe"},
+    {R"("indexer_compress_ratio": 4)", "qwen4 qwen4_moe"},
+    {R"("num_key_value_heads": 4, "head_dim": 128, "index_n_heads": 4,
+        "index_block_size": 128)",
+     "minimax_m3 minimax_m3_vl"},
 };
 
 std::optional<json::Object> mlir::attn::getFamilyDefaults(StringRef family) {
@@ -170,8 +196,8 @@ static constexpr StringLiteral kWithoutEffect =
     "num_ln_in_parallel_attn parallel_attn prefix_dense_sliding_window_pattern "
     "qk_head_dim reorder_and_upcast_attn sliding_window_pattern swa_rope_theta";
 
-/// The same, in some families only.
-static constexpr Trait kWithoutEffectIn[] = {
+/// What is read, or selects no kernel, in some families only.
+static constexpr Trait kKnownIn[] = {
     {"attention_type", "step3p5 step3p7"},
     {"attn_res_block_size mla_use_nope", "kimi_linear"},
     {"attn_temperature_tuning", "llama4"},
@@ -180,22 +206,44 @@ static constexpr Trait kWithoutEffectIn[] = {
     {"local_attention", "modernbert-decoder"},
     {"logits_soft_cap", "recurrent_gemma"},
     {"recurrent_kv_cache_mode", "dory"},
+
+    {"index_head_dim index_n_heads index_share_for_mtp_iteration "
+     "index_skip_topk_offset index_topk index_topk_freq index_topk_pattern "
+     "indexer_rope_interleave indexer_types",
+     "axk2 deepseek_v32 glm5_next glm_moe_dsa hy_v4 hy_v4_vl mistral_large4"},
+    {"index_kpool index_kpool_always_select_tail", "glm5_next"},
+    {"learnable_sink learnable_sink_init", "hy_v4 hy_v4_vl"},
+    {"kv_source_layers", "mistral_large4"},
+    {"dsa_config index_topk", "kimi_linear"},
+    {"hc_sinkhorn_iters", "deepseek_v4 deepseek_v41 glm5_next"},
+    {"compress_ratios index_head_dim index_n_heads index_topk",
+     "deepseek_v4 deepseek_v41"},
+    {"compress_rates", "deepseek_v4"},
+    {"index_source_layer_ids kv_source_layer_ids", "deepseek_v41"},
+    {"indexer_budget indexer_compress_ratio indexer_head_dim indexer_kv_heads "
+     "indexer_n_heads",
+     "qwen4 qwen4_exp qwen4_moe"},
+    {"index_block_size index_head_dim index_local_blocks index_n_heads "
+     "index_topk_blocks sparse_attention_config",
+     "minimax_m3 minimax_m3_vl"},
 };
 
 bool mlir::attn::isAboutSparsity(StringRef field) {
   return field.starts_with("index_") ||
-         containsAny(field, "blocksparse compress_rat indexer sparse_att "
-                            "sparse_config");
+         containsAny(field, "blocksparse compress_rat dsa_config indexer "
+                            "sparse_att sparse_config");
+}
+
+bool mlir::attn::isKnownIn(StringRef field, StringRef family) {
+  return any_of(kKnownIn, [&](const Trait &trait) {
+    return isAmong(field, trait.fields) && isAmong(family, trait.families);
+  });
 }
 
 bool mlir::attn::isUnexplained(StringRef field, StringRef family) {
   bool isSuspect =
-      containsAny(field, kVariants) ||
+      isAboutSparsity(field) || containsAny(field, kVariants) ||
       (containsAny(field, kHints) && !containsAny(field, kElsewhere));
   return isSuspect && !isAmong(field, kRead) &&
-         !isAmong(field, kWithoutEffect) &&
-         none_of(kWithoutEffectIn, [&](const Trait &trait) {
-           return isAmong(field, trait.fields) &&
-                  isAmong(family, trait.families);
-         });
+         !isAmong(field, kWithoutEffect) && !isKnownIn(field, family);
 }

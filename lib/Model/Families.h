@@ -18,6 +18,9 @@ std::optional<llvm::json::Object> getFamilyDefaults(llvm::StringRef family);
 /// Whether the name of `field` says that an index chooses the keys.
 bool isAboutSparsity(llvm::StringRef field);
 
+/// Whether `field` is one that attnc knows of `family`, but not of all.
+bool isKnownIn(llvm::StringRef field, llvm::StringRef family);
+
 /// Whether the name of `field` suggests that it changes the attention of
 /// `family`, in a way that the reader knows nothing of.
 bool isUnexplained(llvm::StringRef field, llvm::StringRef family);

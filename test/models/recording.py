@@ -15,6 +15,8 @@ from transformers import (
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from attnc.transformers._lists import hides_lists_in_mask
+
 NAME = "recording"
 TOKENS = 3
 FAR = 1 << 24
@@ -55,10 +57,12 @@ def make_mask(*, batch_size, q_length, kv_length, mask_function, local_size=None
     return mask
 
 
-def describe(query, key, value, mask, options):
-    features = set(getattr(mask, "features", {"mask"}))
+def describe(module, query, key, value, mask, options):
+    # attnc leaves out a mask that a layer has made from its lists.
+    is_listed = options.get("indices") is not None or hides_lists_in_mask(module, mask)
+    features = {"indices1", "counts"} if is_listed else set(getattr(mask, "features", {"mask"}))
     names = {"softcap": "softcap", "s_aux": "sinks"}
-    for option in (*names, "sinks", "position_bias", "indices", "block_indices"):
+    for option in (*names, "sinks", "position_bias", "block_indices"):
         if options.get(option) is not None:
             features.add(names.get(option, f"{option} tensor"))
     return Call(query.shape[1], key.shape[1], key.shape[3], value.shape[3], frozenset(features))
@@ -108,7 +112,7 @@ def record(config):
     calls = set()
 
     def attend(module, query, key, value, attention_mask, **options):
-        calls.add(describe(query, key, value, attention_mask, options))
+        calls.add(describe(module, query, key, value, attention_mask, options))
         return query.new_empty(len(query), query.shape[2], query.shape[1], value.shape[3]), None
 
     AttentionInterface.register(NAME, attend)

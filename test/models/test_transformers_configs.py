@@ -35,10 +35,11 @@ REPAIRS = {
     "hunyuan_v1_moe": {"head_dim": 128},
     "hunyuan_vl_text": {"head_dim": 128, "rope_parameters": ROPE | {"mrope_section": [16] * 4}},
     "lfm2_moe": TWO_LAYERS | {"layer_types": ["conv", "full_attention"]},
-    "minicpm3": {"kv_lora_rank": 224},
     "ministral": {"head_dim": 128},
     "nemotron": {"num_key_value_heads": 8},
     "qwen3_omni_moe_text": {"head_dim": 128},
+    "qwen4_exp_text": {"indexer_n_heads": 4, "indexer_kv_heads": 1, "indexer_head_dim": 256}
+    | {"indexer_budget": 2048, "indexer_compress_ratio": 4},
     "step3p5": TWO_LAYERS
     | {
         "layer_types": ["full_attention", "sliding_attention"],
@@ -139,7 +140,7 @@ def test_the_common_families_are_known():
 def test_default_config_is_right_or_refused_by_name(name):
     config = language_model(CONFIGS[name])
     if config.model_type not in KNOWN:
-        with pytest.raises(RefusedError, match=r"'model_type' must be|' asks for sparse attention"):
+        with pytest.raises(RefusedError, match="'model_type' must be"):
             read(saved(CONFIGS[name]))
     elif getattr(config, "use_bidirectional_attention", None) is True:
         with pytest.raises(RefusedError, match="'use_bidirectional_attention' must be"):

@@ -2,17 +2,16 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 import torch
 import transformers
 from cases import same_bits
+from model_files import check_refusal, compile_model, list_functions
 
 import attnc
 import attnc.transformers
 from attnc import cache, kernels
-from attnc._runtime.compiler import compiler_path
 
 LLAMA = {
     "model_type": "llama",
@@ -25,19 +24,10 @@ SMALL = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32, "dt
 MLA = {"kv_lora_rank": 64, "qk_rope_head_dim": 16, "qk_nope_head_dim": 32, "v_head_dim": 24}
 
 
-def compile_model(folder, config, *flags):
-    path = folder / "a $model; 'dir'" / "config.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(config if isinstance(config, bytes) else json.dumps(config).encode())
-    command = [compiler_path(), "--model", path.parent, "--target=cpu", "-o", folder / "out"]
-    return subprocess.run([*command, *flags], capture_output=True, text=True)
-
-
 def paged_decodes(folder, config, *flags):
-    """One name for each kind of layer, without compiling any."""
-    result = compile_model(folder, config, "--print-program", *flags)
-    assert result.returncode == 0, result.stderr
-    return re.findall(r"func.func @decode_(\w*paged\w*)", (folder / "out").read_text())
+    """One name for each kind of layer."""
+    names = list_functions(folder, config, *flags)
+    return [name.removeprefix("decode_") for name in names if re.match(r"decode\w*paged", name)]
 
 
 PLAIN = "bf16_h32_kv8_paged16_k128bf16_v128bf16"
@@ -109,10 +99,11 @@ CONFIGS = {
         {"n_head": 12, "n_embd": 768},
         [kernel(12, 12, 64, element=element) for element in ("bf16", "f16", "f32")],
     ),
-    "too-wide-for-float32": (
-        {"num_attention_heads": 2, "head_dim": 512},
-        [kernel(2, 2, 512, element=element) for element in ("bf16", "f16")],
+    "widest-heads": (
+        {"num_attention_heads": 2, "head_dim": 576},
+        [kernel(2, 2, 576, element=element) for element in ("bf16", "f16", "f32")],
     ),
+    "odd-multiple-of-8": (LLAMA | {"head_dim": 328}, [kernel(32, 8, 328)]),
     "falcon": (
         LLAMA | {"model_type": "falcon", "alibi": True},
         [PLAIN.replace("kv8", "kv1") + "_alibi_slopes"],
@@ -222,7 +213,6 @@ def test_quantisation_may_be_declared_beside_the_config(tmp_path):
         (LLAMA | {"head_dim": 1024}, [], "no kernel fits the sizes that follow from its"),
         (LLAMA | {"model_type": "bert"}, [], "'model_type' must be a causal decoder"),
         ({"model_type": "new", "text_config": SMALL}, [], 'but is "new"'),
-        (family("deepseek_v4", index_topk=512), [], "'index_topk' asks for sparse attention"),
         (
             {"compress_ratios": [0, 4], "text_config": LLAMA},
             [],
@@ -259,10 +249,7 @@ def test_quantisation_may_be_declared_beside_the_config(tmp_path):
     ],
 )
 def test_bad_model_is_refused_with_its_cause(tmp_path, config, flags, message):
-    result = compile_model(tmp_path, config, *flags)
-    assert result.returncode == 1
-    assert message in result.stderr
-    assert not (tmp_path / "out").exists()
+    check_refusal(tmp_path, config, flags, message)
 
 
 def ints(*values):

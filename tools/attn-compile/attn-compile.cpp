@@ -68,12 +68,11 @@ struct Flags {
       cl::value_desc("type"), cat};
   cl::opt<std::string> cacheDtype{
       "kv-cache-dtype",
-      cl::desc(
-          "fp8_e4m3, fp8_e5m2, int8 or none; by default as the model declares"),
+      cl::desc("fp8_e4m3, fp8_e5m2, int8, fp8_ds_mla, nvfp4_ds_mla or none; by "
+               "default as the model declares"),
       cl::value_desc("type"), cat};
-  cl::opt<unsigned> pageSize{"page-size",
-                             cl::desc("Tokens in a page of the model's cache"),
-                             cl::init(Deployment().pageSize), cat};
+  cl::opt<unsigned> pageSize{
+      "page-size", cl::desc("Tokens in a page of the model's cache"), cat};
   cl::opt<unsigned> tensorParallel{
       "tensor-parallel", cl::desc("Devices that share the model's heads"),
       cl::init(1), cat};
@@ -153,19 +152,25 @@ static SmallVector<std::string> findModelFiles(StringRef model) {
 }
 
 static FailureOr<std::string> writeModelProgram(const Flags &flags) {
-  StringRef cached = llvm::StringSwitch<StringRef>(flags.cacheDtype)
-                         .Cases({"", "auto", "none"}, "")
-                         .Cases({"fp8", "fp8_e4m3"}, "f8E4M3FN")
-                         .Case("fp8_e5m2", "f8E5M2")
-                         .Case("int8", "i8")
-                         .Default("?");
-  if (cached == "?")
+  std::optional<CacheFormat> format =
+      llvm::StringSwitch<std::optional<CacheFormat>>(flags.cacheDtype)
+          .Cases({"", "auto"}, CacheFormat::Usual)
+          .Case("none", CacheFormat::Plain)
+          .Cases({"fp8", "fp8_e4m3"}, CacheFormat::E4M3)
+          .Case("fp8_e5m2", CacheFormat::E5M2)
+          .Case("int8", CacheFormat::Int8)
+          .Case("fp8_ds_mla", CacheFormat::Records)
+          .Case("nvfp4_ds_mla", CacheFormat::Fp4Records)
+          .Default(std::nullopt);
+  if (!format)
     return fail("unknown --kv-cache-dtype '" + flags.cacheDtype + "'");
   StringRef element = getElementName(flags.dtype);
   if (!flags.dtype.empty() && element.empty())
     return fail("unknown --dtype '" + flags.dtype + "'");
 
-  Deployment deployment{flags.pageSize, flags.tensorParallel, {cached.str()}};
+  Deployment deployment{std::nullopt, flags.tensorParallel, {*format}};
+  if (flags.pageSize.getNumOccurrences() != 0)
+    deployment.pageSize = flags.pageSize;
   std::optional<Model> model;
   for (const std::string &path : findModelFiles(flags.model)) {
     auto refuse = [&](llvm::Error error) {
@@ -177,13 +182,14 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
     if (!model)
       if (llvm::Error error = readModel(*json, element).moveInto(model))
         return refuse(std::move(error));
-    if (!cached.empty() || flags.cacheDtype == "none")
+    if (format != CacheFormat::Usual)
       break;
     // Not every server follows the declaration, so the plain cache stays.
-    llvm::Expected<StringRef> declared = readCacheElement(*json);
-    if (!declared)
-      return refuse(declared.takeError());
-    deployment.cacheElements.push_back(declared->str());
+    llvm::Expected<bool> isFp8 = declaresFp8Cache(*json);
+    if (!isFp8)
+      return refuse(isFp8.takeError());
+    if (*isFp8)
+      deployment.cacheFormats.push_back(CacheFormat::E4M3);
   }
   llvm::Expected<std::string> program = writeProgram(*model, deployment);
   if (!program)

@@ -7,6 +7,7 @@
 #ifndef ATTN_MODEL_CONFIG_H
 #define ATTN_MODEL_CONFIG_H
 
+#include "attn/Model/Layer.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/Support/Error.h"
 
@@ -14,25 +15,6 @@
 #include <vector>
 
 namespace mlir::attn {
-
-/// What tells the attention of one layer from another's.
-struct Layer {
-  enum class Reach : uint8_t { Full, Window, Chunk };
-
-  Reach reach = Reach::Full;
-  int64_t heads = 0;
-  int64_t kvHeads = 0;
-  int64_t headSize = 0;
-  int64_t valueSize = 0;
-  /// In MLA the cache holds one head instead: the latent, then the rotary part.
-  int64_t latentSize = 0;
-  int64_t ropeSize = 0;
-  bool hasSoftcap = false;
-  bool hasAlibi = false;
-  bool hasSinks = false;
-
-  bool operator==(const Layer &) const = default;
-};
 
 struct Model {
   /// Those of "f16", "bf16" and "f32" that it may run in.
@@ -46,9 +28,9 @@ struct Model {
 llvm::Expected<Model> readModel(llvm::StringRef json,
                                 llvm::StringRef element = "");
 
-/// The element type that a config.json or a hf_quant_config.json declares for
-/// the cache, or an empty string.
-llvm::Expected<llvm::StringRef> readCacheElement(llvm::StringRef json);
+/// Whether a config.json or a hf_quant_config.json declares an e4m3 cache. Any
+/// other quantisation of the cache is an error.
+llvm::Expected<bool> declaresFp8Cache(llvm::StringRef json);
 
 /// The element type that torch calls `dtype`, or an empty string.
 llvm::StringRef getElementName(llvm::StringRef dtype);
