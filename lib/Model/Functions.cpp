@@ -31,7 +31,7 @@ static std::string buffer(StringRef shape, StringRef element,
 
 namespace {
 /// An argument is declared by its first use.
-class Function {
+class FunctionText {
 public:
   std::string use(const std::string &name, StringRef type = kIntList) {
     arguments.insert({name, type.str()});
@@ -65,7 +65,7 @@ static bool isFp8(StringRef element) { return element.starts_with("f8"); }
 /// Declares the cache `name`, whose records have the shape `slots`. Returns the
 /// clauses that describe it, and its type.
 static std::pair<std::string, std::string>
-addRecords(Function &f, const std::string &name, const RecordFormat &record,
+addRecords(FunctionText &f, const std::string &name, const RecordFormat &record,
            StringRef slots) {
   f.words.push_back(text("record{0}", record.size));
   auto addRun = [&](const RecordFormat::Run &run) {
@@ -107,7 +107,7 @@ static std::string getViewType(const Storage &storage, int64_t heads,
 }
 
 /// Declares the cache `name`, and returns an op that views all its keys.
-static std::string writeView(Function &f, const AttentionCall &call,
+static std::string writeView(FunctionText &f, const AttentionCall &call,
                              const std::string &name, const Storage &storage,
                              int64_t size) {
   std::string slots = storage.page            ? text("?x{0}", storage.page)
@@ -158,7 +158,7 @@ getListNames(const AttentionCall &call, bool isExtra) {
           prefix + "counts"};
 }
 
-static void nameList(Function &f, const AttentionCall &call, bool isExtra) {
+static void nameList(FunctionText &f, const AttentionCall &call, bool isExtra) {
   auto [entries, counts] = getListNames(call, isExtra);
   f.words.push_back(text("{0}{1}", entries, call.list->granule));
   if (call.list->isPerHead)
@@ -170,7 +170,7 @@ static void nameList(Function &f, const AttentionCall &call, bool isExtra) {
 }
 
 /// Defines %`name`_view, and returns its type.
-static std::string addView(Function &f, const AttentionCall &call,
+static std::string addView(FunctionText &f, const AttentionCall &call,
                            const std::string &name, const Storage &storage,
                            int64_t size) {
   std::string type = getViewType(storage, call.kvHeads, size);
@@ -192,7 +192,7 @@ static std::string addView(Function &f, const AttentionCall &call,
 }
 
 /// Defines the keys and %v_view, and returns their types.
-static std::string addViews(Function &f, const AttentionCall &call) {
+static std::string addViews(FunctionText &f, const AttentionCall &call) {
   std::string keys = addView(f, call, "k", call.storage, call.keySize);
   std::string values = getViewType(call.storage, call.kvHeads, call.valueSize);
   if (call.isSlice)
@@ -214,7 +214,7 @@ static std::string addViews(Function &f, const AttentionCall &call) {
   return keys + ", " + values;
 }
 
-static std::string writeOperands(Function &f, const AttentionCall &call) {
+static std::string writeOperands(FunctionText &f, const AttentionCall &call) {
   std::string operands = call.features.contains("causal") ? "causal %q" : "%q";
   if (!call.isDecode) {
     operands += text(" starts({0})", f.use("q_starts"));
@@ -231,7 +231,7 @@ static std::string writeOperands(Function &f, const AttentionCall &call) {
   return operands;
 }
 
-static std::string writeScore(Function &f, const AttentionCall &call) {
+static std::string writeScore(FunctionText &f, const AttentionCall &call) {
   std::string ops, score = "%s";
   if (call.features.contains("softcap")) {
     ops += text(R"(
@@ -261,7 +261,7 @@ static std::string writeScore(Function &f, const AttentionCall &call) {
               kPlace, ops, score);
 }
 
-static std::string writeMask(Function &f, const AttentionCall &call) {
+static std::string writeMask(FunctionText &f, const AttentionCall &call) {
   if (!call.features.contains("chunk"))
     return "";
   return text(R"(
@@ -286,7 +286,7 @@ static std::string nameLayout(const AttentionCall &call) {
 
 std::string mlir::attn::writeAttention(const AttentionCall &call) {
   StringRef op = call.isDecode ? "decode" : "prefill";
-  Function f;
+  FunctionText f;
   f.words = {op.str(), call.queryElement};
   if (call.outElement != call.queryElement)
     f.words.push_back("to_" + call.outElement);
@@ -321,8 +321,8 @@ std::string mlir::attn::writeAttention(const AttentionCall &call) {
 /// Arguments whose columns lie side by side in a cache, with their sizes.
 using Sources = ArrayRef<std::pair<std::string, int64_t>>;
 
-static Function beginWrite(StringRef operation, int64_t heads) {
-  Function f;
+static FunctionText beginWrite(StringRef operation, int64_t heads) {
+  FunctionText f;
   f.words = {text("{0}_h{1}_slotsi64", operation, heads)};
   f.add("%at = attn.listed_positions " +
         f.useTyped("slots", buffer("?", "i64", "?")));
@@ -331,7 +331,7 @@ static Function beginWrite(StringRef operation, int64_t heads) {
 
 /// Declares those that have columns. Returns their names and their types.
 static std::pair<std::string, std::string>
-addSources(Function &f, StringRef element, int64_t heads, Sources sources) {
+addSources(FunctionText &f, StringRef element, int64_t heads, Sources sources) {
   SmallVector<std::string> names, types;
   for (const auto &[name, size] : sources) {
     if (size == 0)
@@ -344,7 +344,7 @@ addSources(Function &f, StringRef element, int64_t heads, Sources sources) {
 }
 
 /// `prefix` starts the names of the scales.
-static void addWrite(Function &f, StringRef element, StringRef stored,
+static void addWrite(FunctionText &f, StringRef element, StringRef stored,
                      int64_t heads, Sources sources, const std::string &cache,
                      const std::string &prefix, bool hasScale = true) {
   auto [names, types] = addSources(f, element, heads, sources);
@@ -369,7 +369,7 @@ static void addWrite(Function &f, StringRef element, StringRef stored,
 std::string mlir::attn::writeCacheWrite(StringRef element, StringRef stored,
                                         int64_t heads, int64_t keySize,
                                         int64_t valueSize) {
-  Function f = beginWrite("write", heads);
+  FunctionText f = beginWrite("write", heads);
   addWrite(f, element, stored, heads, {{"key", keySize}}, "key_cache", "k_");
   addWrite(f, element, stored, heads, {{"value", valueSize}}, "value_cache",
            "v_");
@@ -379,7 +379,7 @@ std::string mlir::attn::writeCacheWrite(StringRef element, StringRef stored,
 std::string mlir::attn::writeLatentWrite(StringRef element, StringRef stored,
                                          int64_t latentSize, int64_t ropeSize,
                                          bool hasScale) {
-  Function f = beginWrite("write_mla", 1);
+  FunctionText f = beginWrite("write_mla", 1);
   addWrite(f, element, stored, 1, {{"latent", latentSize}, {"rope", ropeSize}},
            "cache", "", hasScale);
   return f.finish();
@@ -388,7 +388,7 @@ std::string mlir::attn::writeLatentWrite(StringRef element, StringRef stored,
 std::string mlir::attn::writeRecordWrite(StringRef element,
                                          const RecordFormat &record,
                                          int64_t keySize, int64_t restSize) {
-  Function f = beginWrite("write_records", 1);
+  FunctionText f = beginWrite("write_records", 1);
   auto [clauses, cache] = addRecords(f, "cache", record, "?x?x1");
   auto [names, types] =
       addSources(f, element, 1, {{"key", keySize}, {"rest", restSize}});
@@ -405,7 +405,7 @@ std::string mlir::attn::writeIndexerLogits(int64_t heads, int64_t headSize,
                                            int64_t page,
                                            ArrayRef<StringRef> ranges) {
   Storage storage{"f8E4M3FN", page};
-  Function f;
+  FunctionText f;
   f.words = {text("indexer_{0}_h{1}_k{2}{0}", storage.element, heads, headSize),
              page ? text("paged{0}", page) : "ragged"};
   std::string query =
