@@ -61,18 +61,21 @@ def describe_minimax():
     return describe("minimax_m3_vl_text", "MiniMaxM3SparseForCausalLM", **indexer)
 
 
-@pytest.mark.parametrize("kv_cache_dtype", ["auto", "fp8"])
-def test_minimax_m3(tmp_path, kv_cache_dtype):
+@pytest.mark.parametrize(("kv_cache_dtype", "drafts"), [("auto", 0), ("fp8", 0), ("auto", 2)])
+def test_minimax_m3(tmp_path, kv_cache_dtype, drafts):
     options = {"block_size": 128, "kv_cache_dtype": kv_cache_dtype}
+    if drafts:
+        options["speculative_config"] = {"method": "ngram", "num_speculative_tokens": drafts}
     with building(tmp_path, describe_minimax(), "ATTNC", **options) as config:
         layer = make_minimax(config)
         assert type(layer.impl).__name__ == "AttncMiniMaxImpl"
         names = (layer.layer_name, layer.indexer.index_cache.prefix)
-        step = Step(config, names, [(1, 700), (1, 1), (6, 515), (3, 3)])
+        step = Step(config, names, [(1 + drafts, 700), (1 + drafts, 3), (6, 515), (4, 4)])
         sequences = fill(layer, step.caches[names[0]], step.lengths)
         step.caches[names[1]].tensor.normal_()
         q, index_q = (torch.randn(len(step.positions), n * 128) for n in (HEADS, KV_HEADS))
-        with step.running():
+        with step.running() as metadata:
+            assert metadata[layer.layer_name].num_decodes == 2
             out = layer._run_attention(q, index_q, torch.empty_like(q), layer.layer_name)
 
     lists = layer.topk_indices_buffer

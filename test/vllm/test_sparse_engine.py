@@ -19,8 +19,7 @@ CLASSES = {
     ("kv_cache_dtype", "drafts", "changes"),
     [
         ("auto", 0, {}),
-        ("fp8_ds_mla", 0, {"indexer_rope_interleave": True}),
-        ("auto", 1, {}),
+        ("fp8_ds_mla", 1, {"indexer_rope_interleave": True}),
         ("auto", 2, {}),
     ],
 )

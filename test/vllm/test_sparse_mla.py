@@ -128,6 +128,7 @@ def test_nothing_gives_triton_e4m3_on_sm_80(tmp_path):
 def test_other_uses_of_e4m3_are_named(tmp_path, monkeypatch):
     with building(tmp_path, MODEL, "ATTNC_MLA", A100) as config:
         config.model_config.hf_text_config.model_type = "mistral_large_4"
+        config.model_config.hf_text_config.indexer_ssmax_scaling = True
         with pytest.raises(attnc.DeviceError, match="VLLM_ML4_FUSIONS"):
             _indexer.prepare(config)
         monkeypatch.setenv("VLLM_ML4_FUSIONS", "ssmax,indexer_k")

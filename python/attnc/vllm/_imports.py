@@ -1,5 +1,6 @@
 """Changes a module of vLLM once it is imported. To import it sooner would cost seconds."""
 
+import functools
 import importlib.util
 import sys
 from collections.abc import Callable
@@ -62,5 +63,22 @@ def replace(home: str, name: str, make: Callable[[Any], Any]) -> None:
         # Another release may lack it.
         if (original := getattr(module, name, None)) is not None:
             rebind([(original, make(original))], [module])
+
+    after_import(home, change)
+
+
+def surround(home: str, name: str, around: Callable[..., None]) -> None:
+    """Has the class `name` of `home` initialise by `around(initialise, self, *args, **options)`."""
+
+    def change(module: Any) -> None:
+        if (kind := getattr(module, name, None)) is None:
+            return
+        initialise = kind.__init__
+
+        @functools.wraps(initialise)
+        def initialise_within(*args: Any, **options: Any) -> None:
+            around(initialise, *args, **options)
+
+        kind.__init__ = initialise_within
 
     after_import(home, change)

@@ -15,7 +15,7 @@ from vllm.utils.deep_gemm import is_deep_gemm_supported, mqa_logits_use_mx_scale
 from attnc import deep_gemm, records
 from attnc._runtime.errors import DeviceError
 from attnc.vllm import _e4m3
-from attnc.vllm._imports import after_import, replace
+from attnc.vllm._imports import after_import, replace, surround
 
 _LAYER = "vllm.model_executor.layers.sparse_attn_indexer"
 _BUILDER = "vllm.v1.attention.backends.mla.indexer"
@@ -28,6 +28,7 @@ _OTHER_USES_OF_E4M3 = {
     "DeepseekV4": "its compressor and its indexer's queries",
     "Glm5Next": "its pooled index keys",
     "HYV4Flash": "its pooled index keys",
+    "HYV4VL": "its indexer's queries",
     "KimiK3": "its indexer's queries and keys",
 }
 
@@ -51,7 +52,8 @@ def _refuse_other_uses_of_e4m3(model: Any) -> None:
     for start, use in _OTHER_USES_OF_E4M3.items():
         if model.architecture.startswith(start):
             raise DeviceError(f"{model.architecture} {cause} {use}")
-    if model.hf_text_config.model_type == "mistral_large_4":
+    text = model.hf_text_config
+    if text.model_type == "mistral_large_4" and text.indexer_ssmax_scaling:
         fusions = os.environ.get("VLLM_ML4_FUSIONS", "all").split(",")
         if {"all", "indexer_q"} & {name.strip() for name in fusions}:
             raise DeviceError(
@@ -63,19 +65,12 @@ def _refuse_other_uses_of_e4m3(model: Any) -> None:
 def _after_each_builder(rehearse: Any) -> None:
     """So that no kernel is compiled later. `rehearse` takes a builder, and one page of keys."""
 
-    def follow(module: Any) -> None:
-        builder = module.DeepseekV32IndexerMetadataBuilder
-        initialise = builder.__init__
+    def make_builder(initialise: Any, builder: Any, *args: Any, **options: Any) -> None:
+        initialise(builder, *args, **options)
+        shape = (1, builder.kv_cache_spec.num_states, records.INDEXER.size)
+        rehearse(builder, torch.zeros(shape, dtype=torch.uint8, device=builder.device))
 
-        @functools.wraps(initialise)
-        def initialise_and_rehearse(self: Any, *args: Any, **options: Any) -> None:
-            initialise(self, *args, **options)
-            shape = (1, self.kv_cache_spec.num_states, records.INDEXER.size)
-            rehearse(self, torch.zeros(shape, dtype=torch.uint8, device=self.device))
-
-        builder.__init__ = initialise_and_rehearse
-
-    after_import(_BUILDER, follow)
+    surround(_BUILDER, "DeepseekV32IndexerMetadataBuilder", make_builder)
 
 
 @functools.cache

@@ -1,12 +1,12 @@
 """Makes the name of an attnc backend enough, also where a model chooses its own kernels.
 
-Nothing changes for a model that has another backend.
+For a model that has another backend, every call here passes through with its arguments.
 """
 
 import functools
 from typing import Any
 
-from attnc.vllm._imports import after_import, replace
+from attnc.vllm._imports import replace, surround
 
 _DENSE_MLA, _SPARSE_MLA = "ATTNC_MLA", "ATTNC_MLA_SPARSE"
 
@@ -14,90 +14,79 @@ _DENSE_MLA, _SPARSE_MLA = "ATTNC_MLA", "ATTNC_MLA_SPARSE"
 @functools.cache
 def follow_the_name() -> None:
     replace("vllm.v1.attention.selector", "_cached_get_attn_backend", _choose_dense_or_sparse)
-    after_import("vllm.model_executor.layers.sparse_attn_indexer", _prepare_indexers)
+    surround("vllm.model_executor.layers.sparse_attn_indexer", "SparseAttnIndexer", _make_indexer)
     for model in ("deepseek_v4", "deepseek_v41"):
-        home = f"vllm.models.{model}.nvidia.model"
-        replace(home, "_select_dsv4_attn_cls", functools.partial(_choose_v4_layer, model))
+        choose = functools.partial(_choose_v4_layer, model)
+        _divert(f"vllm.models.{model}.nvidia.model", "_select_dsv4_attn_cls", choose)
     minimax = "vllm.models.minimax_m3.common.sparse_attention"
-    replace(minimax, "select_main_backend_and_impl_cls", _choose_minimax_backend)
-    replace(minimax, "minimax_m3_use_flashinfer_msa", _deny)
-    after_import("vllm.models.qwen4_exp.nvidia.qsa", _adopt_qwen4_layers)
+    _divert(minimax, "select_main_backend_and_impl_cls", _choose_minimax_backend)
+    # FlashInfer's indexer of blocks works only with FlashInfer's attention.
+    _divert(minimax, "minimax_m3_use_flashinfer_msa", lambda config: False)
+    surround("vllm.models.qwen4_exp.nvidia.qsa", "Qwen4ExpQSAAttention", _make_qwen4_layer)
 
 
-def _is_on(config: Any = None) -> bool:
+def _get_config_naming_attnc() -> Any:
+    """That of the model that is being made, or None."""
     from vllm.config import get_current_vllm_config_or_none
 
-    config = config or get_current_vllm_config_or_none()
-    backend = config and config.attention_config.backend
-    return getattr(backend, "name", None) in ("ATTNC", _DENSE_MLA, _SPARSE_MLA)
+    config = get_current_vllm_config_or_none()
+    name = config and getattr(config.attention_config.backend, "name", None)
+    return config if name in ("ATTNC", _DENSE_MLA, _SPARSE_MLA) else None
+
+
+def _divert(home: str, name: str, choose: Any) -> None:
+    """With attnc named, the function `name` gives what `choose` makes of the configuration."""
+
+    def wrap(stock: Any) -> Any:
+        @functools.wraps(stock)
+        def choose_either(*args: Any, **options: Any) -> Any:
+            config = _get_config_naming_attnc()
+            return choose(config) if config else stock(*args, **options)
+
+        return choose_either
+
+    replace(home, name, wrap)
 
 
 def _choose_dense_or_sparse(select: Any) -> Any:
     """In vLLM, a backend is one or the other."""
 
     @functools.wraps(select)
-    def select_either(backend: Any, attn_selector_config: Any, *args: Any, **options: Any) -> Any:
+    def select_either(*args: Any, **options: Any) -> Any:
+        backend: Any = options.get("backend")
         if getattr(backend, "name", None) in (_DENSE_MLA, _SPARSE_MLA):
-            backend = type(backend)[_SPARSE_MLA if attn_selector_config.use_sparse else _DENSE_MLA]
-        return select(backend, attn_selector_config, *args, **options)
+            is_sparse = options["attn_selector_config"].use_sparse
+            options["backend"] = type(backend)[_SPARSE_MLA if is_sparse else _DENSE_MLA]
+        return select(*args, **options)
 
     select_either.cache_clear = select.cache_clear  # type: ignore[attr-defined]
     return select_either
 
 
-def _prepare_indexers(module: Any) -> None:
+def _make_indexer(initialise: Any, *args: Any, **options: Any) -> None:
     """An indexer is made before its layer has a backend, and checks for DeepGEMM at once."""
-    initialise = module.SparseAttnIndexer.__init__
+    if config := _get_config_naming_attnc():
+        from attnc.vllm import _indexer
 
-    @functools.wraps(initialise)
-    def prepare_and_initialise(self: Any, *args: Any, **options: Any) -> None:
-        if _is_on():
-            from attnc.vllm import _indexer
-
-            _indexer.prepare(module.get_current_vllm_config())
-        initialise(self, *args, **options)
-
-    module.SparseAttnIndexer.__init__ = prepare_and_initialise
+        _indexer.prepare(config)
+    initialise(*args, **options)
 
 
-def _choose_v4_layer(model: str, select: Any) -> Any:
-    @functools.wraps(select)
-    def select_ours(vllm_config: Any) -> Any:
-        if not _is_on(vllm_config):
-            return select(vllm_config)
-        from attnc.vllm import deepseek_v4
+def _choose_v4_layer(model: str, config: Any) -> type:
+    from attnc.vllm import deepseek_v4
 
-        return deepseek_v4.select_layer(model, vllm_config)
-
-    return select_ours
+    return deepseek_v4.select_layer(model, config)
 
 
-def _choose_minimax_backend(select: Any) -> Any:
-    @functools.wraps(select)
-    def select_ours(**options: Any) -> Any:
-        if not _is_on():
-            return select(**options)
-        from attnc.vllm.minimax_m3 import AttncMiniMaxBackend, AttncMiniMaxImpl
+def _choose_minimax_backend(config: Any) -> tuple[type, type]:
+    from attnc.vllm.minimax_m3 import AttncMiniMaxBackend, AttncMiniMaxImpl
 
-        return AttncMiniMaxBackend, AttncMiniMaxImpl
-
-    return select_ours
+    return AttncMiniMaxBackend, AttncMiniMaxImpl
 
 
-def _deny(uses_flashinfer: Any) -> Any:
-    """FlashInfer's indexer of blocks works only with FlashInfer's attention."""
-    return lambda **options: not _is_on() and uses_flashinfer(**options)
+def _make_qwen4_layer(initialise: Any, layer: Any, *args: Any, **options: Any) -> None:
+    initialise(layer, *args, **options)
+    if _get_config_naming_attnc():
+        from attnc.vllm import qwen4
 
-
-def _adopt_qwen4_layers(module: Any) -> None:
-    initialise = module.Qwen4ExpQSAAttention.__init__
-
-    @functools.wraps(initialise)
-    def initialise_and_adopt(self: Any, *, vllm_config: Any, **options: Any) -> None:
-        initialise(self, vllm_config=vllm_config, **options)
-        if _is_on(vllm_config):
-            from attnc.vllm import qwen4
-
-            qwen4.adopt(self)
-
-    module.Qwen4ExpQSAAttention.__init__ = initialise_and_adopt
+        qwen4.adopt(layer)

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from vllm.forward_context import get_forward_context
@@ -13,6 +13,14 @@ from attnc.vllm._sparse import Selection, attend_to_two_caches
 
 # Those for which vLLM has built the kernel that prepares the queries.
 _HEAD_COUNTS = (8, 16, 32, 64, 128)
+
+
+class _Stock:
+    """Stands for the members that the other base, vLLM's layer, will bring."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
 
 
 def select_layer(model: str, config: Any) -> type:
@@ -48,14 +56,14 @@ class _Unplanned:
         return super().build_tile_scheduler(0)  # type: ignore[misc]
 
 
-class _Layer:
+class _Layer(_Stock):
     """Prompts too read the caches' records in place, so no workspace holds them in 16 bits."""
 
     @classmethod
     def get_padded_num_q_heads(cls, num_heads: int) -> int:
         return next((count for count in _HEAD_COUNTS if count >= num_heads), num_heads)
 
-    def forward_mqa(self: Any, q: Tensor, kv: Tensor, positions: Tensor, output: Tensor) -> None:
+    def forward_mqa(self, q: Tensor, kv: Tensor, positions: Tensor, output: Tensor) -> None:
         if (step := get_forward_context().attn_metadata) is None:
             output.zero_()
             return
@@ -80,7 +88,7 @@ class _Layer:
                 )
 
     def locate(
-        self: Any, step: Any, name: str, kv_cache: Tensor, entries: Tensor, rows: slice
+        self, step: Any, name: str, kv_cache: Tensor, entries: Tensor, rows: slice
     ) -> Selection:
         """`entries` are positions in the compressed cache `name`, for the tokens `rows`."""
         window, compressed = step[self.swa_cache_layer.prefix], step[name]
@@ -95,7 +103,7 @@ class _Layer:
 
 
 class _V4Layer(_Layer):
-    def select_compressed(self: Any, step: Any, rows: slice, is_decode: bool) -> Selection | None:
+    def select_compressed(self, step: Any, rows: slice, is_decode: bool) -> Selection | None:
         if self.compress_ratio <= 1:
             return None
         lists = step[self.prefix]
@@ -106,12 +114,12 @@ class _V4Layer(_Layer):
             return Selection(self.kv_cache, slots, counts)
         else:
             entries = lists.c128a_prefill_topk_indices
-        return _Layer.locate(self, step, self.prefix, self.kv_cache, entries, rows)
+        return self.locate(step, self.prefix, self.kv_cache, entries, rows)
 
 
 class _V41Layer(_Layer):
-    def select_compressed(self: Any, step: Any, rows: slice, is_decode: bool) -> Selection | None:
+    def select_compressed(self, step: Any, rows: slice, is_decode: bool) -> Selection | None:
         if (name := self.compressed_cache_prefix) is None:
             return None
         kv_cache, entries = self._compressed_kv_cache(), self.topk_indices_buffer[rows]
-        return _Layer.locate(self, step, name, kv_cache, entries, rows)
+        return self.locate(step, name, kv_cache, entries, rows)

@@ -14,6 +14,7 @@ from vllm.model_executor.layers.attention.sparse_mla_attention import (
     SparseMLACommonMetadataBuilder,
 )
 from vllm.v1.attention.backend import AttentionCGSupport
+from vllm.v1.attention.backends.mla import indexer
 from vllm.v1.attention.backends.mla.sparse_utils import align_blocks_to_rows, flat_kv_row_view
 from vllm.v1.attention.ops.metadata import compute_token_to_req_indices
 from vllm.v1.kv_cache_interface import AttentionSpec
@@ -101,6 +102,10 @@ class AttncSparseMLAImpl(LatentImpl, SparseMLACommonImpl[SparseMLACommonMetadata
             config.attention_config.sparse_mla_force_mqa = True
         # Some models have an indexer of their own class.
         _indexer.prepare(config)
+        if config.kernel_config.enable_jit_warmup:
+            # vLLM's layer asks for these only under the names of its own backends.
+            indexer._PREPARE_UNIFORM_DECODE_KERNEL.register_warmup()
+            indexer._BUILD_PREFILL_CHUNK_METADATA_KERNEL.register_warmup()
 
     def _forward_mqa_kernel(
         self,
