@@ -63,8 +63,6 @@ def measure(folder, arguments):
         indexer |= {"index_heads": 32, "indexer_rope_interleave": True}
         indexer["indexer_types"] = ["full", "shared"] * 2
     config = v32.configure(4, 2048, arguments.heads, vocabulary=WORDS, **indexer)
-    if arguments.fp8_weights:
-        config["quantization_config"] = v32.FP8_WEIGHTS
     model = v32.Model(folder, config, torch.bfloat16, "cuda")
     draw = random.Random(0)
     prompts = [draw.choices(range(WORDS), k=length) for length in LENGTHS]
@@ -103,7 +101,6 @@ def main():
     parser.add_argument("--dense", action="store_true", help="the same model without its indexer")
     parser.add_argument("--glm", action="store_true", help="GLM-5's indexer; layers share lists")
     parser.add_argument("--sm80", action="store_true", help=pretend_to_be_an_a100.__doc__)
-    parser.add_argument("--fp8-weights", action="store_true", help="as in DeepSeek's checkpoints")
     parser.add_argument("--kv-cache-dtype", default="auto")
     parser.add_argument("--drafts", type=int, default=0, help="speculative tokens")
     parser.add_argument("--heads", type=int, default=16)

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import re
 from unittest import mock
 
 import torch
@@ -11,11 +10,6 @@ from safetensors.torch import save_file
 from torch.nn.functional import layer_norm, rms_norm, silu
 
 LATENT, ROTARY, HEAD, BLOCK = 512, 64, 128, 64
-FP8_WEIGHTS = {
-    "quant_method": "fp8",
-    "activation_scheme": "dynamic",
-    "weight_block_size": [128, 128],
-}
 
 
 def configure(layers, hidden, heads, index_heads=None, topk=None, vocabulary=256, **changes):
@@ -98,20 +92,8 @@ class Model:
             elif "embed" not in name:
                 drawn *= (1.4 if "_b_proj" in name else 1) * shape[1] ** -0.5
             self.weights[f"{name}.weight"] = drawn.to(dtype)
-        stored = self._quantise() if "quantization_config" in config else {}
-        save_file(self.weights | stored, folder / "model.safetensors")
+        save_file(self.weights, folder / "model.safetensors")
         (folder / "config.json").write_text(json.dumps(config))
-
-    def _quantise(self):
-        """Rounds those weights that DeepSeek stores in FP8. Returns their codes and scales."""
-        stored, scale = {}, 2**-8
-        for name, weight in self.weights.items():
-            if weight.ndim == 2 and re.search(r"(self_attn|mlp)\.(?!indexer.weights_proj)", name):
-                stored[name] = (weight / scale).to(torch.float8_e4m3fn)
-                blocks = [-(-size // 128) for size in weight.shape]
-                stored[f"{name}_scale_inv"] = torch.full(blocks, scale)
-                weight.copy_(stored[name]).mul_(scale)
-        return stored
 
     def predict(self, tokens, lists=None, dtype=torch.float32, has_fp8_cache=False):
         """The log-probabilities after each token, and how far `lists` are from the top-k.
