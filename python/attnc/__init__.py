@@ -2,6 +2,8 @@
 
 from attnc import cache, kernels, records
 from attnc._attention.api import attention
+from attnc._attention.explain import Explanation, explain
+from attnc._attention.listing import list_blocks
 from attnc._mods.trace import Traced, trace_mask_mod, trace_score_mod
 from attnc._runtime.bundle import Bundle, Kernel, load
 from attnc._runtime.devices import Device, devices
@@ -26,6 +28,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Error",
+    "Explanation",
     "Function",
     "Kernel",
     "NoKernelError",
@@ -33,7 +36,9 @@ __all__ = [
     "attention",
     "cache",
     "devices",
+    "explain",
     "kernels",
+    "list_blocks",
     "load",
     "records",
     "trace_mask_mod",

@@ -170,6 +170,12 @@ def target_for(device: torch.device) -> str:
     return _settings.emulate or "cpu"
 
 
+def flags_for(device: torch.device) -> list[str]:
+    """Internal: the compiler's flags for tensors on `device`, beside the target."""
+    budget = _smem_budget(device)
+    return [] if budget is None or target_for(device) == "cpu" else [f"--smem-budget={budget}"]
+
+
 def provide(name: str, text: Callable[[], str], device: torch.device) -> Function:
     """Internal: the function `name` of the program `text()`, for tensors on `device`.
 
@@ -195,10 +201,8 @@ def _find(name: str, text: Callable[[], str], device: torch.device) -> Function:
             except NoKernelError as error:
                 reasons.append(f"; in {path}, {error}")
 
-    budget = _smem_budget(device)
-    flags = [] if budget is None or target == "cpu" else [f"--smem-budget={budget}"]
     folder = Path(_settings.cache_dir).expanduser()
-    entry = Entry(folder, text(), target, flags)
+    entry = Entry(folder, text(), target, flags_for(device))
     if (bundle := entry.read()) is not None:
         try:
             return load(bundle, device=runner)[name]

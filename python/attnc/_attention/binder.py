@@ -243,7 +243,7 @@ class Binder:
             refuse("extra_k", f"records, or elements of type {first.dtype}", keys.dtype)
         operands.check("extra_slots")
         key_list = self.bind_list("extra_slots", "extra_counts")
-        return key_list and Extra(pool.shape[1], keys, key_list)
+        return Extra(pool.shape[1], keys, key_list) if key_list else None
 
     def bind_memory(self, name: str, wide: torch.dtype, head_size: int | None) -> Memory:
         operands, is_paged = self.operands, self.is_paged
@@ -351,6 +351,10 @@ class Binder:
             operands.forbid("without 'bit_mask'", "bit_mask_starts")
         if self.given("block_mask"):
             self.bind_block_mask()
+        # Heads that are known to have the same mask share their lists of tiles.
+        for name in filter(self.has, ("mask", "block_mask")):
+            if self.heads > 1 and operands.values[name].stride(1) != 0:
+                self.features.add(f"{name}_per_head")
 
     def limit_by_extents(self, name: str, *counted: Counted) -> None:
         extents = self.operands.values[name].shape[-len(counted) :]
@@ -374,6 +378,8 @@ class Binder:
             holder = f"dimension {dim} of its captured tensor of shape {shape} to have entries"
             if place in ("qpos", "kpos"):
                 self.limits.append(Limit(argument, "keys", shape[dim], holder))
+            if place == "query":
+                self.limits.append(Limit(argument, "queries", shape[dim], holder))
             if place == "qpos":
                 self.limits.append(Limit(argument, "early_queries", shape[dim], holder))
             counts = {"seq": (self.sequences, "sequences"), "head": (self.heads, "heads")}

@@ -138,6 +138,13 @@ def _count_keys(call: SimpleNamespace, queries: dict[int, int]) -> list[int]:
     return [len(spans[sequence]) for sequence in queries]
 
 
+def count_lengths(arguments: dict[str, Any]) -> list[tuple[int, int]]:
+    """The queries and keys of each sequence that has queries. Raises for a bad index."""
+    call = SimpleNamespace(**arguments)
+    queries = _count_queries(call)
+    return list(zip(queries.values(), _count_keys(call, queries), strict=True))
+
+
 def _check_slots(arguments: dict[str, Any]) -> None:
     tokens = arguments["q"].shape[:-2]
     for prefix in ("", "extra_"):

@@ -33,15 +33,21 @@ def record_mods(
 
 
 def trace_for_one_call(kind: str, mod: ScoreMod | MaskMod, q: object) -> Traced:
-    text, tensors, numbers = _record(kind, mod, q)
-    return Traced(kind, None, tuple(tensors), text, numbers, ())
+    return as_traced(kind, _record(kind, mod, q))
+
+
+def as_traced(kind: str, recording: Recording) -> Traced:
+    return Traced(kind, None, tuple(recording.tensors), recording.text, recording.numbers, ())
 
 
 def _record(kind: str, mod: ScoreMod | MaskMod | Traced, q: object) -> Recording:
+    return record(kind, mod, q.device if isinstance(q, Tensor) else torch.device("cpu"))
+
+
+def record(kind: str, mod: ScoreMod | MaskMod | Traced, device: torch.device) -> Recording:
     if not isinstance(mod, Traced):
         if not callable(mod):
             raise TypeError(f"argument '{kind}_mod': expected a function, but got {mod!r}")
-        device = q.device if isinstance(q, Tensor) else torch.device("cpu")
         return Recorder(kind, device).record(mod)
     if mod.kind != kind:
         raise TypeError(f"argument '{kind}_mod': expected a {kind} mod, but got a {mod.kind} mod")
@@ -111,7 +117,7 @@ def bind_mod(operands: Operands, kind: str) -> Region | None:
             if tensor.device != device and tensor.is_cpu and tensor.ndim == 0:
                 operands.convert(name, lambda t: t.new_full((), t.item(), device=device))
             elif tensor.device != device:
-                expected = f"it to capture tensors on {device}, like 'q'"
+                expected = f"it to capture tensors on {device}, like '{operands.model}'"
                 refuse(f"{kind}_mod", expected, f"one on {tensor.device}")
             operands.as_bytes(name)
     return region

@@ -43,9 +43,14 @@ def _bind(operands: Operands) -> list[Program]:
     return [Program(Binder(operands).bind())]
 
 
-def _run(*values: Any) -> Tensor | None:
+def as_operands(*values: Any) -> tuple[tuple[str, ...], tuple[Any, ...], tuple[float, ...]]:
+    """What `launch` takes, from the op's arguments."""
     names, fixed, changing = mods.as_operands(*values[_FIELDS:])
-    return launch(_bind, _NAMES + names, values[:_FIELDS] + _CACHES(values) + fixed, changing)
+    return _NAMES + names, values[:_FIELDS] + _CACHES(values) + fixed, changing
+
+
+def _run(*values: Any) -> Tensor | None:
+    return launch(_bind, *as_operands(*values))
 
 
 class _Attention(Op):

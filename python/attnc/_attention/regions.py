@@ -67,7 +67,13 @@ class Regions:
 
     def first_position(self) -> Scalar:
         """Of the sequence's first query."""
-        return self.key_count() - (1 if self.variant.is_decode else self.count("q_starts"))
+        return self.key_count() - self.query_count()
+
+    def query_count(self) -> Scalar | int:
+        return 1 if self.variant.is_decode else self.count("q_starts")
+
+    def head_of(self, mask: str) -> Scalar | int:
+        return self.head if self.has(f"{mask}_per_head") else 0
 
     def divide(self, position: Scalar, size: object) -> Scalar:
         return self.body.apply("arith.divui", None, position, size)
@@ -95,8 +101,8 @@ class Regions:
         return mod.inline(self.body, score) if mod else score
 
     def conditions(self) -> Iterator[Scalar]:
-        """Those that are linear in the positions let the compiler skip tiles."""
-        seq, head, qpos, kpos = self.seq, self.head, self.qpos, self.kpos
+        """Those that are linear in the positions need no list of tiles."""
+        seq, qpos, kpos = self.seq, self.qpos, self.kpos
         if self.has("causal_each"):
             yield kpos <= qpos + self.body.where(self.load("causal_each", seq), 0, _FAR)
         if self.has("chunk"):
@@ -108,7 +114,7 @@ class Regions:
             if not self.has("causal") and not self.variant.is_decode:
                 yield qpos >= 0
         if self.has("mask"):
-            yield self.load("mask", seq, head, qpos - self.first_position(), kpos)
+            yield self.load("mask", seq, self.head_of("mask"), qpos - self.first_position(), kpos)
         if self.has("tree_mask"):
             first = self.first_position()
             yield (kpos < first) | self.load("tree_mask", seq, qpos - first, kpos - first)
@@ -119,9 +125,22 @@ class Regions:
         if self.has("block_mask"):
             row = self.divide(qpos, self.body.declare("block_rows", "i32"))
             column = self.divide(kpos, self.body.declare("block_columns", "i32"))
-            yield self.load("block_mask", seq, head, row, column)
+            yield self.load("block_mask", seq, self.head_of("block_mask"), row, column)
         if self.variant.mask_mod:
             yield self.variant.mask_mod.inline(self.body)
+
+    def whole_mask(self) -> Scalar:
+        """With all that the op itself hides, for a region that has %query in place of %qpos."""
+        query, qpos, kpos = self.body.argument("query", "i32"), self.qpos, self.kpos
+        self.body.lines.append(f"%qpos = arith.addi %query, {self.first_position().name} : i32")
+        conditions = [query < self.query_count(), kpos < self.key_count(), *self.conditions()]
+        if self.has("causal"):
+            conditions.append(kpos <= qpos)
+        for side, distance in (("left", qpos - kpos), ("right", kpos - qpos)):
+            if self.has("window"):
+                most = self.body.declare(side, "i32")
+                conditions.append((most < 0) | (distance <= most))
+        return functools.reduce(operator.and_, conditions)
 
     def limits(self) -> Iterator[Scalar]:
         """A sequence that fails one would read past the end of a mask."""

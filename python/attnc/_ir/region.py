@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from attnc._ir.scalar import Body, Scalar
 
 Place = Literal["seq", "head", "qpos", "kpos"]
+Counter = Place | Literal["query"]
+"""A 'query' counts from its sequence's first."""
 
 
 class DirectIndex(NamedTuple):
@@ -14,7 +16,7 @@ class DirectIndex(NamedTuple):
 
     tensor: str
     dim: int
-    place: Place
+    place: Counter
 
 
 @dataclass(frozen=True)

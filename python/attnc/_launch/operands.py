@@ -1,5 +1,6 @@
 """Checks single arguments, and notes how each must be converted to suit a kernel."""
 
+import numbers
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
@@ -16,6 +17,7 @@ AS_F32 = tuple(dict.fromkeys((torch.float32, *REALS, torch.float64)))
 INTEGERS = (torch.int32, torch.int64)
 
 _ALIGNMENT = 16
+_WHOLE_NUMBERS: tuple[type[Any], ...] = (int, torch.SymInt, numbers.Integral)
 
 
 def refuse(name: str, expected: object, got: object) -> NoReturn:
@@ -34,6 +36,14 @@ def require_all(name: str, values: Tensor, holds: Tensor, expected: str) -> None
 
 def require_tensor(name: str, value: object) -> Tensor:
     return value if isinstance(value, Tensor) else refuse_type(name, "a tensor", value)
+
+
+def require_count(name: str, value: Any, least: int = 0) -> None:
+    """Under torch.compile too, where the number may be a symbol."""
+    if not isinstance(value, _WHOLE_NUMBERS):
+        refuse_type(name, "an int", value)
+    if not least <= value < 2**30:
+        refuse(name, f"a number from {least} to {2**30 - 1}", value)
 
 
 def as_factor(scale: Tensor | float | None, beside: object) -> Tensor | None:

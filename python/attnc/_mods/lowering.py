@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map
 
-from attnc._ir.region import DirectIndex, Place, Region
+from attnc._ir.region import Counter, DirectIndex, Place, Region
 from attnc._ir.scalar import Scalar
 from attnc._ir.types import ELEMENTS, FP8
 from attnc._mods.builder import Builder
@@ -25,9 +25,13 @@ from attnc._mods.dispatcher import META, Dispatcher, Refusal
 READ = "read"
 """The step that gives an element of a captured tensor."""
 RESULT = "result"
-"""The last step."""
+"""The last step of the mod itself."""
+COUNT_QUERIES, START_AT, IN_BLOCKS = "count_queries", "start_at", "in_blocks"
+"""The steps that `compose` adds. The first two have no result, and so take no step's number."""
 
 _ARGUMENT_TYPES = ("i32", "i64", "f32")
+_QUERY = 3
+"""Its place among the results."""
 _Tensors = Literal["arguments", "all", "none"]
 """Which numbers of a step are passed as tensors."""
 
@@ -64,7 +68,7 @@ class _Replay:
         self.constants: set[int] = set()
         self.arguments: dict[int, Scalar] = {}
         self.direct_indices: list[DirectIndex] = []
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, Counter] = {}
         self.results: list[Tensor] = []
 
     def run(self, steps: Sequence[str], default: torch.dtype) -> Tensor:
@@ -78,6 +82,9 @@ class _Replay:
                 self.results.append(self.dispatcher.new(position, torch.int64))
             for step in steps:
                 function, args, kwargs = json.loads(step, object_hook=self.resolve)
+                if function in (COUNT_QUERIES, START_AT, IN_BLOCKS):
+                    getattr(self, function)(*args, **kwargs)
+                    continue
                 try:
                     self.results.append(self.call(function, args, kwargs))
                 except Exception as error:
@@ -159,6 +166,52 @@ class _Replay:
             positions.append(position)
         element = builder.load(name, dtype, positions)
         return self.dispatcher.new(element.cast("i64") if element.type == "i32" else element, dtype)
+
+    def first_position(self, first: Any) -> Scalar:
+        """`first` is a number, or the place of a tensor that has one for each sequence."""
+        if not isinstance(first, str):
+            return self.dispatcher.get(first("arguments"), torch.int64)
+        seq = self.builder.argument("seq", "i32")
+        return self.builder.load(f"{self.kind}_captured{first}", torch.int32, [seq]).cast("i64")
+
+    def query(self, first: Any = None) -> Scalar:
+        query = self.dispatcher.get(self.results[_QUERY], torch.int64)
+        return query if first is None else query - self.first_position(first)
+
+    def count_queries(self, first: Any) -> None:
+        query = self.query(first)
+        self.places[query.name] = "query"
+        self.results[_QUERY] = self.dispatcher.new(query, torch.int64)
+
+    def start_at(self, first: Any) -> None:
+        position = self.query() + self.first_position(first)
+        self.results[_QUERY] = self.dispatcher.new(position, torch.int64)
+
+    def in_blocks(
+        self, place: str, first: Any, size: list[int], spans: list[bool | None], kinds: str
+    ) -> None:
+        builder, result = self.builder, self.results[-1]
+        if result.dtype != torch.bool:
+            return  # `lower` refuses it.
+        visible = self.dispatcher.get(result, torch.bool)
+        ops = builder.finish(visible, ()).body
+        indices: list[object] = [
+            builder.argument(name, "i32") if (f"%{name} " in ops if span is None else span) else 0
+            for name, span in zip(("seq", "head"), spans, strict=True)
+        ]
+        positions = self.query(first), builder.argument("kpos", "i32")
+        indices += map(_find_block, positions, size)
+        state = builder.load(f"{self.kind}_captured{place}", torch.int8, indices)
+        if kinds == "both":
+            visible = visible | (state > 0)
+        visible = state >= 0 if kinds == "whole" else (state >= 0) & visible
+        self.results.append(self.dispatcher.new(visible, torch.bool))
+
+
+def _find_block(position: Scalar, size: int) -> Scalar:
+    if size.bit_count() == 1:
+        return position >> size.bit_length() - 1
+    return position.body.apply("arith.floordivsi", None, position, size)
 
 
 @functools.lru_cache(maxsize=1024)

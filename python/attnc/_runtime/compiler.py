@@ -94,11 +94,12 @@ class Compiler:
         self.digests = (_digest(tool), _digest(ptxas))
         self._command = [tool, f"--target={target}", f"--ptxas={ptxas}", *flags]
 
-    def run(self, name: str, source: Path, bundle: Path, lock: int) -> None:
-        """The compiler inherits `lock`, so that its source stays put even if it is orphaned."""
+    def run(self, name: str, source: Path, bundle: Path, *locks: int) -> str:
+        """Returns its remarks. It inherits `locks`, so its source stays put if it is orphaned."""
         try:
-            result = _run([*self._command, str(source), "-o", str(bundle)], [lock])
+            result = _run([*self._command, str(source), "-o", str(bundle)], locks)
         except OSError as error:
             raise CompileError(f"cannot compile {name}: {error}") from None
         if result.returncode:
             raise CompileError(f"cannot compile {name} for {self.target}:\n{_explain(result)}")
+        return result.stderr
