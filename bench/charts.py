@@ -6,9 +6,10 @@ import matplotlib as mpl
 from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 
+from bench.mask_report import COLUMNS, MaskResults
 from bench.report import Results, Row, best_peer, own_time
 
-_BLUE, _GREY = "#1f6fb2", "#555555"
+_BLUE, _ORANGE, _GREY = "#1f6fb2", "#e08a1e", "#555555"
 
 
 def _svg(figure: Figure) -> str:
@@ -45,6 +46,34 @@ def bars(results: Results, rows: list[Row]) -> str | None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_xlabel("Speed relative to the fastest peer of the same run")
     axes.set_title(results["device"], fontsize=10)
+    return _svg(figure)
+
+
+def mask_bars(results: MaskResults) -> str | None:
+    """The speed of both of attnc's interfaces over FlexAttention's, where all three are right."""
+    colours = {"attnc": _BLUE, "drop-in": _ORANGE}
+    times = {
+        name: {c: cell["us"] for c, cell in row["cells"].items() if "error" in cell}
+        for name, row in results["cases"].items()
+    }
+    times = {name: row for name, row in times.items() if row.keys() >= {"flex", *colours}}
+    if not times:
+        return None
+    figure = Figure(figsize=(8, 1.4 + 0.42 * len(times)), layout="constrained")
+    axes = figure.subplots()
+    for offset, (contender, colour) in zip((-0.2, 0.2), colours.items(), strict=True):
+        ratios = [row["flex"] / row[contender] for row in times.values()]
+        places, label = [i + offset for i in range(len(times))], COLUMNS[contender].strip("`")
+        drawn = axes.barh(places, ratios, height=0.4, color=colour, label=label)
+        axes.bar_label(drawn, fmt="%.2f", padding=3, fontsize=8)
+    axes.axvline(1, color=_GREY, linewidth=1, linestyle="--")
+    axes.set_yticks(range(len(times)), list(times))
+    axes.invert_yaxis()
+    axes.margins(x=0.1, y=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("Speed relative to FlexAttention")
+    axes.set_title(results["device"], fontsize=10)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return _svg(figure)
 
 

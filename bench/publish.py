@@ -1,15 +1,18 @@
 """Puts results into a Markdown page, and draws their charts beside it.
 
 What stands between `<!-- bench:SECTION -->` and `<!-- /bench -->` is replaced. The sections are
-decode, prefill, variants and sweep; the chart of each is images/SECTION.svg.
+decode, prefill, variants and sweep from `python -m bench`, and masks from `python -m bench.masks`.
+Those of a command whose results are not given stay as they are. A chart is images/SECTION.svg.
 """
 
 import argparse
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
-from bench import charts
+from bench import charts, mask_report
+from bench.files import read_json
 from bench.report import Results, Row, format_comparisons, format_markdown, read_results
 
 _MARKED = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)
@@ -54,26 +57,52 @@ def render(results: Results, section: str) -> tuple[str, str | None]:
     return (image if chart else "") + table, chart
 
 
+def render_masks(results: mask_report.MaskResults) -> tuple[str, str | None]:
+    chart = charts.mask_bars(results)
+    image = "![masks: speed relative to FlexAttention](images/masks.svg)\n\n"
+    return (image if chart else "") + mask_report.format_table(results), chart
+
+
+def render_all(paths: list[Path], sections: list[str]) -> dict[str, tuple[str, str | None]]:
+    files: dict[Path, Any] = {path: read_json(path) for path in paths}
+    keys = mask_report.MaskResults.__required_keys__
+    masks: dict[Path, Any] = {
+        path: run for path, run in files.items() if isinstance(run, dict) and run.keys() >= keys
+    }
+    rendered = {}
+    if others := [read_results(path) for path in paths if path not in masks]:
+        results = merge(others)
+        rendered = {name: render(results, name) for name in sections if name != "masks"}
+    if masks and "masks" in sections:
+        rendered["masks"] = render_masks(mask_report.merge(list(masks.values())))
+    return rendered
+
+
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.publish", description=__doc__)
     parser.add_argument("results", nargs="+", type=Path, help="what `--json` wrote")
     parser.add_argument("--page", type=Path, default=Path("docs/performance.md"))
     options = parser.parse_args(argv)
     try:
-        results = merge([read_results(path) for path in options.results])
         page = options.page.read_text()
-        sections = {found[2]: render(results, found[2]) for found in _MARKED.finditer(page)}
+        sections = render_all(options.results, [found[2] for found in _MARKED.finditer(page)])
     except (OSError, ValueError) as error:
         parser.error(str(error))
     if not sections:
-        parser.error(f"{options.page} has no <!-- bench:SECTION --> ... <!-- /bench -->")
+        parser.error(f"{options.page} has no <!-- bench:SECTION --> ... <!-- /bench --> for these")
 
     images = options.page.parent / "images"
     for section, (_, chart) in sections.items():
         if chart:
             images.mkdir(exist_ok=True)
             (images / f"{section}.svg").write_text(chart)
-    options.page.write_text(_MARKED.sub(lambda m: f"{m[1]}{sections[m[2]][0]}\n{m[3]}", page))
+
+    def fill(found: re.Match[str]) -> str:
+        return (
+            f"{found[1]}{sections[found[2]][0]}\n{found[3]}" if found[2] in sections else found[0]
+        )
+
+    options.page.write_text(_MARKED.sub(fill, page))
     return 0
 
 
