@@ -17,6 +17,7 @@ LAYERS = [
     ["lib/Scheduling/"],
     [r"lib/Dialect/\w+/Transforms/"],
     [f"{TILING}/Common/"],
+    [f"{TILING}/Masks/"],
     [f"{TILING}/Attention/", f"{TILING}/Cache/"],
     ["lib/Conversion/"],
     ["lib/Pipelines/"],

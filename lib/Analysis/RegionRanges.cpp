@@ -7,8 +7,8 @@ using namespace mlir;
 using namespace mlir::attn;
 
 RegionRanges::RegionRanges(Region &region) {
-  auto op = cast<AttentionOpInterface>(region.getParentOp());
-  if (&region != &op.getScore() && &region != &op.getMask())
+  auto op = dyn_cast<AttentionOpInterface>(region.getParentOp());
+  if (op && &region == &op.getValid())
     return;
   // A score region has the score before these.
   auto place = region.getArguments().take_back(kKeyPosition + 1);
@@ -18,7 +18,7 @@ RegionRanges::RegionRanges(Region &region) {
                                             APInt(32, most)));
   };
   bound(kSequence, 0, INT32_MAX - 1);
-  bound(kHead, 0, op.getHeads() - 1);
+  bound(kHead, 0, (op ? op.getHeads() : INT32_MAX) - 1);
   // Queries that outnumber their keys have negative positions.
   bound(kQueryPosition, -kMaxLength, kMaxLength);
   bound(kKeyPosition, 0, kMaxLength);

@@ -6,7 +6,8 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-WorkDivision::WorkDivision(AttentionOpInterface op) : op(op) {
+WorkDivision::WorkDivision(AttentionOpInterface op)
+    : isRagged(op.isRagged()), op(op) {
   int64_t rows = op.getScheduleAttr().getTile().rows;
   auto tokens = static_cast<int64_t>(op.getTokens());
   headsPerTile = std::min(op.getGroup(), rows);
@@ -22,13 +23,22 @@ Scalar WorkDivision::countSequences(ScalarBuilder &b) {
   return op.countSequences(b);
 }
 
-Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
+Scalar WorkDivision::getFirstTile(Scalar sequence, Scalar firstToken) const {
+  return isRagged ? firstToken / tokensPerTile + sequence
+                  : sequence * tilesPerSequence;
+}
+
+Scalar WorkDivision::countNumberedTiles(ScalarBuilder &b) {
   Scalar sequences = countSequences(b);
-  if (!op.isRagged())
-    return sequences * tilesPerSequence;
+  return getFirstTile(sequences, b.dim(op.getQuery(), 0));
+}
+
+Scalar WorkDivision::countTokenTiles(ScalarBuilder &b) {
+  Scalar numbered = countNumberedTiles(b);
+  if (!isRagged)
+    return numbered;
   Scalar each = getTilesForEach(b);
-  return (each > 0).select(sequences * each,
-                           b.dim(op.getQuery(), 0) / tokensPerTile + sequences);
+  return (each > 0).select(countSequences(b) * each, numbered);
 }
 
 Scalar WorkDivision::getTilesForEach(ScalarBuilder &b) {
@@ -100,6 +110,11 @@ static bool holdsForAnyView(AttentionOpInterface op,
 bool attn::hasRecords(AttentionOpInterface op) {
   return holdsForAnyView(
       op, [](ViewOpInterface view) { return bool(view.getRecordAttr()); });
+}
+
+bool attn::needsGain(AttentionOpInterface op) {
+  return getView(op.getValues()).getTokenScales() &&
+         op.getProductTypes().values.isF16();
 }
 
 bool attn::hasPlainRows(AttentionOpInterface op) {

@@ -77,6 +77,7 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
       makeStage("attn-partition", createPartition),
       makeStage("attn-expand-masks", createExpandMasks),
       makeStage("attn-tile", createAttnToTile, kCleanUp),
+      makeStage("attn-speculate-tanh", createSpeculateTanh, kOptional),
       makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
       makeStage("attn-rotate-loop", createRotateLoop, kOptional | kCleanUp),
       makeStage("attn-expand-softmax", createExpandSoftmax)};

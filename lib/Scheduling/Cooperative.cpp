@@ -24,12 +24,32 @@ static Candidates proposeWide(int64_t rows) {
   return candidates;
 }
 
+/// A gather waits for memory rather than for the tensor cores. So blocks are
+/// small enough that several share an SM, and decode records with more warps.
+static Candidates proposeGathering(const Traits &op) {
+  Candidates candidates;
+  for (int64_t warps : {4, 2, 1})
+    for (int64_t keys : {32, 16})
+      if (warps == 1 || 8 * warps < op.mostRows)
+        candidates.push_back({0,
+                              {.tile = {16 * warps, keys},
+                               .rowWarps = warps,
+                               .colWarps = op.hasRecords && warps < 4 ? 4 : 2,
+                               .rescale = Rescale::Lazy,
+                               .shareScores = true}});
+  return candidates;
+}
+
 /// The cost is the traffic through shared memory, for each score.
 static Candidates propose(const Traits &op) {
   int64_t rows = op.mostRows;
-  if (op.valueDim > kWidestAccumulator)
-    return proposeWide(rows);
   Candidates candidates;
+  if (op.valueDim > kWidestAccumulator) {
+    if (op.isIndexed)
+      candidates = proposeGathering(op);
+    candidates.append(proposeWide(rows));
+    return candidates;
+  }
   for (int64_t warps : {4, 8, 2, 1})
     for (int64_t rowsPerWarp : {32, 16})
       for (int64_t keys : {128, 64, 32, 16})

@@ -67,6 +67,7 @@ Candidates attn::rankGpuCandidates(const Traits &op, const Chip &chip) {
       // A team that fills its own ring does so `depth` steps ahead already.
       if (op.hasRecords)
         schedule.ahead = schedule.hasRoles() ? 1 : schedule.depth + 1;
+      schedule.backward = op.hasKeyBias && op.isRagged;
       if (op.isRagged)
         schedule.section = op.isMasked ? kSectionMiB : kUnmaskedSectionMiB;
       if (schedule.load == LoadKind::Streaming && chip.hasDependentLaunch() &&

@@ -200,8 +200,14 @@ SmallVector<MergeCase> attn::chooseMerges(ScalarBuilder &b,
                                           AttentionOpInterface op) {
   MergeKind kind = op.getScheduleAttr().getMerge();
   // The two merges add in different orders.
-  if (kind != MergeKind::Auto || op.getInvariant() || op.isRagged())
+  if (kind != MergeKind::Auto || op.getInvariant() ||
+      (op.isRagged() && !op.isIndexed()))
     return {{b.i1(true), kind != MergeKind::Narrow}};
+  // A list has many partitions only if there are few tokens.
+  if (op.isIndexed()) {
+    Scalar isWide = countEvenPartitions(b, op) <= 2 * kWideMerge.rows;
+    return {{~isWide, /*isWide=*/false}, {isWide, /*isWide=*/true}};
+  }
   int64_t perSequence =
       static_cast<int64_t>(op.getTokens()) * op.getHeads() *
       llvm::divideCeilSigned(op.getValues().getType().getDim(),

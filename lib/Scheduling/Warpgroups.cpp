@@ -68,8 +68,10 @@ static bool suitsPages(const Traits &op, int64_t keys) {
 /// Whether a step of so many keys suits a block that widens them.
 static bool suitsWidening(const Traits &op, int64_t warps, int64_t keys) {
   // Scores, and the weights of two steps; token scales take a little more.
-  int64_t columns = op.valueDim + 2 * keys +
-                    (op.hasValueTokenScales && keys > 80 ? keys / 2 : 0);
+  int64_t columns =
+      op.valueDim + 2 * keys +
+      (op.hasValueTokenScales && keys > (op.needsGain ? 80 : 96) ? keys / 2
+                                                                 : 0);
   return warps == kWarpgroup || columns <= kColumnsBesideWidening;
 }
 
@@ -91,13 +93,13 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
   if (!op.suitsTensorCopies)
     return candidates.push_back({cost, schedule, condition});
   schedule.load = LoadKind::Tma;
-  if (!op.hasValueTokenScales)
+  if (!op.needsGain)
     schedule.rescale = Rescale::Speculative;
   schedule.overlap = schedule.persistent = true;
   schedule.pingPong = warps > kWarpgroup;
   // Early exponentials take what registers the tiles leave.
   int64_t spare = 2 * kTileRegisters - op.valueDim - keys * 3 / 2 - 16;
-  if (warps <= 8 && !op.hasBytes && spare >= kFewestEarly)
+  if (warps <= 8 && !op.hasBytes && !op.hasScoreRegion && spare >= kFewestEarly)
     schedule.early = std::min({spare, keys, kMostEarly}) / 8 * 8;
 
   // A large call waits longer for its next queries than for its next keys.
@@ -118,8 +120,11 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
 }
 
 /// A third warpgroup hides more of the softmax, and of an item's two ends.
-/// Heads above 128 lack the registers for it.
+/// Heads above 128 lack the registers for it, as does a bias. Masks that need
+/// lists tend to have blocks of a power of two.
 static void addTallTiles(Candidates &candidates, const Traits &op) {
+  if (op.hasKeyBias || op.hasIrregularMask)
+    return;
   int64_t dim = std::max(op.keyDim, op.valueDim);
   if (dim <= 64) {
     addTile(candidates, op, {kTallRows, 96}, /*depth=*/2, /*cost=*/0);
@@ -137,8 +142,8 @@ static Candidates proposeWide(const Traits &op) {
   for (int64_t groups : {2, 3})
     for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
       for (bool shares : {true, false})
-        if ((op.mostRows > 16 || op.isIndexed || op.hasRecords) &&
-            suitsPages(op, keys) && (op.suitsTensorCopies || groups == 2))
+        if ((op.mostRows > 16 || op.hasRecords) && suitsPages(op, keys) &&
+            (op.suitsTensorCopies || groups == 2))
           candidates.push_back(
               {static_cast<double>(groups),
                {.tile = {64, keys},

@@ -95,6 +95,14 @@ ValueRange ScalarBuilder::forRange(
   return loop.getResults();
 }
 
+void ScalarBuilder::forEach(Value first, Value end, Value step,
+                            function_ref<void(Scalar)> body) {
+  forRange(first, end, step, {}, [&](Scalar index, ValueRange) {
+    body(index);
+    return SmallVector<Value>();
+  });
+}
+
 SmallVector<Scalar, 4> ScalarBuilder::iterate(
     ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,
     function_ref<SmallVector<Value>(ArrayRef<Scalar>)> next) {
@@ -192,6 +200,12 @@ Scalar Scalar::operator|(Operand other) const {
 }
 Scalar Scalar::operator^(Operand other) const {
   return binary<arith::XOrIOp>(other);
+}
+Scalar Scalar::operator<<(Operand other) const {
+  return binary<arith::ShLIOp>(other);
+}
+Scalar Scalar::operator>>(Operand other) const {
+  return binary<arith::ShRUIOp>(other);
 }
 Scalar Scalar::min(Operand other) const {
   return binary<arith::MinSIOp, arith::MinNumFOp>(other);

@@ -26,6 +26,7 @@ OPTIONAL_PASSES = (
     "attn-separate-short",
     "attn-transpose-loads",
     "attn-prefetch",
+    "attn-speculate-tanh",
 )
 SHARED_MEMORY = {"sm_80": 166912, "sm_86": 101376, "sm_89": 101376, "sm_90a": 232448}
 
@@ -58,6 +59,7 @@ def draw_warpgroups(draw, program):
     fields = {"tile": [16 * warps, keys], "row_warps": warps, "mma": "wgmma", "depth": depth}
     fields |= {"rescale": rescale, "section": draw.choice([0, 1]), "splits": draw.choice([1, 1, 3])}
     fields["prefetch"] = draw.choice([0, 0, 1, 3])
+    fields["backward"] = draw.choice(["false", "true"])
     if widen or (suits_tensor_copies(program) and draw.random() < 0.75):
         fields |= {"load": "tma", "query_depth": query_depth, "widen": widen}
         switches = ["overlap", "persistent", *["ping_pong"] * (warps > 4)]
@@ -91,6 +93,7 @@ def draw_schedule(draw, program, target):
                 f"load = {draw.choice(['async', 'streaming'])}, "
                 f"splits = {draw.choice(['auto', 1, 1, 2, 5])}, "
                 f"prefetch = {draw.choice([0, 1, 2])}, items = {items}, "
+                f"backward = {draw.choice(['false', 'true'])}, "
                 f"merge = {draw.choice(['auto', 'narrow', 'wide'])}"
             )
 

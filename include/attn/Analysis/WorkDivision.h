@@ -17,6 +17,7 @@ public:
   /// `op` must have a schedule.
   explicit WorkDivision(AttentionOpInterface op);
 
+  bool isRagged;
   int64_t headsPerTile;
   int64_t tokensPerTile;
   int64_t chunksPerGroup;
@@ -25,8 +26,14 @@ public:
   /// Only if the op is not ragged.
   int64_t tilesPerSequence;
 
+  /// Numbers a sequence's tiles of tokens from here on, whatever the hints say.
+  /// That leaves enough for any length, and needs no prefix sum.
+  Scalar getFirstTile(Scalar sequence, Scalar firstToken) const;
+
   // These build host arithmetic, on indices.
   Scalar countSequences(ScalarBuilder &b);
+  /// Those of `getFirstTile`.
+  Scalar countNumberedTiles(ScalarBuilder &b);
   /// The host does not know ragged lengths, so it allows each sequence a
   /// started tile, and some tiles stay empty.
   Scalar countTokenTiles(ScalarBuilder &b);
@@ -59,6 +66,10 @@ Scalar countParts(Scalar members, Scalar extra);
 int64_t getBytesPerKey(AttentionOpInterface op);
 
 bool hasRecords(AttentionOpInterface op);
+
+/// Whether weights times the values' token scales may leave the range of their
+/// type, unless a common factor keeps them in it.
+bool needsGain(AttentionOpInterface op);
 
 /// Whether each row of queries, keys and values is contiguous and aligned.
 bool hasPlainRows(AttentionOpInterface op);

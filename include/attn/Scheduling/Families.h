@@ -27,8 +27,8 @@ using Candidates = SmallVector<Candidate, 0>;
 
 /// One way to lay attention out on a GPU.
 struct Family {
-  /// May propose what is illegal or would spill, and leaves `splits`, `section`
-  /// and `prefetch` unset: `rankGpuCandidates` sees to those.
+  /// May propose what is illegal or would spill, and leaves the fields that all
+  /// families share, such as `splits`, to `rankGpuCandidates`.
   Candidates (*propose)(const Traits &);
 
   /// The schedules to which the rest applies.

@@ -3,6 +3,7 @@
 #ifndef ATTN_SCHEDULING_TRAITS_H
 #define ATTN_SCHEDULING_TRAITS_H
 
+#include "attn/Analysis/MaskBounds.h"
 #include "attn/Analysis/WorkDivision.h"
 
 namespace mlir::attn {
@@ -27,7 +28,10 @@ public:
   /// It is launched with every call, but seldom has work.
   bool isRare = op.getIfIrregular();
   bool hasScoreRegion = !op.getScore().empty();
+  bool hasKeyBias =
+      hasScoreRegion && !op.getScore().getArguments().back().use_empty();
   bool hasMaskRegion = !op.getMask().empty();
+  bool hasIrregularMask = !MaskBounds(op.getMask()).unreadable.empty();
   bool isIndexed = op.isIndexed(), hasRecords = attn::hasRecords(op);
   bool hasHeadMap = bool(op.getKvHeads());
 
@@ -51,6 +55,7 @@ public:
   bool isF32 = op.getProductTypes().scores.isF32();
   bool hasBytes = isFormat(type.getElementType());
   bool hasValueTokenScales = bool(values.getTokenScales());
+  bool needsGain = attn::needsGain(op);
   bool hasTokenScales = hasValueTokenScales || keys.getTokenScales();
 
   int64_t page = type.getPage();

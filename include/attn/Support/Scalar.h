@@ -59,6 +59,9 @@ public:
   ValueRange
   forRange(Value first, Value end, Value step, ValueRange state,
            function_ref<SmallVector<Value>(Scalar, ValueRange)> next);
+  /// The same without a state.
+  void forEach(Value first, Value end, Value step,
+               function_ref<void(Scalar)> body);
   /// Builds `while (holds(state)) state = next(state)`, and gives the last.
   SmallVector<Scalar, 4>
   iterate(ValueRange state, function_ref<Value(ArrayRef<Scalar>)> holds,
@@ -76,6 +79,9 @@ public:
   public:
     Operand(Value value) : content(value) {}
     Operand(std::integral auto number) : content(int64_t(number)) {}
+    template <typename Enum>
+      requires std::is_enum_v<Enum>
+    Operand(Enum number) : content(static_cast<int64_t>(number)) {}
     Operand(double number) : content(number) {}
     Value materialize(ScalarBuilder &builder, Type type) const;
 
@@ -95,6 +101,9 @@ public:
   Scalar operator&(Operand other) const;
   Scalar operator|(Operand other) const;
   Scalar operator^(Operand other) const;
+  Scalar operator<<(Operand other) const;
+  /// Shifts zeros in.
+  Scalar operator>>(Operand other) const;
   Scalar operator<(Operand other) const;
   Scalar operator<=(Operand other) const;
   Scalar operator>(Operand other) const;

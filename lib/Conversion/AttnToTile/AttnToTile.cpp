@@ -3,6 +3,7 @@
 #include "Attention/Attention.h"
 #include "Cache/CacheOps.h"
 #include "Indexer/Indexer.h"
+#include "Masks/ClassifyBlocks.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -23,7 +24,9 @@ static LogicalResult tile(Operation *op, const Chip &chip) {
       return op->emitOpError("has no schedule; run attn-select-schedule first");
     if (attention.getCausal() || !attention.getWindow().empty())
       return op->emitOpError("has a short form; run attn-expand-masks first");
-    tileAttention(attention);
+    tileAttention(attention, chip);
+  } else if (auto classify = dyn_cast<ClassifyBlocksOp>(op)) {
+    tileClassifyBlocks(classify, chip);
   } else if (auto indexer = dyn_cast<IndexerLogitsOp>(op)) {
     tileIndexer(indexer, chip);
   } else {
@@ -41,7 +44,8 @@ struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
         failed(tileCacheOps(getOperation(), target->getChipInfo())))
       return signalPassFailure();
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
-      if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp>(op))
+      if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp,
+               ClassifyBlocksOp>(op))
         return WalkResult::advance();
       return tile(op, target->getChipInfo());
     });

@@ -2,7 +2,6 @@
 
 #include "Bytes.h"
 #include "Patterns.h"
-#include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -61,57 +60,6 @@ static Values lowerAsRow(ThreadBuilder &b, AsRowOp op,
         return askLanes(b, operands.getInput(), /*columns=*/1,
                         columns.getPosition(b, index), /*column=*/0);
       });
-}
-
-/// Lowers `column < limit`, or `>=`, to a comparison with a constant. Otherwise
-/// each of a thread's column numbers ends up holding a register.
-static Value compareColumn(ScalarBuilder &b, Operation &op, Position column,
-                           const IRMapping &element) {
-  using enum arith::CmpIPredicate;
-  auto compare = dyn_cast<arith::CmpIOp>(op);
-  if (!compare || compare.getLhs() != op.getBlock()->getArguments().back() ||
-      (compare.getPredicate() != slt && compare.getPredicate() != sge))
-    return {};
-  Scalar limit =
-      b.wrap(element.lookupOrDefault(compare.getRhs())).max(0) - column.base;
-  return compare.getPredicate() == slt ? limit > column.offset
-                                       : limit <= column.offset;
-}
-
-/// Copies the region for each element. CSE later shares what depends on the row
-/// or on the column alone.
-static Values lowerMap(ThreadBuilder &b, MapOp op, Converted<MapOp> operands) {
-  Distribution tile(op.getType());
-  Block *body = op.getBody();
-  auto getPositions = [&](const Axis &axis) {
-    return llvm::map_to_vector(llvm::seq(axis.getCount()), [&](int64_t index) {
-      return axis.getPosition(b, index);
-    });
-  };
-  SmallVector<Position> rows = getPositions(tile.rows),
-                        columns = getPositions(tile.columns);
-
-  Values results;
-  for (int64_t row : llvm::seq(tile.rows.getCount()))
-    for (int64_t column : llvm::seq(tile.columns.getCount())) {
-      Values arguments;
-      for (auto [input, registers] :
-           llvm::zip(op.getInputs(), operands.getInputs()))
-        arguments.push_back(
-            registers[Distribution(input.getType()).getRegister(row, column)]);
-      llvm::append_values(arguments, rows[row].get(), columns[column].get());
-      IRMapping element;
-      element.map(body->getArguments(), arguments);
-      for (Operation &inner : body->without_terminator()) {
-        if (Value compared = compareColumn(b, inner, columns[column], element))
-          element.map(inner.getResult(0), compared);
-        else
-          b.clone(inner, element);
-      }
-      results.push_back(
-          element.lookupOrDefault(body->getTerminator()->getOperand(0)));
-    }
-  return results;
 }
 
 /// One instruction, if `y` is a product that allows that.
@@ -215,7 +163,6 @@ void attn::addElementwiseLowerings(Lowerings &lowerings) {
   lowerings.add(lowerSlice);
   lowerings.add(lowerConcat);
   lowerings.add(lowerAsRow);
-  lowerings.add(lowerMap);
   lowerings.add(lowerReduce);
   lowerings.add(lowerAny);
   lowerings.add(lowerConvert);

@@ -57,6 +57,9 @@ static LogicalResult checkSupport(Operation *op) {
       !isa<attn_gpu::CopyOp, attn_gpu::PrefetchOp>(op))
     return op->emitOpError(
         "can bring records only to the right operand of a dot");
+  if (auto copy = dyn_cast<attn_gpu::CopyOp>(op);
+      copy && copy.getBarrier() && !(copy.getRecord() && copy.getParity()))
+    return op->emitOpError("can wait only for records, and needs a parity");
   if (auto copy = dyn_cast<attn_gpu::BulkCopyOp>(op); copy && !copy.getMap())
     return op->emitOpError("has no map; run attn-describe-tensors first");
   if (auto map = dyn_cast<MapOp>(op))
@@ -135,6 +138,7 @@ static LogicalResult distributeTiles(KernelOp kernel,
   scf::populateSCFStructuralTypeConversionsAndLegality(types, patterns, target);
   Lowerings lowerings(patterns, types, frame);
   addElementwiseLowerings(lowerings);
+  addMapLowering(lowerings);
   addGlobalMemoryLowerings(lowerings);
   addAsyncCopyLowering(lowerings);
   addSharedMemoryLowerings(lowerings);

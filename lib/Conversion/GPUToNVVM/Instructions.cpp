@@ -173,6 +173,12 @@ Values ptx::loadGlobal(ScalarBuilder &b, Value address, Type type,
   return values;
 }
 
+Value ptx::loadElement(ScalarBuilder &b, Value address, Type type) {
+  Value pointer = LLVM::IntToPtrOp::create(
+      b, LLVM::LLVMPointerType::get(b.getContext(), 1), address);
+  return LLVM::LoadOp::create(b, type, pointer);
+}
+
 void ptx::prefetch(ScalarBuilder &b, Value address, Value condition) {
   assemble(b, "@$1 prefetch.global.L2 [$0];", {address, condition});
 }

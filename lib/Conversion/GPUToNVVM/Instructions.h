@@ -53,6 +53,8 @@ Value narrowToFp8(ScalarBuilder &b, ValueRange values, Type format);
 /// one may race with a store, and leaves nothing in L1 for later loads to find.
 Values loadGlobal(ScalarBuilder &b, Value address, Type type, int64_t count,
                   Value condition, bool stale = false);
+/// An element that is surely there. LLVM and ptxas may move this load.
+Value loadElement(ScalarBuilder &b, Value address, Type type);
 /// Starts bringing a line into the L2 cache.
 void prefetch(ScalarBuilder &b, Value address, Value condition);
 void storeGlobal(ScalarBuilder &b, Value address, ValueRange values,

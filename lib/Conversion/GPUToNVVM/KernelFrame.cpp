@@ -191,14 +191,20 @@ gpu::GPUModuleOp KernelFrame::finish() {
   return module;
 }
 
-Scalar ThreadBuilder::enterRolledLoop(int64_t end, int64_t step) {
-  Value zero = i32(0), limit = i32(end);
-  auto loop = scf::ForOp::create(*this, zero, limit, i32(step));
-  auto never = LLVM::LoopUnrollAttr::get(context, /*disable=*/getBoolAttr(true),
-                                         {}, {}, {}, {}, {}, {});
+void attn::keepRolled(scf::ForOp loop) {
+  MLIRContext *context = loop.getContext();
+  auto never = LLVM::LoopUnrollAttr::get(
+      context, /*disable=*/BoolAttr::get(context, true), {}, {}, {}, {}, {},
+      {});
   loop->setAttr("loop_annotation", LLVM::LoopAnnotationAttr::get(
                                        context, {}, {}, {}, never, {}, {}, {},
                                        {}, {}, {}, {}, {}, {}, {}, {}));
+}
+
+Scalar ThreadBuilder::enterRolledLoop(int64_t end, int64_t step) {
+  Value zero = i32(0), limit = i32(end);
+  auto loop = scf::ForOp::create(*this, zero, limit, i32(step));
+  keepRolled(loop);
   setInsertionPointToStart(loop.getBody());
   return wrap(loop.getInductionVar());
 }

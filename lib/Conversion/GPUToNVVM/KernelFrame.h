@@ -88,6 +88,8 @@ public:
   const KernelFrame &frame;
 };
 
+void keepRolled(scf::ForOp loop);
+
 } // namespace mlir::attn
 
 #endif // ATTN_LIB_CONVERSION_GPUTONVVM_KERNELFRAME_H

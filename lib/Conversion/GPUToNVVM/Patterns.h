@@ -58,6 +58,7 @@ private:
 };
 
 void addElementwiseLowerings(Lowerings &lowerings);
+void addMapLowering(Lowerings &lowerings);
 void addGlobalMemoryLowerings(Lowerings &lowerings);
 void addAsyncCopyLowering(Lowerings &lowerings);
 void addSharedMemoryLowerings(Lowerings &lowerings);

@@ -12,8 +12,6 @@
 #include "attn/Support/Codes.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
-#include <deque>
-
 using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn_gpu;
@@ -21,8 +19,8 @@ using namespace mlir::attn_gpu;
 static constexpr int64_t kPieceColumns = 16, kLanesAcross = 4;
 static constexpr int64_t kSpan = kLanesAcross * kPieceColumns;
 
-/// The registers of the loads that start together, and of all those in flight.
-static constexpr int64_t kBatch = 40, kWindow = 40;
+/// Of the loads that are in flight together.
+static constexpr int64_t kBatchRegisters = 40;
 
 namespace {
 struct Piece {
@@ -58,7 +56,7 @@ public:
         tail = tails->locate(row, start).address;
       loadRow(row);
     }
-    endBatch(0);
+    storeBatch();
   }
 
 private:
@@ -68,9 +66,9 @@ private:
     for (FieldAttr field : op.getRecordAttr().getFields()) {
       for (int64_t at = 0; at < field.getCount(); at += kSpan) {
         Position index{lane, kSpan - kPieceColumns + 1, at};
-        if (batch + field.getBits() / 2 > kBatch)
-          endBatch(kWindow - kBatch);
-        batch += field.getBits() / 2;
+        if (registers + field.getBits() / 2 > kBatchRegisters)
+          storeBatch();
+        registers += field.getBits() / 2;
         pieces.push_back({field, row, index + first, loadCodes(field, index),
                           loadScale(field, index)});
       }
@@ -115,16 +113,15 @@ private:
                b.wrap(parts.size() > 1 ? ptx::packWord(b, parts) : parts[0]);
   }
 
-  /// Stores the oldest pieces, until the others take no more `registers`.
-  void endBatch(int64_t registers) {
+  void storeBatch() {
     // ptxas would move each load down to its use.
     NVVM::SyncWarpOp::create(b, b.i32(-1));
-    batch = 0;
-    auto count = [](const Piece &piece) { return std::ssize(piece.codes); };
-    while (llvm::sum_of(llvm::map_range(pieces, count)) > registers) {
-      store(pieces.front());
-      pieces.pop_front();
-    }
+    if (op.getBarrier() && !std::exchange(hasWaited, true))
+      ptx::waitForPhase(b, operands.getBarrier().front(),
+                        operands.getParity().front());
+    for (const Piece &piece : std::exchange(pieces, {}))
+      store(piece);
+    registers = 0;
   }
 
   /// Pairs of f16, which are too small by 2^14: the codes' bits are moved into
@@ -193,8 +190,9 @@ private:
   Place record;
   Scalar tail, lastScale;
   /// Those that have been loaded, but not stored.
-  std::deque<Piece> pieces;
-  int64_t batch = 0;
+  SmallVector<Piece, 0> pieces;
+  int64_t registers = 0;
+  bool hasWaited = false;
 };
 } // namespace
 

@@ -8,7 +8,7 @@
 namespace mlir::attn {
 
 /// Builds the kernel of an op that has a schedule and no short forms.
-void tileAttention(AttentionOpInterface op);
+void tileAttention(AttentionOpInterface op, const Chip &chip);
 
 void tileMerge(MergeOp op, const Chip &chip);
 

@@ -50,10 +50,8 @@ Scalar BadIndices::isAccepted() {
 }
 
 /// Adds them to `count`.
-Scalar BadIndices::countBadPages(Scalar firstTile, Scalar endTile,
-                                 Scalar count) {
-  Scalar begin = seen.begin.max(firstTile * keysPerTile);
-  Scalar end = seen.end.min(endTile * keysPerTile);
+Scalar BadIndices::countBadPages(Visibility::Range keys, Scalar count) {
+  auto [begin, end] = keys;
   Scalar hasWork = item.tokenCount > 0;
   hasWork = hasWork & (begin < end);
   Scalar firstPage = begin / page;
@@ -65,11 +63,10 @@ Scalar BadIndices::countBadPages(Scalar firstTile, Scalar endTile,
   });
 }
 
-Scalar BadIndices::findAny(Scalar isValid, Value flag, Scalar firstTile,
-                           Scalar endTile) {
+Scalar BadIndices::findAny(Scalar isValid, Value flag, Visibility::Range keys) {
   // One number, which a message between warps can hold.
   Scalar count = (isValid & isAccepted()).select(b.i32(0), 1);
   if (flag)
     return (count > 0) | flag;
-  return (page == 0 ? count : countBadPages(firstTile, endTile, count)) > 0;
+  return (page == 0 ? count : countBadPages(keys, count)) > 0;
 }

@@ -14,7 +14,8 @@
 #ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_BADINDICES_H
 #define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_BADINDICES_H
 
-#include "Visibility.h"
+#include "../Masks/Visibility.h"
+#include "WorkItem.h"
 
 namespace mlir::attn {
 
@@ -29,13 +30,13 @@ public:
   /// Sets it if the tile that starts at `firstKey` has a bad page.
   Value updateFlag(Value flag, Scalar firstKey);
 
-  /// After a loop from `firstTile` up to `endTile`: whether anything was bad.
-  /// `isValid` covers what was found before it.
-  Scalar findAny(Scalar isValid, Value flag, Scalar firstTile, Scalar endTile);
+  /// After a loop within some `keys`: whether anything was bad. `isValid`
+  /// covers what was found before it.
+  Scalar findAny(Scalar isValid, Value flag, Visibility::Range keys);
 
 private:
   Scalar isAccepted();
-  Scalar countBadPages(Scalar firstTile, Scalar endTile, Scalar count);
+  Scalar countBadPages(Visibility::Range keys, Scalar count);
 
   KernelBuilder &kernel;
   TileBuilder &b;

@@ -7,6 +7,21 @@
 using namespace mlir;
 using namespace mlir::attn;
 
+static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
+                                      const WorkItem &item, Scalar keys) {
+  auto partial = dyn_cast<PartialOp>(*op);
+  std::optional<uint64_t> size =
+      partial ? partial.getPartitionSize() : std::nullopt;
+  if (!size)
+    return {b.i32(0), keys};
+  auto getStart = [&](Scalar partition) {
+    return (partition.toI64() * *size).min(keys.toI64()).toI32();
+  };
+  Scalar next = item.partition + 1;
+  return {getStart(item.partition),
+          (next < item.partitions).select(getStart(next), keys)};
+}
+
 KeySource::KeySource(KernelBuilder &kernel, AttentionOpInterface op,
                      const WorkItem &item, size_t segment)
     : keys(getSegments(op.getKeys())[segment].view),
@@ -15,47 +30,74 @@ KeySource::KeySource(KernelBuilder &kernel, AttentionOpInterface op,
       keysPerTile(op.getScheduleAttr().getTile().columns),
       sequence(segment == 0 ? item.keys
                             : KeyView(kernel, keys).locate(item.sequence)),
-      visibility(b, op, item, sequence.length) {
+      visibility(b, op.getMask(), item.sequence,
+                 {item.firstPosition, item.tokenCount},
+                 getOwnedKeys(b, op, item, sequence.length)) {
   visited = visibility.seenByAny;
   isValid = segment == 0 ? b.i1(true) : sequence.isValid;
 }
 
-namespace {
-class AllKeys : public KeySource {
-public:
-  AllKeys(KernelBuilder &kernel, AttentionOpInterface op, const WorkItem &item)
-      : KeySource(kernel, op, item, /*segment=*/0) {}
+AdjacentKeys::AdjacentKeys(KernelBuilder &kernel, AttentionOpInterface op,
+                           const WorkItem &item)
+    : KeySource(kernel, op, item, /*segment=*/0),
+      isBackward(op.getScheduleAttr().getBackward()),
+      firstLiveKey(visibility
+                       .getRange(sequence.length - item.queries.count,
+                                 sequence.length - 1)
+                       .begin) {}
 
-  Access access(ViewOpInterface view, Scalar first) override {
-    return KeyView(kernel, view)
-        .access(sequence, item.kvHead, first, keysPerTile,
-                visibility.firstLiveKey);
-  }
+Visibility::Range AdjacentKeys::turn(Visibility::Range steps) {
+  if (!isBackward)
+    return steps;
+  Scalar first = visited.begin / keysPerTile;
+  Scalar ends = first + visited.end.ceilDiv(keysPerTile);
+  return {ends - steps.end, ends - steps.begin.max(0)};
+}
 
-  Value mapScores(Value scores, Scalar first, ScoreFn body) override {
-    return b.map(scores, [&](const Elements &x) {
-      return body(x[0], x.row, first + x.column);
-    });
-  }
+Visibility::Range AdjacentKeys::getReach(Scalar firstStep, Scalar endStep) {
+  auto [first, end] = turn({firstStep, endStep});
+  return {getSeen().begin.max(first * keysPerTile),
+          getSeen().end.min(end * keysPerTile)};
+}
 
-  Value mask(Value scores, Scalar step, Scalar first) override {
-    Scalar begin = visibility.seenByAll.begin.ceilDiv(keysPerTile);
-    Scalar end = visibility.seenByAll.end / keysPerTile;
-    return b.mask(scores, step, begin, end, [&](const Elements &x) {
-      return visibility.isVisible(x.row, first, x.column)
-          .select(x[0], -HUGE_VAL);
-    });
-  }
-};
-} // namespace
+Scalar AdjacentKeys::getFirstKey(Scalar step) {
+  return getTile(turn({step, step + 1}).begin) * keysPerTile;
+}
+
+Access AdjacentKeys::access(ViewOpInterface view, Scalar first) {
+  return KeyView(kernel, view)
+      .access(sequence, item.kvHead, first, keysPerTile, firstLiveKey);
+}
+
+Value AdjacentKeys::mapScores(Value scores, Scalar first, ScoreFn body) {
+  return b.map(scores, [&](const Elements &x) {
+    return body(x[0], x.row, {first, x.column, keysPerTile});
+  });
+}
+
+Visibility::Range AdjacentKeys::getUnmaskedSteps() {
+  if (!visibility.bounds.unreadable.empty())
+    return {b.i32(0), b.i32(0)};
+  return {visibility.passedByAll.begin.ceilDiv(keysPerTile),
+          visibility.passedByAll.end / keysPerTile};
+}
+
+Value AdjacentKeys::mask(Value scores, Scalar step, Scalar first) {
+  auto [begin, end] = turn(getUnmaskedSteps());
+  return b.mask(scores, step, begin, end, [&](const Elements &x) {
+    return isVisible(x.row, {first, x.column, keysPerTile})
+        .select(x[0], -HUGE_VAL);
+  });
+}
 
 SmallVector<std::unique_ptr<KeySource>, 2>
 KeySource::getAll(KernelBuilder &kernel, AttentionOpInterface op,
-                  const WorkItem &item) {
+                  const WorkItem &item, const std::optional<TileLists> &lists) {
   SmallVector<std::unique_ptr<KeySource>, 2> sources;
   for (auto [number, segment] : llvm::enumerate(getSegments(op.getKeys())))
-    sources.push_back(segment.list
-                          ? getListedKeys(kernel, op, item, number)
-                          : std::make_unique<AllKeys>(kernel, op, item));
+    sources.push_back(segment.list ? getListedKeys(kernel, op, item, number)
+                      : lists
+                          ? getListedTiles(kernel, op, item, *lists)
+                          : std::make_unique<AdjacentKeys>(kernel, op, item));
   return sources;
 }

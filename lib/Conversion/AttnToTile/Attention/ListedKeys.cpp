@@ -37,16 +37,17 @@ public:
   }
 
   Value mapScores(Value scores, Scalar first, ScoreFn body) override {
-    return b.map({scores, findRow(first)},
-                 [&](const Elements &x) { return body(x[0], x.row, x[1]); });
+    return b.map({scores, findRow(first)}, [&](const Elements &x) {
+      return body(x[0], x.row, {b.i32(0), x[1]});
+    });
   }
 
   Value mask(Value scores, Scalar, Scalar first) override {
     return mapScores(scores, first,
-                     [&](Scalar score, Scalar row, Scalar position) {
+                     [&](Scalar score, Scalar row, KeyPlace key) {
+                       Scalar position = key.column;
                        if (!visibility.hasExactRanges())
-                         score = visibility.isVisible(row, b.i32(0), position)
-                                     .select(score, -HUGE_VAL);
+                         score = isVisible(row, key).select(score, -HUGE_VAL);
                        Scalar otherwise =
                            position.equals(kBad).select(b.f32(NAN), -HUGE_VAL);
                        return (position >= 0).select(score, otherwise);

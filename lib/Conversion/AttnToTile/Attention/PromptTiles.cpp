@@ -25,7 +25,7 @@ PromptTiles::PromptTiles(KernelBuilder &kernel, AttentionOpInterface op)
 Scalar PromptTiles::getFirstTile(Scalar sequence) {
   Scalar tokens = kernel.pass(kernel.host.dim(op.getQuery(), 0));
   Scalar start = b.fetch(op.getQueryStarts(), sequence).clamp(0, tokens);
-  return start / work.tokensPerTile + sequence;
+  return work.getFirstTile(sequence, start);
 }
 
 Scalar PromptTiles::findSequence(Scalar tile) {

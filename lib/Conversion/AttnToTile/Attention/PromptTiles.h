@@ -8,8 +8,7 @@
 
 namespace mlir::attn {
 
-/// Sequence `s` owns the tiles from `starts[s] / tokensPerTile + s`, which is
-/// enough for any length and needs no prefix sum.
+/// Orders the tiles that WorkDivision numbers.
 class PromptTiles {
 public:
   PromptTiles(KernelBuilder &kernel, AttentionOpInterface op);
@@ -24,6 +23,9 @@ public:
   /// lengths and offsets hold, each is taken once.
   Choice choose(Scalar rank, Scalar count);
 
+  Scalar getFirstTile(Scalar sequence);
+  Scalar findSequence(Scalar tile);
+
 private:
   /// Adjacent sequences, and their tiles.
   struct Run {
@@ -36,8 +38,6 @@ private:
     Scalar spread;
   };
 
-  Scalar getFirstTile(Scalar sequence);
-  Scalar findSequence(Scalar tile);
   /// The decodes at one end of the batch, and the other sequences.
   std::pair<Run, Run> findRuns(Scalar count);
   Scalar estimateSteps(Span sequences);

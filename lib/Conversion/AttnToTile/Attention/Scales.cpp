@@ -26,9 +26,7 @@ static Value fetchCommonScale(TileBuilder &b, Value view,
 }
 
 Scales::Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item)
-    : b(b), needsGain(getView(op.getValues()).getTokenScales() &&
-                      op.getProductTypes().values.isF16()),
-      scoreFactor(op.getScale()),
+    : b(b), needsGain(attn::needsGain(op)), scoreFactor(op.getScale()),
       valueScale(fetchCommonScale(b, op.getValues(), item)) {
   if (Value keyScale = fetchCommonScale(b, op.getKeys(), item))
     scoreFactor = b.wrap(keyScale) * scoreFactor;

@@ -5,6 +5,7 @@
 #include "KeyTiles.h"
 #include "Results.h"
 #include "Scales.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
 
@@ -31,8 +32,7 @@ static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
       partial && partial.getMax() && !partial.getWholeOut())
     schedule.rescale = Rescale::Always;
   // Weights must leave room for their tokens' scales.
-  if (schedule.rescale == Rescale::Speculative &&
-      getView(op.getValues()).getTokenScales())
+  if (schedule.rescale == Rescale::Speculative && needsGain(op))
     schedule.rescale = Rescale::Lazy;
   if (schedule.rescale != Rescale::Speculative)
     schedule.early = 0;
@@ -42,12 +42,14 @@ static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
 namespace {
 class AttentionTiler {
 public:
-  explicit AttentionTiler(AttentionOpInterface op)
+  AttentionTiler(AttentionOpInterface op, const std::optional<TileLists> &lists)
       : op(op), tile(op.getScheduleAttr().getTile()),
         accumulator{tile.rows, op.getValues().getType().getPaddedDim()},
-        kernel(op, getKernelSchedule(op)), b(kernel.device), item(kernel, op),
-        sources(KeySource::getAll(kernel, op, item)), scales(b, op, item),
-        badIndices(kernel, op, item, sources.front()->visited) {}
+        kernel(op, getKernelSchedule(op)), b(kernel.device),
+        item(kernel, op, lists),
+        sources(KeySource::getAll(kernel, op, item, lists)),
+        scales(b, op, item),
+        badIndices(kernel, op, item, sources.front()->getSeen()) {}
 
   void build() {
     int64_t slices = op.getScheduleAttr().getKvWarps();
@@ -127,8 +129,9 @@ private:
     state.total =
         b.reduce(attn_tile::Reduction::Add, state.total, {tile.rows, 1});
     // Every result, and every merge, follows from the total.
-    Scalar isBad = badIndices.findAny(isValid, flag, steps.front().first,
-                                      steps.front().end);
+    Scalar isBad = badIndices.findAny(
+        isValid, flag,
+        sources.front()->getReach(steps.front().first, steps.front().end));
     state.total = b.map(state.total, [&](const Elements &x) {
       return isBad.select(double{NAN}, x[0]);
     });
@@ -137,7 +140,7 @@ private:
 
   Carried attendToTile(Value query, KeySource &source, Scalar step,
                        const Carried &carried) {
-    Scalar first = step * tile.columns;
+    Scalar first = source.getFirstKey(step);
     Value flag = badIndices.updateFlag(carried.flag, first);
 
     auto load = [&](ViewOpInterface view, Type element) {
@@ -157,23 +160,18 @@ private:
                        : b.slice(load(source.values, types.values), 0,
                                  accumulator.columns);
 
-    scores = scale(multiply(b, scores, loadScales(source.keys)),
-                   scales.getScoreFactor());
-    scores = source.mask(applyScoreRegion(source, scores, first), step, first);
+    scores = multiply(b, scores, loadScales(source.keys));
+    scores = source.mask(scaleAndChange(source, scores, first), step, first);
     Value top = raise(carried.top, scores);
     const SoftmaxState &state = carried.state;
+    Value valueScales = loadScales(source.values);
     auto softmax = attn_tile::SoftmaxStepOp::create(
         b, scores, b.f32(1), state.acc, state.base, state.total);
     auto [weights, acc, gain] = scales.scaleWeights(
-        {softmax.getWeights(), softmax.getNewAcc(), carried.gain},
-        loadScales(source.values));
+        {softmax.getWeights(), softmax.getNewAcc(), carried.gain}, valueScales);
     acc = attn_tile::DotOp::create(b, b.convert(weights, types.values), values,
                                    acc);
     return {{acc, softmax.getNewBase(), softmax.getNewSums()}, gain, top, flag};
-  }
-
-  Value scale(Value scores, Value factor) {
-    return b.map(scores, [&](const Elements &x) { return x[0] * factor; });
   }
 
   Value raise(Value top, Value scores) {
@@ -184,17 +182,27 @@ private:
         [](const Elements &x) { return x[0].max(x[1]); });
   }
 
-  Value applyScoreRegion(KeySource &source, Value scores, Scalar first) {
+  Value scaleAndChange(KeySource &source, Value products, Scalar first) {
+    Value factor = scales.getScoreFactor();
     Region &region = op.getScore();
     if (region.empty())
-      return scores;
-    return source.mapScores(
-        scores, first, [&](Scalar score, Scalar row, Scalar position) {
-          return inlineScalarRegion(b, region,
-                                    {score, item.sequence, item.getHead(row),
-                                     item.getPosition(row), position})
-              .lookupOrDefault(region.front().getTerminator()->getOperand(0));
-        });
+      return b.map(products, [&](const Elements &x) { return x[0] * factor; });
+    auto change = [&](Scalar product, Scalar row, KeyPlace key) {
+      // Adding a bias may take the same instruction as the scale.
+      constexpr auto kFuses = arith::FastMathFlags::contract;
+      Value score = arith::MulFOp::create(b, product, factor, kFuses);
+      IRMapping values = inlineForKey(
+          b, region,
+          {score, item.sequence, item.getHead(row), item.getPosition(row)},
+          key);
+      if (score.hasOneUse())
+        TypeSwitch<Operation *>(*score.user_begin())
+            .Case<arith::AddFOp, arith::SubFOp>(
+                [&](auto sum) { sum.setFastmath(kFuses); });
+      return values.lookupOrDefault(
+          region.front().getTerminator()->getOperand(0));
+    };
+    return source.mapScores(products, first, change);
   }
 
   /// They belong to partition 0. Null if the op has none.
@@ -244,6 +252,6 @@ private:
 };
 } // namespace
 
-void attn::tileAttention(AttentionOpInterface op) {
-  AttentionTiler(op).build();
+void attn::tileAttention(AttentionOpInterface op, const Chip &chip) {
+  AttentionTiler(op, TileLists::build(op, chip)).build();
 }

@@ -2,13 +2,15 @@
 
 #include "WorkItem.h"
 #include "PromptTiles.h"
+#include "Queries.h"
 
 using namespace mlir;
 using namespace mlir::attn;
 
-WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
+WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op,
+                   const std::optional<TileLists> &lists)
     : kernel(kernel), b(kernel.device), op(op),
-      partial(dyn_cast<PartialOp>(*op)), work(op) {
+      partial(dyn_cast<PartialOp>(*op)), work(op), lists(lists) {
   requireShapes();
   if (op.getLongest() && (op.isRagged() || !op.getInvariant()))
     round = kernel.addRounds();
@@ -25,10 +27,9 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
   firstPosition = keys.length - queries.count + skipped;
 
   Scalar group = headTile / work.chunksPerGroup;
-  Scalar headInGroup = headTile % work.chunksPerGroup * work.headsPerTile;
-  firstHead = group * op.getGroup() + headInGroup;
-  rowCount =
-      tokenCount * (b.i32(op.getGroup()) - headInGroup).min(work.headsPerTile);
+  Span heads = findHeads(op, headTile);
+  firstHead = heads.first;
+  rowCount = tokenCount * heads.count;
   kvHead = group;
   isValid = queries.isValid & keys.isValid;
   if (op.getKvHeads()) {
@@ -36,6 +37,13 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op)
     kvHead = mapped.clamp(0, op.getKeys().getType().getHeads() - 1);
     isValid = isValid & kvHead.equals(mapped);
   }
+}
+
+Scalar WorkItem::getNumberedTile() const {
+  Scalar tile = skipped / work.tokensPerTile, exists = tokenCount > 0;
+  if (!work.isRagged)
+    exists = exists & (tile < work.tilesPerSequence);
+  return exists.select(work.getFirstTile(sequence, queries.first) + tile, -1);
 }
 
 void WorkItem::enterIf(Scalar exists) {
@@ -147,18 +155,24 @@ void WorkItem::locateAmongPrompts(Scalar number) {
   }
   Scalar exists = tile.below(tiles);
   enterIf(exists | (decrease > 0));
-  skipped = exists.select(tile * work.tokensPerTile, queries.count);
+  skipped = exists.select(orderByWork(tile, tiles) * work.tokensPerTile,
+                          queries.count);
+}
+
+Scalar WorkItem::orderByWork(Scalar tile, Scalar tiles) {
+  if (!lists)
+    return tile;
+  Scalar numbered = work.getFirstTile(sequence, queries.first) + tile;
+  Scalar other = b.fetch(lists->order, lists->getList(numbered, headTile));
+  Scalar isSorted = kernel.pass(kernel.host.dim(lists->order, 0)) > 0;
+  return (isSorted & other.below(tiles)).select(other, tile);
 }
 
 void WorkItem::locateSequence() {
   keys = KeyView(kernel, op.getKeys()).locate(sequence);
-  if (!op.getQueryStarts()) {
-    queries = {sequence * op.getTokens(),
-               b.i32(static_cast<int64_t>(op.getTokens())), b.i1(true)};
+  queries = findQueries(kernel, op, sequence);
+  if (!op.getQueryStarts())
     return;
-  }
-  queries = fetchSpan(kernel, op.getQueryStarts(),
-                      kernel.host.dim(op.getQuery(), 0), sequence);
   queries.isValid = queries.isValid & ownsItsRows();
   if (!op.getSubset())
     return;

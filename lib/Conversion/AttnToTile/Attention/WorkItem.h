@@ -5,6 +5,7 @@
 
 #include "KeyView.h"
 #include "Split.h"
+#include "TileLists.h"
 #include "attn/Analysis/WorkDivision.h"
 
 namespace mlir::attn {
@@ -16,12 +17,13 @@ class WorkItem {
 public:
   /// Builds the code that finds the item from its number, and leaves the
   /// builder in a branch that spare items skip.
-  WorkItem(KernelBuilder &kernel, AttentionOpInterface op);
+  WorkItem(KernelBuilder &kernel, AttentionOpInterface op,
+           const std::optional<TileLists> &lists);
 
   /// The number of items, on the host.
   Scalar count;
 
-  Scalar sequence, kvHead;
+  Scalar sequence, headTile, kvHead;
   /// Of the whole sequence.
   Span queries;
   KeySequence keys;
@@ -39,6 +41,9 @@ public:
   Scalar getPosition(Scalar row) const {
     return row / work.headsPerTile + firstPosition;
   }
+
+  /// Its tile of tokens as WorkDivision numbers them, or -1 if that has none.
+  Scalar getNumberedTile() const;
 
   /// The item's rows of the query, or of a result.
   Access accessRows(Value buffer, bool hasColumns);
@@ -68,6 +73,7 @@ private:
   void takeLongSequenceInRounds();
   /// Renumbers the `tiles` of a sequence, and their heads.
   Scalar orderBySections(Scalar tile, Scalar tiles, Scalar isMixed);
+  Scalar orderByWork(Scalar tile, Scalar tiles);
   Scalar isMappingIrregular();
 
   KernelBuilder &kernel;
@@ -75,7 +81,8 @@ private:
   AttentionOpInterface op;
   PartialOp partial;
   WorkDivision work;
-  Scalar headTile, firstHead, rowCount;
+  std::optional<TileLists> lists;
+  Scalar firstHead, rowCount;
   /// The sequence's tokens that come before the item's.
   Scalar skipped;
   /// The partition's index in the partial results.

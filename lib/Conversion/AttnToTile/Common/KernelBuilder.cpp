@@ -12,10 +12,13 @@ using namespace mlir;
 using namespace mlir::attn;
 
 /// The function's name and the op's, in letters that PTX allows.
-static std::string nameKernel(func::FuncOp function, Operation *op) {
+static std::string nameKernel(func::FuncOp function, Operation *op,
+                              StringRef job) {
   std::string stem = ("attn_" + function.getName()).str();
   std::ranges::replace_if(stem, [](char c) { return !llvm::isAlnum(c); }, '_');
-  if (!isa<DecodeOp, PrefillOp>(op))
+  if (!job.empty())
+    stem += "_" + job.str();
+  else if (!isa<DecodeOp, PrefillOp>(op))
     stem += "_" + op->getName().stripDialect().str();
   std::string name = stem;
   for (int repeat = 1;
@@ -24,11 +27,12 @@ static std::string nameKernel(func::FuncOp function, Operation *op) {
   return name;
 }
 
-KernelBuilder::KernelBuilder(Operation *op, ScheduleAttr schedule)
+KernelBuilder::KernelBuilder(Operation *op, ScheduleAttr schedule,
+                             StringRef job)
     : host(op), device(op) {
   auto function = op->getParentOfType<func::FuncOp>();
   device.setInsertionPoint(function);
-  kernel = attn_tile::KernelOp::create(device, nameKernel(function, op),
+  kernel = attn_tile::KernelOp::create(device, nameKernel(function, op, job),
                                        device.getFunctionType({}, {}), schedule,
                                        /*smem_bytes=*/IntegerAttr(),
                                        /*arg_attrs=*/ArrayAttr(),
@@ -72,9 +76,8 @@ void KernelBuilder::raiseAlarmIf(Value condition, AlarmCause cause) {
   Value alarm =
       attn_tile::AlarmOp::create(host, MemRefType::get({1}, host.getI32Type()));
   device.when(condition, [&] {
-    Value zero = device.i32(0), one = device.i32(1);
-    device.store(device.splat({1, 1}, device.i32(static_cast<int64_t>(cause))),
-                 {alarm, {zero}, {}, {1}, zero, one});
+    Value code = device.i32(static_cast<int64_t>(cause));
+    device.storeScalar(code, alarm, device.i32(0));
   });
 }
 
@@ -136,6 +139,14 @@ attn_tile::LaunchOp KernelBuilder::launch(Scalar items) {
   }
   return attn_tile::LaunchOp::create(host, SymbolRefAttr::get(kernel), items,
                                      ins, outs);
+}
+
+Value attn::allocateWorkspace(ScalarBuilder &host, MemRefType type,
+                              ValueRange extents, const Twine &name) {
+  auto buffer = memref::AllocOp::create(host, type, extents);
+  buffer->setAttr(AttnDialect::NameAttrHelper::getNameStr(),
+                  host.getStringAttr(name));
+  return buffer;
 }
 
 Span attn::clampSpan(Scalar first, Scalar end, Scalar limit) {

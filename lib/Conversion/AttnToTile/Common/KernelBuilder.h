@@ -18,7 +18,8 @@ using attn_tile::TileBuilder;
 /// the host's values freely; `launch` turns them into arguments.
 class KernelBuilder {
 public:
-  KernelBuilder(Operation *op, ScheduleAttr schedule);
+  /// A kernel that only serves the op's own names its `job`.
+  KernelBuilder(Operation *op, ScheduleAttr schedule, StringRef job = "");
 
   /// Builds before the launch, on indices.
   ScalarBuilder host;
@@ -53,6 +54,10 @@ private:
 /// Each part of a kernel has had the host compute what it needs. Passing equal
 /// values once lets the kernel share all that follows from them, too.
 void mergeEqualArguments(ModuleOp module);
+
+/// A buffer in the workspace, which messages call `name`.
+Value allocateWorkspace(ScalarBuilder &host, MemRefType type,
+                        ValueRange extents, const Twine &name);
 
 /// Adjacent rows of a buffer.
 struct Span {

@@ -47,11 +47,9 @@ Value attn::widenInWorkspace(Operation *before, TypedValue<MemRefType> tokens,
   SmallVector<Value> extents;
   if (type.isDynamicDim(0))
     extents.push_back(b.dim(tokens, 0));
-  auto wide = memref::AllocOp::create(
-      b, MemRefType::get(type.getShape(), element), extents);
   // Messages about its extents are about the caller's buffer.
-  wide->setAttr(AttnDialect::NameAttrHelper::getNameStr(),
-                b.getStringAttr(describeBuffer(tokens)));
+  Value wide = allocateWorkspace(b, MemRefType::get(type.getShape(), element),
+                                 extents, describeBuffer(tokens));
   launchWidening(before, tokens, wide);
   return wide;
 }

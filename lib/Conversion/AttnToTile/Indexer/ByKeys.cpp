@@ -63,11 +63,8 @@ public:
                         .access(sequence, b.i32(0), firstKey, kKeys, b.i32(0));
     access.memref = wideKeys;
     Value held = b.load(access, {kKeys, dim}), halves = fetchHalfScales();
-    b.forRange(first, endToken, b.i32(tile.columns / heads), {},
-               [&](Scalar token, ValueRange) {
-                 score(held, halves, token);
-                 return SmallVector<Value>();
-               });
+    b.forEach(first, endToken, b.i32(tile.columns / heads),
+              [&](Scalar token) { score(held, halves, token); });
     Scalar items = kernel.sequences * runs * tiles;
     kernel.require(items <= INT32_MAX,
                    "too many queries and keys for one call");

@@ -58,28 +58,29 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.tile, fields.rowWarps, fields.kvWarps,
              fields.colWarps, fields.mma, fields.query, fields.depth,
              fields.queryDepth, fields.load, fields.widen, fields.rescale,
-             fields.overlap, fields.early, fields.pingPong, fields.shareScores,
-             fields.persistent, fields.section, fields.splits, fields.merge,
-             fields.prefetch, fields.ahead, fields.occupancy, fields.items);
+             fields.backward, fields.overlap, fields.early, fields.pingPong,
+             fields.shareScores, fields.persistent, fields.section,
+             fields.splits, fields.merge, fields.prefetch, fields.ahead,
+             fields.occupancy, fields.items);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),    getRowWarps(),  getKvWarps(),     getColWarps(),
-          getMma(),     getQuery(),     getDepth(),       getQueryDepth(),
-          getLoad(),    getWiden(),     getRescale(),     getOverlap(),
-          getEarly(),   getPingPong(),  getShareScores(), getPersistent(),
-          getSection(), getSplits(),    getMerge(),       getPrefetch(),
-          getAhead(),   getOccupancy(), getItems()};
+  return {getTile(),       getRowWarps(), getKvWarps(),   getColWarps(),
+          getMma(),        getQuery(),    getDepth(),     getQueryDepth(),
+          getLoad(),       getWiden(),    getRescale(),   getBackward(),
+          getOverlap(),    getEarly(),    getPingPong(),  getShareScores(),
+          getPersistent(), getSection(),  getSplits(),    getMerge(),
+          getPrefetch(),   getAhead(),    getOccupancy(), getItems()};
 }
 
 LogicalResult ScheduleAttr::verify(
     function_ref<InFlightDiagnostic()> emitError, TileShape tile,
     int64_t rowWarps, int64_t kvWarps, int64_t colWarps, MmaKind mma,
     Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
-    int64_t widen, Rescale rescale, bool overlap, int64_t early, bool pingPong,
-    bool shareScores, bool persistent, int64_t section, int64_t splits,
-    MergeKind merge, int64_t prefetch, int64_t ahead, int64_t occupancy,
-    int64_t items) {
+    int64_t widen, Rescale rescale, bool /*backward*/, bool overlap,
+    int64_t early, bool pingPong, bool shareScores, bool persistent,
+    int64_t section, int64_t splits, MergeKind merge, int64_t prefetch,
+    int64_t ahead, int64_t occupancy, int64_t items) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;

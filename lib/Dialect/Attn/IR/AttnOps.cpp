@@ -49,6 +49,14 @@ static void printRegions(OpAsmPrinter &printer, Operation *, Region &score,
   printNamedRegion(printer, "valid", valid);
 }
 
+static ParseResult parseMask(OpAsmParser &parser, Region &mask) {
+  return parseNamedRegion(parser, "mask", mask);
+}
+
+static void printMask(OpAsmPrinter &printer, Operation *, Region &mask) {
+  printNamedRegion(printer, "mask", mask);
+}
+
 #define GET_OP_CLASSES
 #include "attn/Dialect/Attn/IR/AttnOps.cpp.inc"
 
@@ -232,14 +240,21 @@ static LogicalResult verifyScalarRegion(Operation *op, StringRef name,
   return success();
 }
 
+static LogicalResult verifyMask(Operation *op, Region &mask) {
+  Builder builder(op->getContext());
+  return verifyScalarRegion(
+      op, "mask", mask,
+      SmallVector<Type>(kKeyPosition + 1, builder.getI32Type()),
+      builder.getI1Type());
+}
+
 static LogicalResult verifyAttentionRegions(AttentionOpInterface op) {
   Builder builder(op.getContext());
   Type f32 = builder.getF32Type(), i32 = builder.getI32Type();
   return failure(
       failed(verifyScalarRegion(op, "score", op.getScore(),
                                 {f32, i32, i32, i32, i32}, f32)) ||
-      failed(verifyScalarRegion(op, "mask", op.getMask(), {i32, i32, i32, i32},
-                                builder.getI1Type())) ||
+      failed(verifyMask(op, op.getMask())) ||
       failed(verifyScalarRegion(op, "valid", op.getValid(), {i32, i32, i32},
                                 builder.getI1Type())));
 }
@@ -254,6 +269,11 @@ static LogicalResult verifyStatistics(Operation *op, int64_t heads, Value lse,
 }
 
 LogicalResult DecodeOp::verify() { return verifyAttention(*this); }
+LogicalResult ClassifyBlocksOp::verifyRegions() {
+  return failure(failed(verifyBuffer(*this, "the states", getStates(), {})) ||
+                 failed(verifyMask(*this, getMask())));
+}
+
 LogicalResult DecodeOp::verifyRegions() {
   return verifyAttentionRegions(*this);
 }

@@ -75,7 +75,9 @@ struct ExpandMath : attn::impl::ExpandMathBase<ExpandMath> {
   }
 
   void runOnOperation() override {
-    getOperation().walk([&](AttentionOpInterface op) {
+    getOperation().walk([&](Operation *op) {
+      if (!isa<AttentionOpInterface, ClassifyBlocksOp>(op))
+        return;
       for (Region &region : op->getRegions())
         if (failed(expandRegion(region, patterns)))
           signalPassFailure();

@@ -85,6 +85,8 @@ struct NarrowIntegers : attn::impl::NarrowIntegersBase<NarrowIntegers> {
       narrowRegion(op.getScore());
       narrowRegion(op.getMask());
     });
+    getOperation().walk(
+        [](ClassifyBlocksOp op) { narrowRegion(op.getMask()); });
   }
 };
 } // namespace

@@ -129,6 +129,8 @@ private:
   /// would survive a weight of zero. So a broken tile goes by cp.async.
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
+    if (fill.getRecord())
+      return decodeRecords(fill);
     Value buffer = reserve(), full = getFull(cursor.getIndex(b));
     if (!access.hasColumnDim() || getTeamWarps(fill) > 1) {
       cursor.advance(b);
@@ -152,10 +154,23 @@ private:
 
   void copyByThreads(FillOp fill, Value buffer, Value full) {
     buildCopy(b, fill, buffer);
-    if (!fill.getRecord()) {
-      NVVM::CpAsyncCommitGroupOp::create(b);
-      NVVM::CpAsyncWaitGroupOp::create(b, 0);
-    }
+    NVVM::CpAsyncCommitGroupOp::create(b);
+    NVVM::CpAsyncWaitGroupOp::create(b, 0);
+    announce(full);
+  }
+
+  void decodeRecords(FillOp fill) {
+    Value empty = getEmpty(cursor.getIndex(b)),
+          parity = cursor.getParity(b) ^ 1;
+    CopyOp copy = buildCopy(b, fill, cursor.getBuffer(b));
+    copy.getBarrierMutable().assign(empty);
+    copy.getParityMutable().assign(parity);
+    announce(getFull(cursor.getIndex(b)));
+    cursor.advance(b);
+  }
+
+  /// Of what threads have written.
+  void announce(Value full) {
     buildProxyFence(b);
     if (isReadByLanes)
       ArriveOp::create(b, full, /*eachLane=*/true);

@@ -36,6 +36,16 @@ void TileBuilder::store(Value tile, const Access &access) {
                   access.wrap, access.columnDims, access.record, access.tail);
 }
 
+void TileBuilder::storeScalar(Value value, Value memref, ValueRange indices) {
+  Access access;
+  access.memref = memref;
+  access.indices = indices;
+  access.box.assign(indices.size(), 1);
+  access.rowBegin = i32(0);
+  access.rowEnd = i32(1);
+  store(splat({1, 1}, value), access);
+}
+
 ScanOp TileBuilder::scan(Value count, Value limit,
                          function_ref<Value(Scalar)> weight) {
   auto op = ScanOp::create(*this, count, limit);

@@ -11,6 +11,7 @@
 #include "attn/Dialect/Tile/IR/TileBuilder.h"
 #include "attn/Dialect/Tile/Transforms/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
+#include "mlir/IR/IRMapping.h"
 
 #include <numbers>
 
@@ -34,6 +35,11 @@ static constexpr double kLargeBase = 1 << 12;
 
 static Scalar isLarge(Scalar base) { return base.abs() > kLargeBase; }
 
+template <typename Op>
+static Op getOnlyUser(Value value) {
+  return value.hasOneUse() ? dyn_cast<Op>(*value.user_begin()) : nullptr;
+}
+
 namespace {
 
 /// What a running softmax carries from tile to tile.
@@ -52,8 +58,9 @@ public:
   StepExpander(SoftmaxStepOp step, attn::ScheduleAttr schedule)
       : step(step), schedule(schedule), b(step),
         old{step.getAcc(), step.getBase(), step.getSums()} {
-    if (step.getWeights().hasOneUse())
-      narrowing = dyn_cast<ConvertOp>(*step.getWeights().user_begin());
+    narrowing = getOnlyUser<ConvertOp>(step.getWeights());
+    if (schedule.getRescale() == attn::Rescale::Speculative)
+      takeOverScaling();
   }
 
   void expand() {
@@ -73,11 +80,23 @@ public:
       narrowing.replaceAllUsesWith(results.front());
       narrowing.erase();
     }
+    if (scaling)
+      scaling.erase();
     step->replaceAllUsesWith(results);
     step.erase();
   }
 
 private:
+  /// Token scales come between the weights and their narrowing.
+  void takeOverScaling() {
+    auto map = getOnlyUser<MapOp>(step.getWeights());
+    if (!map || map != step->getNextNode() || !getOnlyUser<ConvertOp>(map) ||
+        schedule.getEarly() != 0)
+      return;
+    scaling = map;
+    narrowing = getOnlyUser<ConvertOp>(map);
+  }
+
   /// Raises each row's base to the maximum of `scores`.
   State rebase(Value scores) {
     Value top = b.reduce(Reduction::Max, scores, getTileShape(old.base));
@@ -135,6 +154,11 @@ private:
   /// Weights are narrowed at once, so that no branch carries them in f32.
   Weighing sum(Value weights) {
     Value sums = b.reduce(Reduction::Add, weights, getTileShape(old.sums));
+    if (scaling) {
+      IRMapping mapping;
+      mapping.map(step.getWeights(), weights);
+      weights = b.clone(*scaling, mapping)->getResult(0);
+    }
     return {narrowing ? b.convert(weights, narrowing.getType().getElementType())
                       : weights,
             sums};
@@ -227,7 +251,8 @@ private:
   attn::ScheduleAttr schedule;
   TileBuilder b;
   State old;
-  /// The only use of the weights, if that is a conversion.
+  /// What the weights go through, if that is all their use. Either may be null.
+  MapOp scaling;
   ConvertOp narrowing;
 };
 

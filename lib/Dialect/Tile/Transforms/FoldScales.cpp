@@ -25,10 +25,15 @@ static Value matchScaling(MapOp map) {
       map.getInputs().front().getType() != map.getType())
     return {};
   auto product = dyn_cast_or_null<arith::MulFOp>(getYieldedOp(map.getBody()));
-  if (!product || product.getLhs() != map.getBody()->getArgument(0) ||
-      product.getRhs().getParentBlock() == map.getBody())
+  if (!product)
     return {};
-  return product.getRhs();
+  Value element = product.getLhs(), factor = product.getRhs();
+  if (element != map.getBody()->getArgument(0))
+    std::swap(element, factor);
+  return element == map.getBody()->getArgument(0) &&
+                 factor.getParentBlock() != map.getBody()
+             ? factor
+             : Value();
 }
 
 /// Whether `mask` only sets scores to -inf, which commutes with scaling.

@@ -79,10 +79,11 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own. `gather`: the same for queries, but a warpgroup of its own copies keys row by row, and decodes records | `attn-partition`, `attn-tile`, `attn-stage-loads`, `attn-specialize-warps`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
     | `widen` | 8-bit tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `convert-attn-gpu-to-nvvm` |
     | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-tile`, `attn-expand-softmax` |
+    | `backward` | The last tile of keys comes first. Where a bias favours near keys, the maximum then stops growing at once | `attn-tile` |
     | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop`, `attn-stage-loads` |
     | `early` | Keys whose exponentials do not wait for that product; each takes registers | `attn-expand-softmax`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
     | `ping_pong` | Warpgroups take turns on the tensor cores | `attn-take-turns` |
-    | `share_scores` | Only the first column warpgroup computes the scores, and the others read its weights | `attn-share-scores` |
+    | `share_scores` | Only the first of the `col_warps` computes the scores, and the others read its weights | `attn-share-scores` |
     | `persistent` | One block for each SM, which claims item after item | `attn-partition`, `attn-tile`, `attn-make-persistent` |
     | `section` | MiB of K and V that neighbouring items share; 0 for no limit | `attn-tile` |
     | `splits` | Partitions of the keys; `auto` fills the device, and gives long sequences more | `attn-partition` |
@@ -96,7 +97,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     `attn-assign-layouts` on may ask for.
 
     `wgmma` takes 4, 8 or 12 row warps of 16 rows each. `tma` and `gather` need `wgmma`.
-    `overlap`, `ping_pong`, `share_scores` and `persistent` need one of them, and `widen` needs `tma`.
+    `overlap`, `ping_pong` and `persistent` need one of them, and `widen` needs `tma`.
+    `share_scores` needs several `col_warps`.
     Several `items` take no `wgmma`, and at most 16 warps together.
 
     The CPU target honours `splits` alone.
@@ -117,6 +119,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Attn_EnumField<Attn_LoadKind, "Async">:$load,
     DefaultValuedParameter<"int64_t", "0">:$widen,
     Attn_EnumField<Attn_Rescale, "Always">:$rescale,
+    DefaultValuedParameter<"bool", "false">:$backward,
     DefaultValuedParameter<"bool", "false">:$overlap,
     DefaultValuedParameter<"int64_t", "0">:$early,
     DefaultValuedParameter<"bool", "false">:$ping_pong,

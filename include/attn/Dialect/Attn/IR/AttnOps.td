@@ -300,8 +300,42 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Attn_ClassifyBlocksOp : Attn_Op<"classify_blocks"> {
+  let summary = "Finds how much of each block of scores a mask leaves";
+  let description = [{
+    Every sequence has the query positions from 0 up to `queries`, and the keys up
+    to `keys`. Entry `[s, h, i, j]` of `states` is about the block of sequence `s`
+    and head `h` that starts at query `i * rows` and key `j * columns`:
+
+    | State | The block's queries see |
+    |---|---|
+    | 0 | None of its keys |
+    | 1 | Some |
+    | 2 | Each of `columns` keys |
+
+    A mask that looks up such states costs an attention op little to list its tiles.
+
+    ```mlir
+    attn.classify_blocks queries(%n) keys(%n) block(128, 128) into %states : memref<?x?x?x?xi8>
+    mask(%seq: i32, %head: i32, %qpos: i32, %kpos: i32) {
+      %visible = arith.cmpi sle, %kpos, %qpos : i32
+      attn.yield %visible : i1
+    }
+    ```
+  }];
+  let arguments = (ins I32:$queries, I32:$keys, Attn_Count<4096>:$rows,
+      Attn_Count<4096>:$columns,
+      Arg<Attn_Buffer<[I8], 4>, "[sequences, heads, rows, columns]", [MemWrite]>:$states);
+  let regions = (region SizedRegion<1>:$mask);
+  let assemblyFormat = [{
+    `queries` `(` $queries `)` `keys` `(` $keys `)` `block` `(` $rows `,` $columns `)`
+    `into` $states attr-dict `:` type($states) `` custom<Mask>($mask)
+  }];
+  let hasRegionVerifier = 1;
+}
+
 def Attn_YieldOp : Attn_Op<"yield", [Pure, Terminator, ReturnLike,
-    ParentOneOf<["DecodeOp", "PrefillOp", "PartialOp"]>]> {
+    ParentOneOf<["DecodeOp", "PrefillOp", "PartialOp", "ClassifyBlocksOp"]>]> {
   let summary = "Ends a region of an attention op";
   let description = [{
     Gives the new score, an `f32`, or a condition, an `i1`.

@@ -42,6 +42,7 @@ struct Schedule {
   LoadKind load = LoadKind::Async;
   int64_t widen = 0;
   Rescale rescale = Rescale::Always;
+  bool backward = false;
   bool overlap = false;
   int64_t early = 0;
   bool pingPong = false;

@@ -152,7 +152,8 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
     What `attn-lower-sync` makes of a fill. `warps` warps share the work.
     What is `streaming` is the first to leave the L2 cache. A tile whose strides
     or alignment rule out `cp.async` goes through registers, element by element.
-    So do records, 16 columns at a time.
+    So do records, 16 columns at a time. Their first loads need not wait for the
+    buffer, so `after` takes the operands of an `attn_gpu.wait` for it.
 
     ```mlir
     attn_gpu.copy %buffer, %a[%row, %c0] box [64, 128] rows %c0 to %n warps 4
@@ -162,16 +163,19 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
   let arguments = !con((ins Arg<AttnGPU_BufferType, "", [MemWrite]>:$buffer),
                        Tile_Access<MemRead>.arguments,
                        (ins Optional<I1>:$condition,
+                            Arg<Optional<AttnGPU_Barrier>, "", [MemRead, MemWrite]>:$barrier,
+                            Optional<I32>:$parity,
                             ConfinedAttr<I64Attr, [IntPositive]>:$warps, UnitAttr:$streaming));
   let assemblyFormat = !strconcat("$buffer `,`", Tile_AccessFormat,
       [{
-    (`if` $condition^)? `warps` $warps (`streaming` $streaming^)? attr-dict
+    (`if` $condition^)? (`after` $barrier^ `,` $parity)?
+    `warps` $warps (`streaming` $streaming^)? attr-dict
     `:` type($memref) `->` type($buffer)
   }]);
   let builders = [OpBuilder<(ins "Value":$buffer, "const attn_tile::Access &":$access,
                                  "int64_t":$warps),
     !strconcat("build($_builder, $_state, buffer,", Tile_AccessFields,
-               ", /*condition=*/Value(), warps);")>];
+               ", /*condition=*/Value(), /*barrier=*/Value(), /*parity=*/Value(), warps);")>];
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getBuffer().getType().getTileType(); }
   }];

@@ -33,6 +33,8 @@ public:
   Value load(const Access &access, TileShape shape, Type element = {});
   /// Converts `tile` to the buffer's element type first, unless it holds bytes.
   void store(Value tile, const Access &access);
+  /// The indices must be within bounds.
+  void storeScalar(Value value, Value memref, ValueRange indices);
 
   /// `limit` may be null.
   ScanOp scan(Value count, Value limit, function_ref<Value(Scalar)> weight);

@@ -5,6 +5,15 @@
 
 include "mlir/Pass/PassBase.td"
 
+def SpeculateTanh : Pass<"attn-speculate-tanh", "KernelOp"> {
+  let summary = "Take a polynomial for the `tanh` of a tile of small scores";
+  let description = [{
+    It applies where the argument is the score times some numbers, as under a soft
+    cap, and the products are in 16 bits. Each warp tests its own rows.
+  }];
+  let dependentDialects = ["arith::ArithDialect", "math::MathDialect", "scf::SCFDialect"];
+}
+
 def FoldScales : Pass<"attn-fold-scales", "KernelOp"> {
   let summary = "Move factors on the scores into the softmax's exponent";
   let description = [{
