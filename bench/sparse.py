@@ -36,6 +36,9 @@ def time_case(draw: Callable[[], Case], device: torch.device) -> tuple[float, Ca
     with device:
         cases = [draw()]
         cases += [draw() for _ in range(count_copies(cases[0].traffic, device) - 1)]
+    # FlashMLA plans its work at the first call on each copy.
+    for case in cases:
+        case.run()
     time, out = measure(lambda copy: cases[copy].run(), len(cases), device, _PAUSE)
     got, want = cases[-1].compare(out)
     check_rows(got, want, got.dtype, "the last query")

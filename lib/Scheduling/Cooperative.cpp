@@ -60,6 +60,9 @@ static Candidates propose(const Traits &op) {
           // These spill, and each would cost a run of ptxas to find out.
           if (rowsPerWarp > 16 && op.valueDim >= 128 && keys > 16)
             continue;
+          if (rowsPerWarp > 16 && (op.hasIrregularMask || op.hasKeyBias) &&
+              keys > 32)
+            continue;
           double operandReads = 16.0 / static_cast<double>(rowsPerWarp);
           double fills = 32.0 / static_cast<double>(std::min(tileRows, rows));
           double perStep = (query == Residence::Shared ? 24 : 22) /
