@@ -294,3 +294,18 @@ TABLE = torch.zeros(4, 8)
 def test_what_cannot_be_traced_is_named(backend, mod, error, cause):
     with pytest.raises(error, match=f"argument 'score_mod'.*{cause}"):
         attnc.trace_score_mod(mod)
+
+
+@pytest.mark.devices("cpu")
+def test_a_custom_op_means_what_it_computes(device):
+    @torch.library.custom_op("attnc_tests::tanh", mutates_args=())
+    def doubled(x: torch.Tensor) -> torch.Tensor:
+        return 2 * x.tanh()
+
+    @torch.library.custom_op("attnc_tests::exp", mutates_args=(), device_types="cuda")
+    def opaque(x: torch.Tensor) -> torch.Tensor:
+        return x + 1
+
+    Batch(device).check(lambda s, *_: 2 * s.tanh(), score_mod=lambda s, *_: doubled(s))
+    with pytest.raises(TypeError, match="no implementation for all devices"):
+        attnc.trace_score_mod(lambda s, *_: opaque(s))

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
@@ -71,6 +72,9 @@ class Dispatcher(TorchDispatchMode):
     ) -> Any:
         kwargs = {k: META if k == "device" else v for k, v in (kwargs or {}).items()}
         name = op.overloadpacket.__name__
+        if op.namespace not in ("aten", "prims"):
+            with self:
+                return self.follow(op, args, kwargs)
         if name == "floor_divide":
             op, name, kwargs = torch.ops.aten.div.Tensor_mode, "div", {"rounding_mode": "floor"}
         # The compiler knows this op as the start of a chunk, and would not know its decomposition.
@@ -96,6 +100,13 @@ class Dispatcher(TorchDispatchMode):
             return self.apply(op, name, args, kwargs)
         with self:
             return self.decompose(op, name, args, kwargs)
+
+    def follow(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A custom op means what its implementation for all devices does, whatever its name."""
+        for key in (DispatchKey.CompositeExplicitAutograd, DispatchKey.CompositeImplicitAutograd):
+            if op.has_kernel_for_dispatch_key(key):
+                return op._op_dk(key, *args, **kwargs)
+        raise Refusal(f"the custom op '{op}' has no implementation for all devices")
 
     def apply(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
