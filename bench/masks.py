@@ -150,7 +150,10 @@ def run_case(name: str, options: argparse.Namespace, failed: dict[tuple[str, str
             continue
         try:
             row["cells"][contender], out = time_call(case, contender, copies, device)
-        except (attnc.Error, TorchDynamoException) as error:
+        except Exception as error:
+            # FlexAttention fails in many ways, and none should cost the other rows.
+            if contender != "flex" and not isinstance(error, attnc.Error):
+                raise
             row["cells"][contender] = Cell(failed=describe_failure(error))
             continue
         if contender == "flex":
@@ -205,6 +208,12 @@ def main(argv: list[str] | None = None) -> int:
                     faults += contender != "flex"
             if options.json:
                 options.json.write_text(json.dumps(results, indent=1))
+    differences = {n: d for n, row in results["cases"].items() if (d := row["difference"])}
+    if differences:
+        worst = max(differences, key=differences.__getitem__)
+        print(
+            f"\nThe greatest difference to FlexAttention is {differences[worst]:.4f}, in {worst}."
+        )
     return 1 if faults else 0
 
 

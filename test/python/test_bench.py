@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from bench import cache, fields, publish, scores, sparse, tune
+from bench import cache, fields, masks, publish, scores, sparse, tune
 from bench.__main__ import describe, main
 from bench.case import Case
 from bench.contenders import PEERS
@@ -207,3 +207,26 @@ def test_the_sparse_benchmark_checks_its_rows(device, capsys):
     assert sparse.main(["--device=cpu", "v4-b1$|qwen4-b1$"]) == 0
     rows = capsys.readouterr().out.splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["v4-b1", "qwen4-b1"]
+
+
+@pytest.mark.devices("cpu")
+def test_the_mask_benchmark_checks_its_rows_and_publishes_them(device, tmp_path, monkeypatch):
+    results, page = tmp_path / "masks.json", tmp_path / "page.md"
+    options = ["--device=cpu", "--shrink=64", "--no-flex", "--jobs=1"]
+    assert masks.main(["prefix|token-scales", *options, f"--json={results}"]) == 0
+    run = json.loads(results.read_text())
+    assert run["cases"]["prefix-lm-8k"]["cells"].keys() == {"attnc", "listed", "drop-in", "plain"}
+
+    run["cases"]["prefix-lm-8k"]["cells"] = {"flex": {"us": 123456, "error": 0}}
+    (earlier := tmp_path / "earlier.json").write_text(json.dumps(run))
+    other = "<!-- bench:decode -->\nkept\n<!-- /bench -->\n"
+    page.write_text(f"{other}<!-- bench:masks -->\n<!-- /bench -->\n")
+    assert publish.main([str(earlier), str(results), f"--page={page}"]) == 0
+    assert page.read_text().startswith(other)
+    assert re.search(r"prefix-lm-8k \| 5\d% (\| [\d,]+ ){3}\| 123,456 \|", page.read_text())
+    assert "prefix-lm-8k" in "".join(
+        ElementTree.parse(tmp_path / "images/masks.svg").getroot().itertext()
+    )
+
+    monkeypatch.setattr(masks, "get_options", lambda *_: {"causal": True})
+    assert masks.main(["prefix", *options]) == 1
