@@ -37,6 +37,10 @@ static constexpr int64_t kInvariantKeys = 1024, kInvariantPartitions = 16;
 /// A partition of a prompt repays its partial results after this many tiles.
 static constexpr int64_t kTilesForPrompts = 4;
 
+/// More partial results than this take longer to write and merge than a second
+/// step does.
+static constexpr int64_t kCheapPartBytes = 4 << 20;
+
 /// The work items of a narrow merge that an SM runs at once.
 static constexpr int64_t kNarrowItems = 8;
 
@@ -64,7 +68,11 @@ static Scalar countListPartitions(ScalarBuilder &b, AttentionOpInterface op) {
       countProcessors(b) * (schedule.hasRoles() ? 1 : 2) * schedule.getItems();
   Scalar steps = getReach(b, op).ceilDiv(schedule.getTile().columns *
                                          schedule.getKvWarps());
-  Scalar each = steps.ceilDiv((places / items.max(1)).max(1)).max(1);
+  int64_t partBytes = op.getHeads() * op.getValues().getType().getDim() * 4;
+  Scalar isCheap =
+      b.dim(op.getQuery(), 0) * steps <= kCheapPartBytes / partBytes;
+  Scalar each = steps.ceilDiv((places / items.max(1)).max(1))
+                    .max(isCheap.select(b.index(1), 2));
   return steps.ceilDiv(each).max(1);
 }
 

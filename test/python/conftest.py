@@ -73,7 +73,9 @@ def pytest_collection_modifyitems(config, items):
     def applies(item):
         marker = item.get_closest_marker("devices")
         backend = marker and item.callspec.params["backend"]
-        return not marker or backend.kind in marker.args or backend.target in marker.args
+        if not marker or backend.kind in marker.args:
+            return True
+        return backend.kind == "emulator" and backend.target in marker.args
 
     config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)

@@ -16,7 +16,8 @@ namespace mlir::attn {
 using namespace mlir;
 using namespace mlir::attn;
 
-static LogicalResult tile(Operation *op, const Chip &chip) {
+static LogicalResult tile(Operation *op, TargetAttr target) {
+  const Chip &chip = target.getChipInfo();
   if (!op->getParentOfType<func::FuncOp>())
     return op->emitOpError("must be inside a func.func");
   if (auto attention = dyn_cast<AttentionOpInterface>(op)) {
@@ -28,7 +29,7 @@ static LogicalResult tile(Operation *op, const Chip &chip) {
   } else if (auto classify = dyn_cast<ClassifyBlocksOp>(op)) {
     tileClassifyBlocks(classify, chip);
   } else if (auto indexer = dyn_cast<IndexerLogitsOp>(op)) {
-    tileIndexer(indexer, chip);
+    tileIndexer(indexer, target);
   } else {
     tileMerge(cast<MergeOp>(op), chip);
   }
@@ -47,7 +48,7 @@ struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
       if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp,
                ClassifyBlocksOp>(op))
         return WalkResult::advance();
-      return tile(op, target->getChipInfo());
+      return tile(op, *target);
     });
     if (result.wasInterrupted())
       return signalPassFailure();

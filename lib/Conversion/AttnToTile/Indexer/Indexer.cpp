@@ -10,11 +10,13 @@ using namespace mlir::attn;
 /// With fewer queries, a key is not worth holding for them.
 static constexpr int64_t kManyTokens = 64;
 
-void attn::tileIndexer(IndexerLogitsOp op, const Chip &chip) {
+void attn::tileIndexer(IndexerLogitsOp op, TargetAttr target) {
+  const Chip &chip = target.getChipInfo();
+  bool hasRoom = target.getSmemBudget() == chip.smemLimit;
   auto keys = op.getKeys().getDefiningOp<RaggedKVOp>();
   ArrayRef<int64_t> query = op.getQuery().getType().getShape();
-  if (!chip.hasWgmma() || !keys || keys.getRecord() || query[1] % 16 != 0 ||
-      query[2] % 16 != 0 || isUnaligned(op.getQuery()))
+  if (!chip.hasWgmma() || !hasRoom || !keys || keys.getRecord() ||
+      query[1] % 16 != 0 || query[2] % 16 != 0 || isUnaligned(op.getQuery()))
     return tileIndexerByTokens(op, chip);
   ScalarBuilder b(op);
   Scalar many = keys.countSequences(b) * kManyTokens;

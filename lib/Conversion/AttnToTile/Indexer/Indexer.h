@@ -7,7 +7,7 @@
 
 namespace mlir::attn {
 
-void tileIndexer(IndexerLogitsOp op, const Chip &chip);
+void tileIndexer(IndexerLogitsOp op, TargetAttr target);
 
 /// The two tile programs. The first serves every op.
 void tileIndexerByTokens(IndexerLogitsOp op, const Chip &chip);
