@@ -113,7 +113,8 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     The regions hold scalar `arith` and `math` ops, and
     `memref.load`s of buffers that the op does not write. A load out of
     bounds gives 0. A mask's linear bound on the key position is evaluated
-    exactly, even where its `i32` sums would wrap.
+    exactly, even where its `i32` sums would wrap. Any other condition may be
+    evaluated by kernels that run first, to find the tiles that it hides.
 
     ```mlir
     attn.decode causal %q tokens(4), %k, %v scale(%scale) into %out
