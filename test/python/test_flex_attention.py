@@ -155,25 +155,14 @@ def check_block(out, block, *tensors):
 def test_an_edited_mask_is_read_anew(device, unchecked, mode):
     with mode():
         tensors, mask = draw(device, 1, 96), one_block(device)
-        for block in (0, 0, 2, 2):
-            if block != mask.kv_indices.item():
-                mask.kv_indices[0, 0].fill_(block)
+        for block in (0, 2):
+            # Like a kernel's write, this moves no version counter.
+            mask.kv_indices.data.fill_(block)
             check_block(flex_attention(*tensors, block_mask=mask), block, *tensors)
         mask.kv_indices = mask.kv_indices - 1
         check_block(flex_attention(*tensors, block_mask=mask), 1, *tensors)
         mask.kv_num_blocks.zero_()
         assert not flex_attention(*tensors, block_mask=mask).any()
-
-
-@pytest.mark.devices("cpu", "cuda")
-def test_a_mask_is_converted_once(device, monkeypatch):
-    convert, calls = ours._states._convert, []
-    monkeypatch.setattr(ours._states, "_convert", lambda *a: calls.append(a) or convert(*a))
-    with torch.inference_mode():
-        tensors, mask = draw(device, 1, 300), create_block_mask(causal, 1, 1, 1, 300, device)
-        for _ in range(3):
-            flex_attention(*tensors, block_mask=mask)
-    assert len(calls) == 1
 
 
 @pytest.mark.devices("cuda")

@@ -1,6 +1,5 @@
 """Makes a BlockMask without storing its mask."""
 
-import contextlib
 import operator
 
 import torch
@@ -11,9 +10,8 @@ from attnc._attention.classify import LARGEST_BLOCK, classify_blocks
 from attnc._attention.mods import record
 from attnc._launch.operands import refuse, require_count
 from attnc._mods import compose
+from attnc._mods.compose import PARTIAL, WHOLE
 from attnc._mods.trace import MaskMod
-
-_PARTIAL, _WHOLE = 1, 2
 
 
 def split_block_size(size: int | tuple[int, int]) -> tuple[int, int]:
@@ -48,14 +46,11 @@ def create_block_mask(
     states = classify_blocks(mask, shape, part, device, checks_extents=True)
     states = _join(_join(states, 2, rows // part[0]), 3, columns // part[1])
     # To torch, a block that reaches past the last query or key is never whole.
-    states[:, :, Q_LEN // rows :].clamp_(max=_PARTIAL)
-    states[:, :, :, KV_LEN // columns :].clamp_(max=_PARTIAL)
+    states[:, :, Q_LEN // rows :].clamp_(max=PARTIAL)
+    states[:, :, :, KV_LEN // columns :].clamp_(max=PARTIAL)
 
-    # Tensors of inference mode count no edits, so each call would have to read them anew.
-    is_inference = not torch.compiler.is_compiling() and torch.is_inference_mode_enabled()
-    with torch.inference_mode(False) if is_inference else contextlib.nullcontext():
-        kinds = (states == _PARTIAL, states == _WHOLE)
-        lists = [_list(kind) for kind in (*kinds, kinds[0].mT, kinds[1].mT)]
+    kinds = (states == PARTIAL, states == WHOLE)
+    lists = [_list(kind) for kind in (*kinds, kinds[0].mT, kinds[1].mT)]
     return BlockMask(
         (Q_LEN, KV_LEN), *lists[0], *lists[1], *lists[2], *lists[3], (rows, columns), mask_mod
     )
@@ -74,7 +69,7 @@ def _join(states: Tensor, dim: int, count: int) -> Tensor:
     if count == 1 or states.shape[dim] == 0:
         return states
     runs = states.split(count, dim)  # type: ignore[no-untyped-call]
-    joined = [run.amin(dim).maximum(run.amax(dim).clamp(max=_PARTIAL)) for run in runs]
+    joined = [run.amin(dim).maximum(run.amax(dim).clamp(max=PARTIAL)) for run in runs]
     return torch.stack(joined, dim)
 
 

@@ -38,18 +38,28 @@ IRMapping attn::inlineScalarRegion(TileBuilder &b, Region &region,
   return mapping;
 }
 
+/// The constant by which `op` divides, also in the guise of bits; or 0.
+static int64_t getDivisor(Operation *op) {
+  using namespace arith;
+  int64_t number = getConstantIntValue(op->getOperands().back()).value_or(0);
+  if (number <= 0 || number >= kMaxLength)
+    return 0;
+  if (isa<ShRSIOp, ShRUIOp>(op))
+    return number < 31 ? 1 << number : 0;
+  if (isa<AndIOp>(op))
+    return llvm::isMask_64(number) ? number + 1 : 0;
+  return isa<DivUIOp, DivSIOp, FloorDivSIOp, RemUIOp, RemSIOp>(op) ? number : 0;
+}
+
 /// A quotient or a remainder of the key's position by a constant, or null.
 static Value divideByRuns(Operation *op, KeyPlace key) {
-  using namespace arith;
-  bool isQuotient = isa<DivUIOp, DivSIOp, FloorDivSIOp>(op);
-  if (!isQuotient && !isa<RemUIOp, RemSIOp>(op))
-    return {};
-  int64_t divisor = getConstantIntValue(op->getOperand(1)).value_or(0);
+  bool isRemainder = isa<arith::RemUIOp, arith::RemSIOp, arith::AndIOp>(op);
+  int64_t divisor = getDivisor(op);
   int64_t run = std::gcd(divisor, key.alignment);
-  if (divisor <= 0 || run == 1)
+  if (divisor == 0 || run == 1)
     return {};
   Scalar start = key.first + key.column / run * run;
-  return isQuotient ? start / divisor : start % divisor + key.column % run;
+  return isRemainder ? start % divisor + key.column % run : start / divisor;
 }
 
 /// The distance between the two positions as an `f32`, or null. Up to 2^24, one
