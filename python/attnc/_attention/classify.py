@@ -13,6 +13,7 @@ from attnc._ir.scalar import Body, Scalar
 from attnc._ir.types import buffer_type
 from attnc._launch.operands import Operands, refuse
 from attnc._launch.plan import launch
+from attnc._mods.compose import HIDDEN
 from attnc._mods.recorder import Recording
 from attnc._runtime.ops import Op, names_in
 
@@ -78,10 +79,10 @@ def classify_blocks(
     *,
     checks_extents: bool,
 ) -> Tensor:
-    """`shape` is that of the scores. Gives 0 for a block that is hidden, 2 if whole, and else 1."""
+    """`shape` is that of the scores. Gives HIDDEN, PARTIAL or WHOLE for each block."""
     (sequences, heads, queries, keys), (rows, columns) = shape, size
     blocks = (sequences, heads, -(-queries // rows), -(-keys // columns))
     states = torch.empty(blocks, dtype=torch.int8, device=device)
     if states.numel():
         _op(states, queries, keys, rows, columns, checks_extents, *mask)
-    return states
+    return states.add_(HIDDEN)  # The kernel counts from 0.

@@ -58,7 +58,7 @@ def list_blocks(
         compose.start_at(mask, first), shape, size, device, checks_extents=False
     )
     spans = (True if isinstance(first, Tensor) else None, None)
-    return as_traced("mask", compose.in_blocks(mask, found + compose.HIDDEN, size, spans, first))
+    return as_traced("mask", compose.in_blocks(mask, found, size, spans, first))
 
 
 def _copy(tensor: Tensor) -> Tensor:
