@@ -1,6 +1,6 @@
 """Checks and times sparse attention and the indexer, beside their limits and FlashMLA.
 
-Exits with 1 if a result is wrong.
+Exits with 1 if a result of attnc's is wrong.
 """
 
 import argparse
@@ -30,8 +30,9 @@ def find_flash_mla() -> ModuleType | None:
     return None
 
 
-def time_case(draw: Callable[[], Case], device: torch.device) -> tuple[float, Case]:
-    """Raises if the result is wrong."""
+def time_case(
+    draw: Callable[[], Case], device: torch.device, *, is_checked: bool = True
+) -> tuple[float, Case]:
     torch.manual_seed(0)
     with device:
         cases = [draw()]
@@ -40,8 +41,9 @@ def time_case(draw: Callable[[], Case], device: torch.device) -> tuple[float, Ca
     for case in cases:
         case.run()
     time, out = measure(lambda copy: cases[copy].run(), len(cases), device, _PAUSE)
-    got, want = cases[-1].compare(out)
-    check_rows(got, want, got.dtype, "the last query")
+    if is_checked:
+        got, want = cases[-1].compare(out)
+        check_rows(got, want, got.dtype, "the last query")
     return time, cases[-1]
 
 
@@ -57,7 +59,8 @@ def run_row(name: str, device: torch.device, peer: ModuleType | None, has_limits
     time, case = time_case(ROWS[name], device)
     cells = [name, f"{time:.1f}", f"{case.operations / time / 1e6:.0f}", "-", "-", "-", "-"]
     if peer and name in FLASH_MLA_ROWS:
-        other = time_case(functools.partial(ROWS[name], mla=peer), device)[0]
+        # It rounds the scales to bfloat16, which puts some rows outside the tolerance.
+        other = time_case(functools.partial(ROWS[name], mla=peer), device, is_checked=False)[0]
         cells[3:5] = f"{other:.1f}", f"{other / time:.2f}"
     if has_limits:
         from bench.floor import read_floor  # Triton needs a GPU.
