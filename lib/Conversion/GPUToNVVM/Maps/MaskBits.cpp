@@ -8,6 +8,8 @@
 
 #include "Thresholds.h"
 
+#include <numeric>
+
 using namespace mlir;
 using namespace mlir::attn;
 
@@ -24,14 +26,27 @@ static int64_t estimateInstructions(Operation &op) {
   return isa<attn_tile::FetchOp>(op) ? 6 : 1;
 }
 
+/// The columns of a loop's turn. Each turn waits once for all its fetches.
+static int64_t chooseStep(MapBuilder &map, int64_t instructionsPerColumn) {
+  if (llvm::none_of(map.body->getOps<attn_tile::FetchOp>(), [&](Value fetched) {
+        return map.dependsOnColumn(fetched);
+      }))
+    return 1;
+  int64_t step = std::gcd(std::ssize(map.columns), kWordBits);
+  while (step > 1 && step * instructionsPerColumn > kMostInstructions)
+    step /= 2;
+  return step;
+}
+
 /// For each word of columns, the words of all rows.
-static Values collectInLoops(MapBuilder &map, Value condition, bool hoists) {
+static Values collectInLoops(MapBuilder &map, Value condition, bool hoists,
+                             int64_t step) {
   ThreadBuilder &b = map.b;
   ArrayRef<Position> columns = map.columns;
   int64_t count = std::ssize(columns), neighbours = map.countNeighbours();
   Values words;
   for (int64_t first = 0; first < count; first += kWordBits) {
-    auto addColumn = [&](Scalar bit, ValueRange old) {
+    auto addColumn = [&](Scalar bit, ValueRange old) -> Values {
       Scalar index = bit + first;
       Scalar offset =
           index / neighbours * map.getColumnPeriod() + index % neighbours;
@@ -48,9 +63,16 @@ static Values collectInLoops(MapBuilder &map, Value condition, bool hoists) {
       }
       return next;
     };
-    Value end = b.i32(std::min(kWordBits, count - first));
-    ValueRange filled = b.forRange(
-        b.i32(0), end, b.i32(1), Values(map.rows.size(), b.i32(0)), addColumn);
+    auto addColumns = [&](Scalar turn, ValueRange old) {
+      Values next(old);
+      for (int64_t within : llvm::seq(step))
+        next = addColumn(turn * step + within, next);
+      return next;
+    };
+    Value turns = b.i32(std::min(kWordBits, count - first) / step);
+    ValueRange filled =
+        b.forRange(b.i32(0), turns, b.i32(1), Values(map.rows.size(), b.i32(0)),
+                   addColumns);
     keepRolled(cast<scf::ForOp>(filled.front().getDefiningOp()));
     llvm::append_range(words, filled);
   }
@@ -64,7 +86,7 @@ static Values collectByThresholds(MapBuilder &map, Value condition,
     for (int64_t row : llvm::seq(std::ssize(map.rows)))
       words.push_back(thresholds.buildWord(condition, row, first));
   return map.b.renewIf(ptx::voteAny(map.b, thresholds.mayWrap), words, [&] {
-    return collectInLoops(map, condition, /*hoists=*/false);
+    return collectInLoops(map, condition, /*hoists=*/false, /*step=*/1);
   });
 }
 
@@ -89,8 +111,9 @@ std::optional<Values> attn::buildWithMaskBits(MapBuilder &map) {
   if (gains && *perRow * rows <= kMostInstructions)
     words = collectByThresholds(map, condition, thresholds);
   else if (byColumn * rows * columns > kMostInstructions)
-    words = collectInLoops(map, condition,
-                           byRow * rows <= kMostHoistedInstructions);
+    words =
+        collectInLoops(map, condition, byRow * rows <= kMostHoistedInstructions,
+                       chooseStep(map, byColumn * rows));
   else
     return std::nullopt;
 
