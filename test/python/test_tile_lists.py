@@ -91,9 +91,9 @@ def test_a_tree_skips_the_tiles_of_other_branches(device):
 
 @pytest.mark.devices("emulator")
 def test_whole_tiles_read_no_mask(device):
-    """Four KV heads share the one reading that finds their tiles."""
-    q, k, v = (torch.randn(1, n, 4, SIZE, dtype=torch.float16) for n in (128, 256, 256))
-    mask = torch.ones(128, 256, dtype=torch.bool)
+    """Four KV heads share the one reading that finds their tiles, of any width that divides 384."""
+    q, k, v = (torch.randn(1, n, 4, SIZE, dtype=torch.float16) for n in (128, 384, 384))
+    mask = torch.ones(128, 384, dtype=torch.bool)
     with counting() as counters:
         attnc.attention(q, k, v, mask=mask)
     assert mask.nbytes <= counters.traffic["mask"].bytes_read < 1.5 * mask.nbytes

@@ -22,11 +22,12 @@ static Scalar sumUpToLane(ScalarBuilder &b, Scalar value) {
   return sum;
 }
 
-/// Fewer are needed if the count is a minimum with a constant.
+/// Fewer are needed if the count is a constant, or a minimum with one.
 static int64_t countRounds(ScanOp scan) {
   APInt bound;
   int64_t most = ScanOp::kMaxCount;
-  if (matchPattern(
+  if (matchPattern(scan.getCount(), m_ConstantInt(&bound)) ||
+      matchPattern(
           scan.getCount(),
           m_Op<arith::MinSIOp>(matchers::m_Any(), m_ConstantInt(&bound))))
     most = std::clamp<int64_t>(bound.getSExtValue(), 1, most);
