@@ -64,7 +64,9 @@ def _declare_keys(operands: Operands, program: FunctionBuilder, size: int) -> st
     else:
         # All keys are one sequence.
         count, device = len(k), k.device
-        operands.convert("lengths", lambda _: torch.arange(2, dtype=torch.int32, device=device) * count)
+        operands.convert(
+            "lengths", lambda _: torch.arange(2, dtype=torch.int32, device=device) * count
+        )
         program.aliases["k_starts"] = "lengths"
         op = f"ragged_kv %k starts({program.use('k_starts')})"
     scales = program.typed_clause("token_scales", "k_scales", buffer_type(lead, "f32", None))

@@ -13,6 +13,7 @@ from attnc._adapters import adapt
 from attnc._indexer import indexer_logits
 from attnc._launch.operands import refuse, require_tensor
 from attnc._launch.records import require_dense_pages, split_page
+from attnc._runtime.errors import ArgumentError
 
 __all__ = ["fp8_fp4_mqa_logits", "fp8_fp4_paged_mqa_logits", "get_paged_mqa_logits_metadata"]
 
@@ -51,7 +52,12 @@ def fp8_fp4_mqa_logits(
         refuse("kv", "keys [N, D] and scales [N]", [list(keys.shape), list(scales.shape)])
     out = _new_logits(queries, "max_seqlen_k", max_seqlen_k)
     ranges = (cu_seqlen_ks, cu_seqlen_ke)
-    indexer_logits(queries, keys[:, None], scales[:, None], weights, None, None, *ranges, out)
+    try:
+        indexer_logits(queries, keys[:, None], scales[:, None], weights, None, None, *ranges, out)
+    except ArgumentError as error:
+        raise adapt.rename(
+            error, begins="cu_seqlen_ks", ends="cu_seqlen_ke", out="max_seqlen_k"
+        ) from None
     return out.to(logits_dtype)
 
 
@@ -97,5 +103,14 @@ def fp8_fp4_paged_mqa_logits(
         lengths, ends = context_lens.amax(1), lengths
     queries = queries.flatten(0, 1)
     out = _new_logits(queries, "max_model_len", max_model_len)
-    indexer_logits(queries, keys, scales, weights, lengths, block_tables, None, ends, out)
+    try:
+        indexer_logits(queries, keys, scales, weights, lengths, block_tables, None, ends, out)
+    except ArgumentError as error:
+        raise adapt.rename(
+            error,
+            lengths="context_lens",
+            ends="context_lens",
+            page_table="block_tables",
+            out="max_model_len",
+        ) from None
     return out.to(logits_dtype)

@@ -7,6 +7,7 @@ from attnc import records
 from attnc._adapters import adapt
 from attnc._attention.api import attention
 from attnc._launch.operands import refuse
+from attnc._runtime.errors import ArgumentError
 
 __all__ = [
     "FlashMLASchedMeta",
@@ -23,6 +24,14 @@ _RECORDS = {
         records.DEEPSEEK_V41,
         records.DEEPSEEK_V41_FP4,
     )
+}
+_SPARSE_NAMES = {
+    "slots": "indices",
+    "counts": "topk_length",
+    "sinks": "attn_sink",
+    "extra_k": "extra_k_cache",
+    "extra_slots": "extra_indices_in_kvcache",
+    "extra_counts": "extra_topk_length",
 }
 
 
@@ -100,13 +109,16 @@ def flash_mla_with_kvcache(
     extra, extra_record = None, None
     if extra_k_cache is not None:
         extra, extra_record = _open("extra_k_cache", extra_k_cache, is_fp8_kvcache)
-    out = attention(
-        q, keys, v_head_size=head_dim_v, scale=softmax_scale, out=out, key_lse=lse.mT,
-        record=record, slots=indices, counts=topk_length,
-        extra_k=extra, extra_record=extra_record, extra_slots=extra_indices_in_kvcache,
-        extra_counts=extra_topk_length,
-        sinks=attn_sink, causal=causal, invariant=enable_batch_invariant,
-    )  # fmt: skip
+    try:
+        out = attention(
+            q, keys, v_head_size=head_dim_v, scale=softmax_scale, out=out, key_lse=lse.mT,
+            record=record, slots=indices, counts=topk_length,
+            extra_k=extra, extra_record=extra_record, extra_slots=extra_indices_in_kvcache,
+            extra_counts=extra_topk_length,
+            sinks=attn_sink, causal=causal, invariant=enable_batch_invariant,
+        )  # fmt: skip
+    except ArgumentError as error:
+        raise adapt.rename(error, k="k_cache", **_SPARSE_NAMES) from None
     return out, lse
 
 
@@ -131,8 +143,11 @@ def flash_mla_sparse_fwd(
     if kv.ndim != 3:
         refuse("kv", "[keys, heads, size]", f"shape {list(kv.shape)}")
     greatest, lse = (q.new_empty(q.shape[:2], dtype=torch.float32) for _ in range(2))
-    out = attention(
-        q, kv[:, None], v_head_size=d_v, scale=sm_scale, out=out, key_lse=lse, key_max=greatest,
-        slots=indices, counts=topk_length, skip_outside=True, sinks=attn_sink,
-    )  # fmt: skip
+    try:
+        out = attention(
+            q, kv[:, None], v_head_size=d_v, scale=sm_scale, out=out, key_lse=lse, key_max=greatest,
+            slots=indices, counts=topk_length, skip_outside=True, sinks=attn_sink,
+        )  # fmt: skip
+    except ArgumentError as error:
+        raise adapt.rename(error, k="kv", **_SPARSE_NAMES) from None
     return out, greatest, lse

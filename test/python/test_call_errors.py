@@ -28,7 +28,7 @@ REFUSALS = [
     ({"v": half(4, 16, 2, 64)}, "'v': expected shape [5, 16, 2, ?], but got [4, 16, 2, 64]"),
     ({"v": half(5, 16, 2, 580)}, "'v': expected a head size that is a multiple of 8"),
     ({"v": None}, "'v': expected a tensor, but got None"),
-    ({"v_head_size": 32}, "'v': expected None with 'v_head_size', but got a Tensor"),
+    ({"v_head_size": 32}, "'v': expected None with 'v_head_size', but got a value"),
     (
         {"q": torch.zeros(2, 4, 64), "k": torch.zeros(5, 16, 2, 64), "v": None, "v_head_size": 32},
         "'v_head_size': expected None, as MLA takes no float32 queries, but got 32",

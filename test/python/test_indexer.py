@@ -99,5 +99,5 @@ def test_bad_indices_give_nan(device, unchecked):
 def test_bad_ranges_raise_on_the_cpu(name, value, message):
     call = ragged_call("cpu")
     call[name] = value if name == "max_seqlen_k" else call[name].fill_(value)
-    with pytest.raises(attnc.ArgumentError, match=message):
+    with pytest.raises(attnc.ArgumentError, match=f"'{name}'.*{message}"):
         deep_gemm.fp8_fp4_mqa_logits(**call)

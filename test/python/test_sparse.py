@@ -302,6 +302,22 @@ def test_an_index_past_its_sequence_raises_on_the_cpu():
         attnc.attention(**call)
 
 
+def test_a_wide_index_does_not_wrap_to_a_key(device):
+    call, values = pooled_call(device)
+    call["slots"][:, 5] = -1
+    want = seen_in_pools(call, values)
+    call["slots"] = call["slots"].long()
+    call["slots"][:, 5] = 2**32 + 7
+    check(call | {"skip_outside": True}, want)
+
+
+def test_flash_mla_names_its_own_arguments():
+    q, kv = torch.zeros(2, 3, 16, 576, dtype=torch.bfloat16)
+    indices, lengths = torch.zeros(3, 1, 4, dtype=torch.int32), torch.full((3,), 5)
+    with pytest.raises(attnc.ArgumentError, match=r"'topk_length': .* of 'indices'\), but got 5"):
+        flash_mla.flash_mla_sparse_fwd(q, kv[:, :1], indices, 1.0, topk_length=lengths)
+
+
 def test_entries_past_the_count_may_hold_anything(device):
     call, values = pooled_call(device)
     call["slots"][:, 70:] = 2**30
@@ -312,7 +328,7 @@ def test_entries_past_the_count_may_hold_anything(device):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"causal": True}, "'causal': expected none with 'slots'"),
+        ({"causal": True}, "'causal': expected False with 'slots'"),
         ({"lengths": torch.ones(3)}, "'lengths': expected None with 'slots'"),
         ({"mask_mod": lambda b, h, i, j: j > 3}, "'mask_mod': expected None with 'slots'"),
         ({"granule": 129}, "'granule': expected a number from 1 to 128"),

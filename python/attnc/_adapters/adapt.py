@@ -1,6 +1,7 @@
 """What the stand-ins for other libraries have in common."""
 
 import math
+import re
 from typing import Any
 
 import torch
@@ -18,6 +19,11 @@ def unsupported(reason: str, **arguments: object) -> None:
     for name, value in arguments.items():
         if isinstance(value, Tensor) or value:
             raise ArgumentError(f"argument '{name}' is not supported: {reason}")
+
+
+def rename(error: ArgumentError, **names: str) -> ArgumentError:
+    """Names the stand-in's arguments, instead of those that they were passed on as."""
+    return ArgumentError(re.sub(r"'(\w+)'", lambda n: repr(names.get(n[1], n[1])), str(error)))
 
 
 def require_rank(q: Tensor, rank: int) -> None:

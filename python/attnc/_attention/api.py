@@ -116,7 +116,7 @@ def attention(
             for the dimensions of q before its heads. -1 is skipped.
         slots: instead, places in a pool k [pages, page, Hk, D]: page * its size + offset. They
             have no positions, and so take no table, lengths, mask, bias or mod.
-        counts: [T], or [B] for all of a sequence's queries; only so many entries are read.
+        counts: the entries that are read, for each token; or [B], if `q` is [B, Sq, H, D].
         granule: entry i stands for the keys from i * granule up to (i + 1) * granule; up to 128.
         skip_outside: an entry that stands for no key is skipped, and is no error.
         extra_k, extra_slots, extra_counts, extra_record: with `slots` and `v_head_size`, a second

@@ -22,8 +22,10 @@ def check_arguments(operands: Operands) -> None:
     if operands.has("slots"):
         reason = "with 'slots', which have no positions"
         operands.forbid(reason, "indices", *filter(values.__contains__, _POSITIONAL))
-        if values["causal"] or (values["left"], values["right"]) != (-1, -1):
-            refuse("causal" if values["causal"] else "window", f"none {reason}", "one")
+        if values["causal"]:
+            refuse("causal", f"False {reason}", True)
+        if (window := (values["left"], values["right"])) != (-1, -1):
+            refuse("window", f"(-1, -1) {reason}", window)
     else:
         operands.forbid("without 'slots'", "extra_k")
     if not operands.has("extra_k"):

@@ -84,6 +84,11 @@ def dense_copy(tensor: Tensor) -> Tensor:
     return tensor.clone(memory_format=torch.contiguous_format)
 
 
+def narrow(indices: Tensor) -> Tensor:
+    """To int32. An index that is too large stays too large, where it could wrap to a good one."""
+    return indices.clamp(-(2**31), 2**31 - 1).int()
+
+
 def _can_merge_leading(tensor: Tensor) -> bool:
     if 1 in tensor.shape[:2] or tensor.numel() == 0:
         return True
@@ -113,7 +118,7 @@ class Operands:
 
     def forbid(self, reason: str, *names: str) -> None:
         for name in filter(self.has, names):
-            refuse(name, f"None {reason}", f"a {type(self.values[name]).__name__}")
+            refuse(name, f"None {reason}", "a value")
 
     def check(
         self, name: str, dtypes: Collection[torch.dtype] = (), shape: Shape | None = None
@@ -150,7 +155,9 @@ class Operands:
     def cast(self, name: str, dtypes: Sequence[torch.dtype], shape: Shape | None = None) -> Tensor:
         """Checks an input, and converts it to the first of `dtypes`."""
         tensor, dtype = self.check(name, dtypes, shape), dtypes[0]
-        return tensor if tensor.dtype == dtype else self.convert(name, lambda t: t.to(dtype))
+        if tensor.dtype == dtype:
+            return tensor
+        return self.convert(name, narrow if dtype == torch.int32 else lambda t: t.to(dtype))
 
     def dense(self, name: str, dtypes: Sequence[torch.dtype], shape: Shape) -> Tensor:
         """Like `cast`, for a small input whose last stride must be 1."""

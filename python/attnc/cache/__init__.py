@@ -108,7 +108,7 @@ def write_records(
     """Like `write`, stores `key` [tokens, heads, size] in a cache of records, with their scales.
 
     `rest` has further columns, such as MLA's rotary ones. The dimension of one head may be left out
-    of any argument.
+    of any argument. Tokens after the last of `slots` are left out.
     """
     _records.write_records(key, rest, cache, slots, get_key("record", record))
 
@@ -134,7 +134,7 @@ def gather_records(
     """
     key = get_key("record", record)
     if out is None:
-        tokens = len(require_tensor("out" if slots is None else "slots", slots))
+        tokens = len(require_tensor("slots" if page_table is None else "out", slots))
         shape = (tokens, *require_tensor("cache", cache).shape[2:-1], record.columns)
         out = cache.new_empty(shape, dtype=torch.bfloat16)
     _records.read_records(out, cache, slots, page_table, starts, first, key)
