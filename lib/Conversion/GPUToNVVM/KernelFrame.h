@@ -42,7 +42,7 @@ public:
   Value getSharedBase() const { return sharedBase; }
 
   const Chip &getChip() const { return chip; }
-  bool decodesRecords() const { return hasRecords; }
+  bool unpacksRecords() const { return hasRecords; }
   bool hasRoles() const { return schedule.hasRoles(); }
 
   /// This warp's number, in a form that ptxas knows to be uniform.

@@ -135,7 +135,7 @@ private:
     });
   }
 
-  Values decodePairs(const Piece &piece) {
+  Values unpackPairs(const Piece &piece) {
     Type codes = piece.field.getCodeType();
     bool isNibbles = piece.field.getBits() == 4;
     Scalar factor;
@@ -170,7 +170,7 @@ private:
   }
 
   void store(const Piece &piece) {
-    Values pairs = decodePairs(piece);
+    Values pairs = unpackPairs(piece);
     OpBuilder::InsertionGuard guard(b);
     if (!piece.row.isAlwaysBelow(type.getRows()))
       b.enterIf(piece.row.get() < type.getRows());

@@ -50,9 +50,9 @@ static RegisterShares shareRegisters(RolesOp roles, const KernelFrame &frame) {
   int64_t crews = schedule.getHelperGroups() - 1, all = groups + 1 + crews;
   int64_t atLaunch =
       frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
-  int64_t helpers = frame.decodesRecords() ? 24 : groups <= 2 ? 40 : 32;
+  int64_t helpers = frame.unpacksRecords() ? 24 : groups <= 2 ? 40 : 32;
   // Records pass through the crew's registers.
-  int64_t crew = frame.decodesRecords() ? 88 : helpers;
+  int64_t crew = frame.unpacksRecords() ? 88 : helpers;
   int64_t rest = atLaunch * all - helpers - crew * crews;
   return {atLaunch, std::min(kMostRegisters, rest / groups / 8 * 8), helpers,
           crew};

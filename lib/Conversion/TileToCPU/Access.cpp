@@ -79,7 +79,7 @@ static void prefetch(CpuBuilder &b, const Row &row, int64_t bytes) {
                            /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
 
-static void decodeRecord(CpuBuilder &b, attn_tile::LoadOp op,
+static void unpackRecord(CpuBuilder &b, attn_tile::LoadOp op,
                          const Tile *gather, Scalar row, const Tile &result) {
   int64_t bytes = op.getBox().back(), first = 0;
   Value record = locateRow(b, op, gather, row).address;
@@ -122,7 +122,7 @@ void cpu::emitLoad(CpuBuilder &b, attn_tile::LoadOp op, const Tile *gather,
     Row source = locateRow(b, access, gather, row);
     auto copy = [&] {
       if (op.getRecord())
-        return decodeRecord(b, op, gather, row, result);
+        return unpackRecord(b, op, gather, row, result);
       b.loop(columns, lanes, [&](Scalar column) {
         Value address = locateColumn(b, op, source, column);
         b.write(b.load(address, element, lanes), result, row, column);

@@ -130,7 +130,7 @@ private:
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
     if (fill.getRecord())
-      return decodeRecords(fill);
+      return unpackRecords(fill);
     Value buffer = reserve(), full = getFull(cursor.getIndex(b));
     if (!access.hasColumnDim() || getTeamWarps(fill) > 1) {
       cursor.advance(b);
@@ -159,7 +159,7 @@ private:
     announce(full);
   }
 
-  void decodeRecords(FillOp fill) {
+  void unpackRecords(FillOp fill) {
     Value empty = getEmpty(cursor.getIndex(b)),
           parity = cursor.getParity(b) ^ 1;
     CopyOp copy = buildCopy(b, fill, cursor.getBuffer(b));
