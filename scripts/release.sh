@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-checks=(wheel git cmake transformers models vllm)
+checks=(wheel git cmake transformers models vllm assembled)
 torch_releases=(2.11 2.14)
 # generate_batch has updated its cache in three ways. CI tests the latest.
 transformers_releases=(5.17 5.23)
@@ -111,6 +111,15 @@ check_models() {
 check_vllm() {
   build_wheel
   scripts/test-vllm.sh "$scratch"/wheel/*.whl
+}
+
+# The emulator's tests leave ptxas out, and with it the schedules that replace one that spills.
+check_assembled() {
+  step "The emulator on the schedules that ptxas accepts, in the checkout"
+  scripts/setup.sh
+  local find='from attnc._runtime.compiler import find_ptxas; print(find_ptxas())'
+  ATTN_PTXAS=$(.venv/bin/python -c "$find") .venv/bin/python -m pytest --quiet \
+    --numprocesses auto --device=emulator test/python
 }
 
 install_debian_packages "${build_packages[@]}"

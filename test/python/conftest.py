@@ -49,8 +49,11 @@ def backends(config):
 
 
 @pytest.fixture
-def device(backend):
+def device(backend, monkeypatch):
     """Where tensors go for `backend` to run the calls that the package compiles for itself."""
+    if backend.kind == "emulator" and "ATTN_PTXAS" not in os.environ:
+        # It reads only the PTX. The release checks assemble these kernels too.
+        monkeypatch.setenv("ATTN_PTXAS", "none")
     torch.manual_seed(0)
     with using(backend):
         yield backend.memory

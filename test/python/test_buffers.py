@@ -15,6 +15,7 @@ from cases import (
     sequences,
 )
 
+import attnc
 from harness import Program, check_output
 
 INT_MAX, INT_MIN = 2**31 - 1, -(2**31)
@@ -98,7 +99,13 @@ def check_wild_indices(backend, program, batch, seed):
             if name not in problem.outputs:
                 arguments[name].copy_(tensor)
 
-    backend.call(backend.load(program)["attention"], arguments)
+    try:
+        backend.call(backend.load(program)["attention"], arguments)
+        arguments["out"].cpu()  # waits for the kernel
+        backend.run(problem)
+    except attnc.DeviceError as error:
+        if "the offsets of its queries decrease" not in str(error):
+            raise
     assert not (arguments["out"].abs() > 7).any()
     for name in problem.outputs:
         assert (guarded[name][::2] == 7).all(), name

@@ -212,5 +212,5 @@ def test_flash_mla(backend, queries):
     out, lse = flash_mla.flash_mla_with_kvcache(*arguments, causal=True)
     assert (out.shape, lse.shape) == ((3, queries, 16, 512), (3, 16, queries))
     tokens.check(out, lse.mT.flatten(0, 1), math.inf, visible=causal)
-    with pytest.raises(attnc.ArgumentError, match=r"'indices' is not supported: .* sparse"):
-        flash_mla.flash_mla_with_kvcache(*arguments, indices=tokens.table[:, None])
+    with pytest.raises(attnc.ArgumentError, match=r"'topk_length' is not supported: .* 'indices'"):
+        flash_mla.flash_mla_with_kvcache(*arguments, topk_length=tokens.lengths)
