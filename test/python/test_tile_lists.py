@@ -99,6 +99,22 @@ def test_whole_tiles_read_no_mask(device):
     assert mask.nbytes <= counters.traffic["mask"].bytes_read < 1.5 * mask.nbytes
 
 
+@pytest.mark.devices("emulator", "cuda")
+@pytest.mark.parametrize("far", [0, 2**31 - 150])
+def test_a_large_mask_of_tables_and_bounds(device, far):
+    """Its bounds become words of bits, and a loop fetches the rest. `far` makes one wrap."""
+    ids = torch.randint(3, (300,), device=device)
+    offset = torch.tensor(far, dtype=torch.int32, device=device)
+
+    def mod(b, h, i, j):
+        is_alike = (ids[i] == ids[j]) | (ids[j] + ids[299 - j] == ids[i])
+        return (is_alike & (j <= i) | (j.int() + offset < 40)) & (i - j < 200)
+
+    q, k, v = torch.randn(3, 1, 300, 1, 128, device=device).half()
+    want, _ = attend(q[0], k[0], v[0], evaluate(mod, 0, 1, 300, 300, device))
+    check_rows(attnc.attention(q, k, v, mask_mod=mod)[0], want, q.dtype, "the output")
+
+
 def draw_mod(draw, device):
     """A formula of conditions of every kind that a tile can be settled by, and of others."""
     table = torch.randint(3, (40, 40), generator=torch.manual_seed(draw.getrandbits(32)))

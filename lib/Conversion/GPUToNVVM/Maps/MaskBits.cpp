@@ -3,6 +3,7 @@
 // A copy of a large condition for each of a thread's elements would be slow,
 // take long to compile, and spill. So its values are collected in words: by
 // thresholds if it has that form, and otherwise by a loop over the columns.
+// Each word of columns has the words of all rows.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,6 +20,12 @@ static constexpr int64_t kMostInstructions = 1536;
 /// Beyond this, what depends on the row alone is not worth its registers.
 static constexpr int64_t kMostHoistedInstructions = 256;
 
+/// In a turn of a loop that fetches. More would spill.
+static constexpr int64_t kMostColumnsInFlight = 16;
+
+/// Each term that is taken out of a loop brings a small one of its own.
+static constexpr int64_t kMostPeeledTerms = 4;
+
 static int64_t estimateInstructions(Operation &op) {
   using namespace arith;
   if (isa<DivUIOp, DivSIOp, FloorDivSIOp, RemUIOp, RemSIOp, DivFOp>(op))
@@ -32,47 +39,56 @@ static int64_t chooseStep(MapBuilder &map, int64_t instructionsPerColumn) {
         return map.dependsOnColumn(fetched);
       }))
     return 1;
-  int64_t step = std::gcd(std::ssize(map.columns), kWordBits);
+  int64_t step = std::gcd(std::ssize(map.columns), kMostColumnsInFlight);
   while (step > 1 && step * instructionsPerColumn > kMostInstructions)
     step /= 2;
   return step;
 }
 
-/// For each word of columns, the words of all rows.
-static Values collectInLoops(MapBuilder &map, Value condition, bool hoists,
-                             int64_t step) {
+namespace {
+struct Loop {
+  bool hoists = false;
+  int64_t step = 1;
+};
+} // namespace
+
+/// The bits of `loop.step` of a row's columns, from number `first` on.
+static Scalar collectTurn(MapBuilder &map, Value condition, Loop loop,
+                          Position row, Scalar first) {
   ThreadBuilder &b = map.b;
-  ArrayRef<Position> columns = map.columns;
-  int64_t count = std::ssize(columns), neighbours = map.countNeighbours();
+  if (!loop.hoists)
+    row.base = b.wrap(ptx::pin(b, row.base).front());
+  int64_t neighbours = map.countNeighbours();
+  Scalar bits = b.i32(0);
+  for (int64_t bit : llvm::seq(loop.step)) {
+    Scalar index = first + bit;
+    Scalar offset =
+        index / neighbours * map.getColumnPeriod() + index % neighbours;
+    Position column{map.columns[0].base + offset,
+                    map.columns[0].bound + map.columns.back().offset};
+    IRMapping known;
+    Scalar holds = b.wrap(map.build(condition, row, column, known));
+    bits = bits | holds.select(b.i32(1 << bit), 0);
+  }
+  return bits;
+}
+
+static Values collectInLoops(MapBuilder &map, Value condition, Loop loop) {
+  ThreadBuilder &b = map.b;
+  int64_t count = std::ssize(map.columns);
   Values words;
   for (int64_t first = 0; first < count; first += kWordBits) {
-    auto addColumn = [&](Scalar bit, ValueRange old) -> Values {
-      Scalar index = bit + first;
-      Scalar offset =
-          index / neighbours * map.getColumnPeriod() + index % neighbours;
-      Position column{columns[0].base + offset,
-                      columns[0].bound + columns.back().offset};
+    auto addTurn = [&](Scalar turn, ValueRange old) {
+      Scalar bit = turn * loop.step;
       Values next;
-      for (auto [given, word] : llvm::zip(map.rows, old)) {
-        Position row = given;
-        if (!hoists)
-          row.base = b.wrap(ptx::pin(b, row.base).front());
-        IRMapping known;
-        Scalar holds = b.wrap(map.build(condition, row, column, known));
-        next.push_back(holds.select(b.i32(1) << bit, 0) | word);
-      }
+      for (auto [row, word] : llvm::zip(map.rows, old))
+        next.push_back(
+            collectTurn(map, condition, loop, row, bit + first) << bit | word);
       return next;
     };
-    auto addColumns = [&](Scalar turn, ValueRange old) {
-      Values next(old);
-      for (int64_t within : llvm::seq(step))
-        next = addColumn(turn * step + within, next);
-      return next;
-    };
-    Value turns = b.i32(std::min(kWordBits, count - first) / step);
-    ValueRange filled =
-        b.forRange(b.i32(0), turns, b.i32(1), Values(map.rows.size(), b.i32(0)),
-                   addColumns);
+    Value turns = b.i32(std::min(kWordBits, count - first) / loop.step);
+    ValueRange filled = b.forRange(b.i32(0), turns, b.i32(1),
+                                   Values(map.rows.size(), b.i32(0)), addTurn);
     keepRolled(cast<scf::ForOp>(filled.front().getDefiningOp()));
     llvm::append_range(words, filled);
   }
@@ -85,9 +101,35 @@ static Values collectByThresholds(MapBuilder &map, Value condition,
   for (int64_t first = 0; first < std::ssize(map.columns); first += kWordBits)
     for (int64_t row : llvm::seq(std::ssize(map.rows)))
       words.push_back(thresholds.buildWord(condition, row, first));
-  return map.b.renewIf(ptx::voteAny(map.b, thresholds.mayWrap), words, [&] {
-    return collectInLoops(map, condition, /*hoists=*/false, /*step=*/1);
-  });
+  if (matchPattern(thresholds.mayWrap, m_Zero()))
+    return words;
+  return map.b.renewIf(ptx::voteAny(map.b, thresholds.mayWrap), words,
+                       [&] { return collectInLoops(map, condition, Loop()); });
+}
+
+/// Leaves the loop only what thresholds cannot give. Other terms would hold the
+/// predicate registers that its fetches need to be under way together.
+static Values collectPeeled(MapBuilder &map, Value condition, Loop loop,
+                            int64_t mostTerms) {
+  Operation *op = condition.getDefiningOp();
+  if (mostTerms == 0 || !isa_and_present<arith::AndIOp, arith::OrIOp>(op))
+    return collectInLoops(map, condition, loop);
+  for (unsigned side : {0, 1}) {
+    Thresholds thresholds(map);
+    Value term = op->getOperand(side);
+    std::optional<int64_t> perRow = thresholds.estimateInstructions(term);
+    if (!perRow ||
+        *perRow * std::ssize(map.rows) * kMostPeeledTerms > kMostInstructions)
+      continue;
+    Values peeled = collectByThresholds(map, term, thresholds);
+    Values words =
+        collectPeeled(map, op->getOperand(1 - side), loop, mostTerms - 1);
+    for (auto [word, other] : llvm::zip(words, peeled))
+      word = isa<arith::AndIOp>(op) ? map.b.wrap(word) & other
+                                    : map.b.wrap(word) | other;
+    return words;
+  }
+  return collectInLoops(map, condition, loop);
 }
 
 std::optional<Values> attn::buildWithMaskBits(MapBuilder &map) {
@@ -108,14 +150,16 @@ std::optional<Values> attn::buildWithMaskBits(MapBuilder &map) {
   // Testing the bits takes up to three instructions for each.
   bool gains = perRow && *perRow + 3 * columns < byColumn * columns;
   Values words;
-  if (gains && *perRow * rows <= kMostInstructions)
+  if (gains && *perRow * rows <= kMostInstructions) {
     words = collectByThresholds(map, condition, thresholds);
-  else if (byColumn * rows * columns > kMostInstructions)
-    words =
-        collectInLoops(map, condition, byRow * rows <= kMostHoistedInstructions,
-                       chooseStep(map, byColumn * rows));
-  else
+  } else if (byColumn * rows * columns > kMostInstructions) {
+    Loop loop{.hoists = byRow * rows <= kMostHoistedInstructions,
+              .step = chooseStep(map, byColumn * rows)};
+    words = collectPeeled(map, condition, loop,
+                          loop.step > 1 ? kMostPeeledTerms : 0);
+  } else {
     return std::nullopt;
+  }
 
   return map.buildAll([&](int64_t row, int64_t column, IRMapping &known) {
     Scalar word = map.b.wrap(words[column / kWordBits * rows + row]);
