@@ -18,6 +18,7 @@ using enum AttentionCall::Layout;
 using Reach = Layer::Reach;
 
 static constexpr bool kDecode = true, kPrefill = false;
+static constexpr int64_t kDensePage = 16;
 
 /// The records that an MLA cache of this layer may have.
 static const RecordFormat *getLatentRecord(const Layer &layer) {
@@ -256,9 +257,10 @@ private:
       return;
     if (layer.granule != 0)
       return addUnpagedLists();
+    // A window alone is a dense layer too, for servers that keep no records.
     Layer sliding = layer;
     sliding.reach = Reach::Window;
-    LayerWriter(functions, sliding, element, format, page).addUnpaged();
+    LayerWriter(functions, sliding, element, CacheFormat::Plain, kDensePage).write();
   }
 
   void writeBlocks() {
@@ -307,7 +309,7 @@ static Expected<SmallVector<int64_t>> listPages(const Model &model,
                                                 std::optional<int64_t> chosen) {
   if (chosen && *chosen < 1)
     return createStringError("a page must hold at least one token");
-  SmallVector<int64_t> pages = {16};
+  SmallVector<int64_t> pages = {kDensePage};
   for (const Layer &layer : model.layers) {
     if (layer.reach == Reach::Tokens)
       pages = {64};

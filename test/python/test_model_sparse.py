@@ -246,12 +246,19 @@ def serve_blocks(page, kind, is_qwen):
     yield vllm_calls.attend_to_blocks(layer, q[:1], pool, kind, indices=blocks[:1], **lists)
 
 
+def serve_a_window_without_records():
+    k, v = draw(2, 8, 16, 1, 512)
+    places = {"page_table": ints(range(8)), "lengths": ints(99), "window": (31, 0)}
+    yield attnc.attention(draw(1, HEADS, 512), k, v, sinks=torch.randn(HEADS), **places)
+
+
 V4_RECORD, V41_RECORD = records.DEEPSEEK_V4, records.DEEPSEEK_V41
 SERVED = {
     "v32": (V32, [], lambda: [*serve_tokens("auto"), *serve_tokens("fp8_ds_mla")]),
     "hy4-fp8": (HY4, [FP8], lambda: serve_tokens("fp8", sinks=torch.randn(HEADS))),
     "no-rope": (GLM_NEXT, ["--kv-cache-dtype=fp8_ds_mla"], lambda: serve_tokens("fp8_ds_mla", 0)),
     "v4": (V4, [], lambda: serve_two_caches((V4_RECORD, 64), (V4_RECORD, 64), (V4_RECORD, 2))),
+    "v4-window": (V4 | {"compress_ratios": [0]}, [], serve_a_window_without_records),
     "v41-fp4": (
         V41,
         ["--kv-cache-dtype=nvfp4_ds_mla", "--page-size=128"],
