@@ -7,6 +7,7 @@ import torch
 from tokens import E4M3, Tokens, alibi, causal, softcap, window
 
 import attnc
+from attnc import flash_attn
 from attnc.flash_attn import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 
 pytestmark = pytest.mark.devices("cpu", "cuda")
@@ -81,6 +82,87 @@ def test_varlen_with_unused_queries_and_keys(backend):
     tokens.check(out[used], visible=causal, score=alibi(slopes))
 
 
+def test_packed_tensors(backend):
+    tokens = Tokens(backend.memory, [(20, 20)] * 2, heads=(4, 4))
+    qkv = torch.stack([tokens.q, tokens.k, tokens.v], 1)
+    starts, batch = tokens.q_starts, qkv.unflatten(0, (2, 20))
+    for out in (
+        flash_attn.flash_attn_qkvpacked_func(batch, 0.0, None, True),
+        flash_attn.flash_attn_kvpacked_func(batch[:, :, 0], batch[:, :, 1:], causal=True),
+        flash_attn.flash_attn_varlen_qkvpacked_func(qkv, starts, 20, 0.0, None, True),
+        flash_attn.flash_attn_varlen_kvpacked_func(
+            tokens.q, qkv[:, 1:], starts, starts, 20, 20, causal=True
+        ),
+    ):
+        tokens.check(out, visible=causal)
+    with pytest.raises(attnc.ArgumentError, match=r"'kv': expected \[sequences, tokens, 2, "):
+        flash_attn.flash_attn_kvpacked_func(batch[:, :, 0], batch)
+
+
+def test_packed_heads_of_groups(backend):
+    tokens = Tokens(backend.memory, [(20, 20)] * 2)
+    (qkv,) = dense(tokens, torch.cat([tokens.q, tokens.k, tokens.v], 1))
+    tokens.check(flash_attn.flash_attn_qkvpacked_func(qkv, num_heads_q=4))
+    with pytest.raises(attnc.ArgumentError, match="'num_heads_q'"):
+        flash_attn.flash_attn_qkvpacked_func(qkv, num_heads_q=5)
+
+
+@pytest.mark.parametrize("size", [64, 59])
+def test_combine(backend, size):
+    parts = torch.randn(3, 2, 4, 5, size, device=backend.memory).transpose(2, 3)
+    lses = torch.randn(3, 2, 4, 5, device=backend.memory).mT
+    lses[1:, 0] = -math.inf
+    out, lse = flash_attn.flash_attn_combine(parts, lses, out_dtype=torch.float16)
+    torch.testing.assert_close(out, (parts * lses.softmax(0)[..., None]).sum(0).half())
+    torch.testing.assert_close(lse, lses.logsumexp(0))
+    given = torch.zeros_like(out)
+    assert flash_attn.flash_attn_combine(parts, lses, given)[0] is given
+    assert torch.equal(given, out)
+
+
+@pytest.mark.parametrize("chunk", [0, 24])
+def test_pages_with_rows_and_left_padding(backend, chunk):
+    tokens, left = Tokens(backend.memory, [(3, 37), (3, 4), (3, 70)]), [3, 0, 21]
+    # The padding holds NaN.
+    k, v = (tokens.batched(rows, left).view(-1, 16, 2, 64) for rows in (tokens.k, tokens.v))
+    lengths = tokens.lengths + tokens.ints(left)
+    out = flash_attn_with_kvcache(
+        *dense(tokens, tokens.q), k, v,
+        cache_seqlens=lengths,
+        page_table=tokens.ints(range(len(k))).view(3, -1).flip(0),
+        cache_batch_idx=tokens.ints([2, 1, 0]),
+        cache_leftpad=tokens.ints(left),
+        rotary_seqlens=lengths,
+        attention_chunk=chunk,
+        scheduler_metadata=flash_attn.get_scheduler_metadata(3, 3, 96, 4, 2, 64, lengths),
+    )  # fmt: skip
+    tokens.check(out, visible=(lambda b, h, i, j: i // chunk == j // chunk) if chunk else None)
+
+
+def test_like_calls_read_their_rows_and_padding_anew(backend, unchecked):
+    tokens = Tokens(backend.memory, [(1, 32)] * 2)
+    k, v = tokens.paged(tokens.k), tokens.paged(tokens.v)
+    q, rows, left = tokens.q[:, None], tokens.ints([1, 0]), tokens.ints([5, 5])
+    places = {"page_table": tokens.table, "cache_seqlens": tokens.lengths, "cache_batch_idx": rows}
+    for padding in ({}, {"cache_leftpad": left}):
+        rows.copy_(tokens.ints([1, 0]))
+        for _ in range(3):
+            flash_attn_with_kvcache(q, k, v, **places, **padding)
+        rows.copy_(tokens.ints([0, 1]))
+        left.fill_(0 if padding else 5)
+        tokens.check(flash_attn_with_kvcache(q, k, v, **places, **padding))
+
+
+@pytest.mark.devices("cpu")
+@pytest.mark.parametrize("row", [-1, 1])
+def test_a_row_outside_the_page_table_raises(backend, row):
+    tokens = Tokens(backend.memory, [(1, 5)])
+    caches = tokens.paged(tokens.k), tokens.paged(tokens.v)
+    places = {"page_table": tokens.table, "cache_batch_idx": tokens.ints([row])}
+    with pytest.raises(attnc.ArgumentError, match="'page_table'"):
+        flash_attn_with_kvcache(tokens.q[None], *caches, cache_seqlens=5, **places)
+
+
 def test_kvcache_with_rows_and_left_padding(backend):
     tokens, left = Tokens(backend.memory, [(1, 37), (1, 1), (1, 70)]), [3, 0, 21]
     k, v = (tokens.batched(rows, left).flip(0) for rows in (tokens.k, tokens.v))
@@ -148,6 +230,24 @@ def test_append_with_rotary(backend, size, is_paged, is_causal, interleaved):
     assert torch.equal(before, tokens.lengths - 3)
 
 
+def test_append_of_fp8_with_rotary(backend):
+    tokens = Tokens(backend.memory, [(5, 5)] * 2, dtype=torch.bfloat16)
+    scales = {"q": 0.5, "k": 0.25, "v": 0.125}
+    q, k, v = dense(tokens, *(tokens.quantise(name, scale) for name, scale in scales.items()))
+    descales = {f"{n}_descale": torch.full((2, 2), s, device=q.device) for n, s in scales.items()}
+    angles = (tokens.normal(16, 16) * 4).round() * (math.pi / 2)
+    cos, sin = angles.cos().round(), angles.sin().round()
+    caches = [tokens.nans(2, 16, 2, 64, dtype=E4M3) for _ in "kv"]
+    out = flash_attn_with_kvcache(
+        q, *caches, k, v, cos.to(E4M3), sin.to(E4M3), 0, causal=True, **descales
+    )
+    positions = tokens.ints([*range(5)] * 2)
+    tokens.q, tokens.k = (
+        rotated(x, cos.to(x), sin.to(x), positions, True) for x in (tokens.q, tokens.k)
+    )
+    tokens.check(out, visible=causal)
+
+
 def test_append_of_varying_lengths_to_an_fp8_cache(backend):
     tokens = Tokens(backend.memory, [(5, 5), (1, 1), (20, 20)])
     k, v = tokens.k, tokens.v
@@ -193,14 +293,14 @@ def test_dropout_and_gradients_raise(backend):
         ({"cache_seqlens": None}, "cache_seqlens"),
         ({"rotary_cos": "angles"}, "rotary_sin"),
         ({"k": None, "v": None, "rotary_cos": "angles", "rotary_sin": "angles"}, "rotary_cos"),
-        ({"cache_leftpad": "zeros"}, "cache_leftpad"),
-        ({"rotary_seqlens": "zeros"}, "rotary_seqlens"),
+        ({"cache_leftpad": "angles"}, "cache_leftpad"),
+        ({"cache_batch_idx": "angles"}, "cache_batch_idx"),
         ({"softcap": -1.0}, "softcap"),
     ],
 )
 def test_a_refused_call_leaves_the_cached_tokens(backend, changes, name):
     tokens = Tokens(backend.memory, [(1, 4)])
-    made = {"angles": tokens.normal(16, 16), "zeros": tokens.ints([0])}
+    made = {"angles": tokens.normal(16, 16)}
     q, k, v = dense(tokens, tokens.q, tokens.k[:1], tokens.v[:1])
     k_cache, v_cache = tokens.paged(tokens.k), tokens.paged(tokens.v)
     call = {"k": k, "v": v, "cache_seqlens": 4, "block_table": tokens.table}
