@@ -51,6 +51,15 @@ check_wheel() {
     new_environment "torch-$release" "torch==$release.*" numpy "$scratch"/wheel/*.whl
     run_readme_example "torch-$release"
   done
+
+  step "The README's example in strict mode, from its record"
+  local tools=$scratch/torch-$release/bin
+  "$tools/python" -m attnc info
+  ATTN_RECORD=$scratch/record.mlir run_readme_example "torch-$release"
+  ATTN_CACHE_DIR=$scratch/torch-$release-kernels "$tools/python" -m attnc cache --clear
+  "$tools/attn-compile" "$scratch/record.mlir" --target=cpu --target=sm_80 --target=sm_90a \
+    -o "$scratch/record.attn"
+  ATTN_BUNDLES=$scratch/record.attn ATTN_STRICT=1 run_readme_example "torch-$release"
 }
 
 check_git() {

@@ -24,6 +24,7 @@ from attnc._runtime.errors import (
     NoKernelError,
 )
 from attnc._runtime.function import Function
+from attnc._runtime.usage import record_program
 
 __all__ = ["Settings", "add_bundle", "configure", "settings"]
 
@@ -38,6 +39,8 @@ class Settings:
     """Raise for bad indices on a GPU too, which synchronises. ATTN_CHECKED=1."""
     bundles: tuple[str | os.PathLike[str], ...]
     """Searched first, in order. ATTN_BUNDLES, separated by colons."""
+    record: str | os.PathLike[str] | None
+    """A file that collects the programs that calls need, for `attn-compile`. ATTN_RECORD."""
     cache_dir: str | os.PathLike[str]
     """ATTN_CACHE_DIR; by default attnc in the user's cache directory."""
     cache_bytes: int
@@ -54,6 +57,7 @@ class _Changes(TypedDict, total=False):
     strict: bool
     checked: bool
     bundles: tuple[str | os.PathLike[str], ...]
+    record: str | os.PathLike[str] | None
     cache_dir: str | os.PathLike[str]
     cache_bytes: int
     smem_budget: int | None
@@ -78,6 +82,7 @@ def _read_environment() -> Settings:
         strict=is_on("ATTN_STRICT"),
         checked=is_on("ATTN_CHECKED"),
         bundles=tuple(filter(None, get("ATTN_BUNDLES").split(os.pathsep))),
+        record=get("ATTN_RECORD") or None,
         cache_dir=get("ATTN_CACHE_DIR") or Path(get("XDG_CACHE_HOME") or "~/.cache", "attnc"),
         cache_bytes=2**30 if cache_bytes is None else cache_bytes,
         smem_budget=get_bytes("ATTN_SMEM_BUDGET"),
@@ -130,7 +135,7 @@ def configure(**changes: Unpack[_Changes]) -> AbstractContextManager[object]:
 
 
 def add_bundle(path: str | os.PathLike[str]) -> AbstractContextManager[object]:
-    """Has calls look in a bundle of `attn-compile --model`. Returns what `configure` does."""
+    """Has calls look in a bundle of a model, or of a record. Returns what `configure` does."""
     load(path)  # A bad file is reported here, not at some later call.
     return configure(bundles=(*_settings.bundles, Path(path).absolute()))
 
@@ -183,8 +188,18 @@ def provide(name: str, text: Callable[[], str], device: torch.device) -> Functio
     """
     if (function := _functions.get((name, device))) is None:
         with _lock:
-            function = _functions[name, device] = _find(name, text, device)
+            function = _find(name, text, device)
+            if (path := _settings.record) is not None:
+                _record(path, name, text())
+            _functions[name, device] = function
     return function
+
+
+def _record(path: str | os.PathLike[str], name: str, text: str) -> None:
+    try:
+        record_program(path, name, text)
+    except OSError as error:
+        raise CompileError(f"cannot record {name} in {path}: {error}") from None
 
 
 def _find(name: str, text: Callable[[], str], device: torch.device) -> Function:

@@ -105,6 +105,12 @@ def _list_entries(folder: Path) -> list[tuple[int, int, Path, list[Path]]]:
     ]
 
 
+def measure(folder: Path) -> tuple[int, int]:
+    """The number of entries, and their bytes."""
+    entries = _list_entries(folder) if folder.exists() else []
+    return len(entries), sum(size for _, size, _, _ in entries)
+
+
 def trim(folder: Path, most_bytes: int) -> None:
     """Deletes the entries that were used longest ago, until the rest fit."""
     entries = sorted(_list_entries(folder))
