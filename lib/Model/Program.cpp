@@ -260,7 +260,8 @@ private:
     // A window alone is a dense layer too, for servers that keep no records.
     Layer sliding = layer;
     sliding.reach = Reach::Window;
-    LayerWriter(functions, sliding, element, CacheFormat::Plain, kDensePage).write();
+    LayerWriter(functions, sliding, element, CacheFormat::Plain, kDensePage)
+        .write();
   }
 
   void writeBlocks() {
