@@ -24,7 +24,7 @@ from attnc import flex_attention as drop_in
 from attnc import kernels
 from bench.mask_cases import CASES, Case
 from bench.mask_report import HEADING, MaskResults, MaskRow, format_row
-from bench.options import pattern, positive
+from bench.options import add_case_options, positive
 from bench.report import Cell
 from bench.timing import count_copies, measure
 from harness.tolerance import Mismatch, check_rows
@@ -166,11 +166,8 @@ def run_case(name: str, options: argparse.Namespace, failed: dict[tuple[str, str
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench.masks", description=__doc__)
+    add_case_options(parser)
     add = parser.add_argument
-    add("pattern", nargs="?", default="", type=pattern, help="on cases' names")
-    add("--device", choices=["cuda", "cpu"], default="cuda")
-    add("--target", help="default: the device's own")
-    add("--smem-budget", type=positive, metavar="BYTES")
     add("--no-flex", action="store_true", help="leave out FlexAttention")
     jobs = min(len(os.sched_getaffinity(0)), 16)
     add("--jobs", type=positive, default=jobs, help="processes that compile first; 1 for none")

@@ -20,6 +20,15 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def add_case_options(parser: argparse.ArgumentParser) -> None:
+    """Which calls of the package run, and where."""
+    add = parser.add_argument
+    add("pattern", nargs="?", default="", type=pattern, help="a regex on names")
+    add("--device", choices=["cuda", "cpu"], default="cuda")
+    add("--target", help="default: the device's own")
+    add("--smem-budget", type=positive, metavar="BYTES")
+
+
 def add_workload_options(parser: argparse.ArgumentParser) -> None:
     """Which workloads run, and how."""
     add = parser.add_argument

@@ -13,7 +13,7 @@ from types import ModuleType
 import torch
 
 from attnc import kernels
-from bench.options import pattern, positive
+from bench.options import add_case_options
 from bench.sparse_cases import FLASH_MLA_ROWS, ROWS, Case
 from bench.timing import count_copies, measure
 from harness.tolerance import check_rows
@@ -72,12 +72,8 @@ def run_row(name: str, device: torch.device, peer: ModuleType | None, has_limits
 
 def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.sparse", description=__doc__)
-    add = parser.add_argument
-    add("pattern", nargs="?", default="", type=pattern, help="on rows' names")
-    add("--device", choices=["cuda", "cpu"], default="cuda")
-    add("--target", help="default: the device's own")
-    add("--smem-budget", type=positive, metavar="BYTES")
-    add("--alone", action="store_true", help="leave out FlashMLA and the limits")
+    add_case_options(parser)
+    parser.add_argument("--alone", action="store_true", help="leave out FlashMLA and the limits")
     options = parser.parse_args(argv)
     if options.device == "cuda" and not torch.cuda.is_available():
         parser.error("there is no GPU; try --device=cpu")
