@@ -117,12 +117,17 @@ bool attn::needsGain(AttentionOpInterface op) {
          op.getProductTypes().values.isF16();
 }
 
-bool attn::hasPlainRows(AttentionOpInterface op) {
+bool attn::hasAlignedInputs(AttentionOpInterface op) {
   return !isUnaligned(op.getQuery()) &&
          !holdsForAnyView(op, [](ViewOpInterface view) {
+           return isUnaligned(view.getMemory());
+         });
+}
+
+static bool hasPlainRows(AttentionOpInterface op) {
+  return hasAlignedInputs(op) && !holdsForAnyView(op, [](ViewOpInterface view) {
            MemRefType memory = view.getMemory().getType();
-           return isUnaligned(view.getMemory()) ||
-                  !memory.isLastDimUnitStride() || memory.getRank() == 5;
+           return !memory.isLastDimUnitStride() || memory.getRank() == 5;
          });
 }
 

@@ -70,6 +70,9 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
       makeStage("attn-widen-queries", createWidenQueries),
       makeStage("attn-pack-heads", createPackHeads, kOptional),
       makeStage(
+          "attn-share-prefixes",
+          [=] { return createSharePrefixes({options.target}); }, kOptional),
+      makeStage(
           "attn-separate-short",
           [=] { return createSeparateShort({options.target}); }, kOptional),
       makeStage("attn-select-schedule",

@@ -152,10 +152,18 @@ private:
       return {{.schedule = written.getFields()}};
     Traits traits(op);
     Candidates candidates;
-    for (ScheduleAttr tuned : tables.lookup(TuningKey::of(traits, *chip)))
+    TuningKey key = TuningKey::of(traits, *chip);
+    for (ScheduleAttr tuned : tables.lookup(key))
       if (suits(op, tuned))
         candidates.push_back({.schedule = tuned.getFields()});
-    candidates.append(rankGpuCandidates(traits, *chip));
+    // The built-in table only replaces the schedule for the usual calls.
+    Candidates ranked = rankGpuCandidates(traits, *chip);
+    auto *usual =
+        tables.isCoveredByFile(key)
+            ? ranked.begin()
+            : llvm::find_if_not(ranked, std::mem_fn(&Candidate::condition));
+    candidates.insert(candidates.begin(), ranked.begin(), usual);
+    candidates.append(usual, ranked.end());
     std::ranges::stable_partition(candidates, [&](const Candidate &candidate) {
       return !isKnownToSpill(candidate.schedule);
     });
@@ -204,7 +212,8 @@ private:
     clone.setScheduleAttr(schedule);
     module->walk([&](Operation *other) {
       if (other != clone &&
-          isa<AttentionOpInterface, MergeOp, IndexerLogitsOp>(other))
+          isa<AttentionOpInterface, MergeOp, IndexerLogitsOp, PlanPrefixesOp>(
+              other))
         other->erase();
     });
 

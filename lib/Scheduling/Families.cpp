@@ -33,6 +33,12 @@ std::string attn::findObstacle(const Traits &op, const Chip &chip,
           !own.empty())
         return own;
   }
+  if (schedule.cluster > 1 && !chip.hasClusters())
+    return chip.name.str() + " has no clusters";
+  if (schedule.cluster > 1 && (op.valueDim != op.accumulatorDim ||
+                               op.valueDim % (8 * schedule.cluster) != 0))
+    return "a cluster's blocks must each get a multiple of 8 columns, of a "
+           "head size that is a multiple of 16";
   int64_t panel = std::gcd(op.valueTileDim, op.hasBytes ? 128 : 64);
   if (schedule.colWarps > 1 &&
       (op.isF32 || op.accumulatorDim % (schedule.colWarps * panel) != 0))
@@ -63,7 +69,8 @@ Candidates attn::rankGpuCandidates(const Traits &op, const Chip &chip) {
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
     for (auto &[cost, schedule, condition] : candidates) {
       // Without a cache, a prompt has about as many queries as keys.
-      schedule.splits = op.hasCache || !op.isRagged ? kAutoSplits : 1;
+      if (schedule.cluster == 1 && (op.hasCache || !op.isRagged))
+        schedule.splits = kAutoSplits;
       // A team that fills its own ring does so `depth` steps ahead already.
       if (op.hasRecords)
         schedule.ahead = schedule.hasRoles() ? 1 : schedule.depth + 1;

@@ -2,6 +2,7 @@
 
 #include "attn/Scheduling/Splits.h"
 #include "attn/Analysis/WorkDivision.h"
+#include "attn/Scheduling/Prefixes.h"
 #include "attn/Scheduling/Traits.h"
 
 #include <numeric>
@@ -67,7 +68,7 @@ static Scalar countListPartitions(ScalarBuilder &b, AttentionOpInterface op) {
   Scalar places =
       countProcessors(b) * (schedule.hasRoles() ? 1 : 2) * schedule.getItems();
   Scalar steps = getReach(b, op).ceilDiv(schedule.getTile().columns *
-                                         schedule.getKvWarps());
+                                         schedule.getSlices());
   int64_t partBytes = op.getHeads() * op.getValues().getType().getDim() * 4;
   Scalar isCheap =
       b.dim(op.getQuery(), 0) * steps <= kCheapPartBytes / partBytes;
@@ -176,10 +177,12 @@ private:
     // The partial results of a piece cost next to nothing beside its keys.
     int64_t results = work.headsPerTile * work.tokensPerTile *
                       op.getValues().getType().getDim() * 4;
+    Scalar shares = countSharedResults(b, op);
     return SplitOp::create(b, b.getType<SplitType>(), op.getKeys(),
                            b.dim(op.getQuery(), 0), op.getQueryStarts(),
                            op.getFewKeys(), even, extra, firstWave, reach,
-                           whole, op.getTokens(), schedule.getTile().columns,
+                           whole, shares ? op.getPrefixes() : nullptr, shares,
+                           op.getTokens(), schedule.getTile().columns,
                            std::max(kPieceBytes, 128 * results) / bytesPerKey,
                            /*most=*/nullptr);
   }

@@ -23,6 +23,12 @@ static constexpr int64_t kSmallKeyBytes = 256;
 static constexpr double kSmallBlockBytes = 32 * 1024;
 static constexpr double kEightWarpBytes = 64 * 1024;
 
+/// The largest cluster that every GPU with clusters can run, and the bytes of a
+/// head of a sequence that it suits.
+static constexpr int64_t kClusterBlocks = 8;
+static constexpr int64_t kFewestClusterBytes = 64 << 10,
+                         kMostClusterBytes = 1 << 20;
+
 /// More than any misfit.
 static constexpr double kSideBySideGain = 64;
 
@@ -42,6 +48,18 @@ static double getCost(const Traits &op, int64_t warps, int64_t keys,
   double wanted =
       op.bytesPerKey > kSmallKeyBytes ? kSaturatingBytes : kSmallBlockBytes;
   return getMisfit(op, inFlight, wanted) + (warps == 4 ? 0 : 0.25);
+}
+
+/// Whether a call has a cluster for each head of each sequence, and ends before
+/// more SMs would repay a merge through global memory.
+static Scalar suitsClusters(ScalarBuilder &b, AttentionOpInterface op) {
+  Scalar blocks =
+      op.countSequences(b) * (op.getHeads() / op.getGroup() * kClusterBlocks);
+  Scalar reach = getReach(b, op);
+  // Not all SMs can be part of a cluster.
+  Scalar fits = blocks * 8 <= countProcessors(b) * 7;
+  fits = fits & (reach > kFewestClusterBytes / getBytesPerKey(op));
+  return fits & (reach <= kMostClusterBytes / getBytesPerKey(op));
 }
 
 static Candidates propose(const Traits &op) {
@@ -73,6 +91,13 @@ static Candidates propose(const Traits &op) {
         add(/*items=*/1, warps, keys, depth,
             getCost(op, warps, keys, depth) +
                 (op.isRare ? 4 * warps * depth : 0));
+  if (op.rows <= kProductRows && !op.isInvariant && !op.isPartial &&
+      !op.isRare && !op.isIndexed) {
+    add(/*items=*/1, /*warps=*/4, /*keys=*/16, /*depth=*/2,
+        -2 * kSideBySideGain);
+    candidates.back().schedule.cluster = kClusterBlocks;
+    candidates.back().condition = suitsClusters;
+  }
   if (op.bytesPerKey > kSmallKeyBytes || op.isRare)
     return candidates;
 

@@ -84,6 +84,12 @@ SmallVector<ScheduleAttr> TuningTable::lookup(const TuningKey &key) const {
   return schedules;
 }
 
+bool TuningTable::isCoveredByFile(const TuningKey &key) const {
+  return llvm::any_of(
+      ArrayRef(entries).take_front(entriesOfFile),
+      [&](const Entry &entry) { return entry.key.covers(key); });
+}
+
 //===----------------------------------------------------------------------===//
 // Reading
 //===----------------------------------------------------------------------===//
@@ -235,6 +241,7 @@ LogicalResult TuningTable::read(StringRef path, MLIRContext *context) {
     if (failed(parse(*text, path, context)))
       return failure();
   }
+  entriesOfFile = entries.size();
   return parse(kBuiltIn, "built-in tuning", context);
 }
 

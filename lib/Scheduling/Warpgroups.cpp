@@ -10,8 +10,10 @@ using namespace mlir::attn;
 /// The rows of a usual tile for prompts, and of one for three warpgroups.
 static constexpr int64_t kUsualRows = 128, kTallRows = 192;
 
-/// The columns of f32 that each of two warpgroups can hold, if another widens.
-static constexpr int64_t kColumnsBesideWidening = 352;
+/// The columns of f32 that each of two warpgroups can hold, if another
+/// widens, or gathers.
+static constexpr int64_t kColumnsBesideWidening = 352,
+                         kColumnsBesideGathering = 328;
 
 /// Fewer early exponentials gain nothing, and may spill. More outlast the
 /// product that they are to overlap.
@@ -75,6 +77,15 @@ static bool suitsWidening(const Traits &op, int64_t warps, int64_t keys) {
   return warps == kWarpgroup || columns <= kColumnsBesideWidening;
 }
 
+/// The same for one that gathers them, and overlaps its steps.
+static bool suitsGathering(const Traits &op, int64_t warps, int64_t keys) {
+  // The narrow panels of the legacy layout need more descriptors.
+  int64_t columns = op.valueDim + keys * (op.hasLegacyLayout ? 4 : 3) / 2;
+  return op.hasAlignedInputs && !op.hasBytes && !op.hasRecords &&
+         !op.isIndexed &&
+         (warps == kWarpgroup || columns <= kColumnsBesideGathering);
+}
+
 /// Adds the schedules of one tile, those that take more shared memory first.
 static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
                     int64_t depth, double cost, Condition condition = nullptr) {
@@ -90,16 +101,23 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
     schedule.load = LoadKind::Gather;
     schedule.persistent = true;
   }
-  if (!op.suitsTensorCopies)
-    return candidates.push_back({cost, schedule, condition});
-  schedule.load = LoadKind::Tma;
+  // Without tensor copies, a crew can still load for the others. The warps
+  // that load for themselves are left with what it cannot do.
+  bool gathers = !op.suitsTensorCopies;
+  if (gathers) {
+    candidates.push_back({cost + 1, schedule, condition});
+    if (!suitsGathering(op, warps, keys))
+      return;
+  }
+  schedule.load = gathers ? LoadKind::Gather : LoadKind::Tma;
   if (!op.needsGain)
     schedule.rescale = Rescale::Speculative;
   schedule.overlap = schedule.persistent = true;
   schedule.pingPong = warps > kWarpgroup;
   // Early exponentials take what registers the tiles leave.
   int64_t spare = 2 * kTileRegisters - op.valueDim - keys * 3 / 2 - 16;
-  if (warps <= 8 && !op.hasBytes && !op.hasScoreRegion && spare >= kFewestEarly)
+  if (warps <= 8 && !gathers && !op.hasBytes && !op.hasScoreRegion &&
+      spare >= kFewestEarly)
     schedule.early = std::min({spare, keys, kMostEarly}) / 8 * 8;
 
   // A large call waits longer for its next queries than for its next keys.
@@ -121,9 +139,10 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
 
 /// A third warpgroup hides more of the softmax, and of an item's two ends.
 /// Heads above 128 lack the registers for it, as does a bias. Masks that need
-/// lists tend to have blocks of a power of two.
+/// lists tend to have blocks of a power of two, and prefixes are dealt by usual
+/// tiles.
 static void addTallTiles(Candidates &candidates, const Traits &op) {
-  if (op.hasKeyBias || op.hasIrregularMask)
+  if (op.hasKeyBias || op.hasIrregularMask || op.isForPrefixes)
     return;
   int64_t dim = std::max(op.keyDim, op.valueDim);
   if (dim <= 64) {
@@ -190,8 +209,8 @@ static std::string findObstacleToWgmma(const Traits &op, const Chip &chip,
   if (schedule.load == LoadKind::Tma && !op.suitsTensorCopies)
     return "load = tma needs contiguous, aligned rows, and pages of a multiple "
            "of 8 tokens";
-  if (schedule.load == LoadKind::Gather && !op.hasPlainRows)
-    return "load = gather needs contiguous, aligned rows";
+  if (schedule.load == LoadKind::Gather && !op.hasAlignedInputs)
+    return "load = gather needs aligned buffers";
   if (op.valueDim > schedule.colWarps * kWidestAccumulator)
     return "wgmma needs col_warps enough for 256 columns each";
   return {};

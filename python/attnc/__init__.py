@@ -4,6 +4,7 @@ from attnc import cache, kernels, records
 from attnc._attention.api import attention
 from attnc._attention.explain import Explanation, explain
 from attnc._attention.listing import list_blocks
+from attnc._attention.prefixes import plan_prefixes
 from attnc._mods.trace import Traced, trace_mask_mod, trace_score_mod
 from attnc._runtime.bundle import Bundle, Kernel, load
 from attnc._runtime.devices import Device, devices
@@ -40,6 +41,7 @@ __all__ = [
     "kernels",
     "list_blocks",
     "load",
+    "plan_prefixes",
     "records",
     "trace_mask_mod",
     "trace_score_mod",

@@ -7,10 +7,10 @@
 
 namespace attn::emulator {
 
-Block::Block(const Program &program, const Launch &launch)
-    : program(program), launch(launch), warpCount(launch.threads / kWarpSize),
-      global(launch), shared(launch.sharedBytes), proxyFenced(warpCount),
-      random(launch.seed) {
+Block::Block(const Program &program, const Launch &launch, Cluster &cluster)
+    : program(program), launch(launch), cluster(cluster),
+      warpCount(launch.threads / kWarpSize), global(launch),
+      shared(launch.sharedBytes), proxyFenced(warpCount), random(launch.seed) {
   warps.reserve(warpCount);
   for (unsigned index = 0; index < warpCount; ++index)
     warps.emplace_back(*this, index);
@@ -25,7 +25,8 @@ Block::Block(const Program &program, const Launch &launch)
   }
 }
 
-void Block::reset() {
+void Block::start(uint32_t blockNumber) {
+  number = blockNumber;
   shared.reset();
   namedBarriers.assign(kNamedBarriers, NamedBarrier(warpCount));
   proxyFenced = Clock(warpCount);
@@ -42,9 +43,10 @@ void Block::reset() {
   }
 }
 
-void Block::run(uint32_t blockNumber) {
-  number = blockNumber;
-  reset();
+bool Block::advance() {
+  uint64_t before = executed;
+  // Another block may have let a warp go on.
+  noteProgress();
   while (!running.empty()) {
     if (executed > launch.instructionLimit)
       reportStandstill(
@@ -53,13 +55,13 @@ void Block::run(uint32_t blockNumber) {
     if (!events.empty() && (allStuck || events.begin()->first <= turn))
       fireEvent();
     else if (allStuck)
-      reportStandstill("deadlock");
+      return executed != before;
     else
       runOneWarp();
   }
   while (!events.empty())
     fireEvent();
-  noteProgress();
+  return true;
 }
 
 void Block::runOneWarp() {
@@ -94,6 +96,17 @@ void Block::post(std::function<void()> event, std::optional<unsigned> queue) {
   if (queue)
     due = queueEnds[*queue] = std::max(due, queueEnds[*queue]);
   events.emplace(due, std::move(event));
+}
+
+void Block::postBytes(Mbarrier &barrier, unsigned bytes, const Place &place) {
+  post([this, &barrier, bytes, phase = barrier.phase(), place] {
+    if (barrier.phase() != phase)
+      fail(place, ": missing wait: the mbarrier's phase ended before this "
+                  "copy did; it expected too few bytes");
+    if (runningWarps() == 0)
+      fail(place, ": missing wait: the block ended before this copy did");
+    barrier.receiveBytes(bytes);
+  });
 }
 
 void Block::fireEvent() {
@@ -142,9 +155,21 @@ void Block::initializeMbarrier(Warp &warp, unsigned lane, uint64_t address,
 }
 
 Mbarrier &Block::findMbarrier(Warp &warp, LaneMask lanes, uint64_t address) {
-  const std::byte *mark =
-      shared.read(warp, lanes, warp.access(Access::Kind::Thread, lanes),
-                  address, sizeof(kMbarrierMark));
+  return getMbarrier(warp, lanes, address,
+                     shared.read(warp, lanes,
+                                 warp.access(Access::Kind::Thread, lanes),
+                                 address, sizeof(kMbarrierMark)));
+}
+
+Mbarrier &Block::findMbarrierFromOutside(const Warp &warp, LaneMask lanes,
+                                         const Clock &known, uint64_t address) {
+  return getMbarrier(warp, lanes, address,
+                     shared.readFromOutside(warp, lanes, known, address,
+                                            sizeof(kMbarrierMark)));
+}
+
+Mbarrier &Block::getMbarrier(const Warp &warp, LaneMask lanes, uint64_t address,
+                             const std::byte *mark) {
   auto found = mbarrierNumbers.find(address);
   if (found == mbarrierNumbers.end() ||
       std::memcmp(mark, &kMbarrierMark, sizeof(kMbarrierMark)) != 0)

@@ -17,19 +17,27 @@ namespace attn::emulator {
 constexpr uint64_t kSharedWindow = uint64_t{1} << 60;
 constexpr uint64_t kParameterWindow = uint64_t{2} << 60;
 
-/// Runs the blocks of a launch, one after another.
+class Cluster;
+
+/// Runs blocks of a launch, one after another.
 class Block {
 public:
   static constexpr unsigned kNamedBarriers = 16;
 
-  Block(const Program &program, const Launch &launch);
+  Block(const Program &program, const Launch &launch, Cluster &cluster);
 
-  void run(uint32_t blockNumber);
+  void start(uint32_t blockNumber);
+  /// Runs until it ends, or all its warps wait for other blocks. Returns
+  /// whether anything happened.
+  bool advance();
+  [[noreturn]] void reportStandstill(std::string_view what) const;
 
   /// Calls `event` after a seeded delay. Events with the same `queue` happen in
   /// the order in which they were posted.
   void post(std::function<void()> event,
             std::optional<unsigned> queue = std::nullopt);
+  /// The event by which the bytes of a copy from `place` reach their mbarrier.
+  void postBytes(Mbarrier &barrier, unsigned bytes, const Place &place);
   /// Tells that a warp which could not go on may now be able to.
   void noteProgress() { stuck.clear(); }
   unsigned runningWarps() const { return running.size(); }
@@ -40,6 +48,9 @@ public:
   void initializeMbarrier(Warp &warp, unsigned lane, uint64_t address,
                           unsigned arrivals);
   Mbarrier &findMbarrier(Warp &warp, LaneMask lanes, uint64_t address);
+  /// For a warp that sends to this block, of which so much is `known` to it.
+  Mbarrier &findMbarrierFromOutside(const Warp &warp, LaneMask lanes,
+                                    const Clock &known, uint64_t address);
 
   /// The most registers a thread with which the block fits a multiprocessor.
   unsigned initialRegisterAllowance() const {
@@ -48,6 +59,7 @@ public:
 
   const Program &program;
   const Launch &launch;
+  Cluster &cluster;
   const unsigned warpCount;
   uint32_t number = 0;
 
@@ -61,10 +73,10 @@ public:
   std::vector<Counters::Line *> lineCounters;
 
 private:
-  void reset();
   void runOneWarp();
   void fireEvent();
-  [[noreturn]] void reportStandstill(std::string_view what) const;
+  Mbarrier &getMbarrier(const Warp &warp, LaneMask lanes, uint64_t address,
+                        const std::byte *mark);
 
   std::mt19937_64 random;
   std::vector<unsigned> running;

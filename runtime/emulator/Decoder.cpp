@@ -23,6 +23,7 @@ static const InstructionSet &instructionSet() {
     addMatrixInstructions(set);
     addCopyInstructions(set);
     addBarrierInstructions(set);
+    addClusterInstructions(set);
     addWgmmaInstructions(set);
     return set;
   }();
@@ -37,6 +38,7 @@ Program decode(std::string_view ptx) {
   Program program;
   program.name = module.kernelName;
   program.maxThreads = module.maxThreads;
+  program.clusterBlocks = module.clusterBlocks;
   program.parameterBytes = module.parameterBytes;
   SymbolTable symbols(module, program);
   for (const ptx::Statement &statement : module.statements)

@@ -115,6 +115,7 @@ void addWarpInstructions(InstructionSet &set);
 void addMatrixInstructions(InstructionSet &set);
 void addCopyInstructions(InstructionSet &set);
 void addBarrierInstructions(InstructionSet &set);
+void addClusterInstructions(InstructionSet &set);
 void addWgmmaInstructions(InstructionSet &set);
 
 } // namespace attn::emulator

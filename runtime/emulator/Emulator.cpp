@@ -2,7 +2,7 @@
 
 #include "Emulator.h"
 
-#include "Block.h"
+#include "Cluster.h"
 
 #include <algorithm>
 #include <numeric>
@@ -21,12 +21,17 @@ void Kernel::run(const Launch &launch) const {
     fail("kernel ", program->name, ": it takes ", program->parameterBytes,
          " bytes of parameters, not ", launch.parameters.size());
 
-  std::vector<uint32_t> order(launch.blocks);
+  if (program->clusterBlocks == 0 ||
+      launch.blocks % program->clusterBlocks != 0)
+    fail("kernel ", program->name, ": ", launch.blocks,
+         " blocks do not make whole clusters of ", program->clusterBlocks);
+
+  std::vector<uint32_t> order(launch.blocks / program->clusterBlocks);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, std::mt19937_64(launch.seed));
-  Block block(*program, launch);
+  Cluster cluster(*program, launch);
   for (uint32_t number : order)
-    block.run(number);
+    cluster.run(number);
 }
 
 } // namespace attn::emulator

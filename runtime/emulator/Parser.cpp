@@ -184,11 +184,19 @@ private:
       parseParameter();
       accept(",");
     }
+    auto parseProduct = [&] {
+      unsigned product = parseNumber();
+      while (accept(","))
+        product *= parseNumber();
+      return product;
+    };
     while (!accept("{")) {
+      if (accept(".explicitcluster"))
+        continue;
       if (accept(".maxntid") || accept(".reqntid")) {
-        module.maxThreads = parseNumber();
-        while (accept(","))
-          module.maxThreads *= parseNumber();
+        module.maxThreads = parseProduct();
+      } else if (accept(".reqnctapercluster")) {
+        module.clusterBlocks = parseProduct();
       } else if (accept(".minnctapersm") || accept(".maxnreg")) {
         parseNumber();
       } else {

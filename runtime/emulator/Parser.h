@@ -55,6 +55,7 @@ struct Module {
   /// The 80 of sm_80.
   unsigned architecture = 0;
   unsigned maxThreads = 1024;
+  unsigned clusterBlocks = 1;
   /// Names of the dynamic shared memory.
   std::vector<std::string> sharedNames;
   std::map<std::string, unsigned> parameterOffsets;

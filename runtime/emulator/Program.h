@@ -58,6 +58,7 @@ struct Program {
 
   std::string name;
   unsigned maxThreads = 0;
+  unsigned clusterBlocks = 1;
   unsigned parameterBytes = 0;
   unsigned slots = 0;
   std::vector<Constant> constants;

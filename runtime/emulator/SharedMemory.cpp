@@ -155,6 +155,38 @@ void SharedMemory::write(const Warp &warp, LaneMask lanes, const Access &access,
   }
 }
 
+static void checkKnown(const Warp &warp, LaneMask lanes, const Clock &known,
+                       uint32_t offset, const Access &earlier) {
+  if (!known.missing(earlier).empty())
+    warp.report(lanes, "race: reaches a block's shared memory at offset ",
+                offset, ", which is used at line ", earlier.line,
+                ", with no barrier of the cluster between");
+}
+
+const std::byte *SharedMemory::readFromOutside(const Warp &warp, LaneMask lanes,
+                                               const Clock &known,
+                                               uint64_t address,
+                                               unsigned bytes) {
+  uint32_t offset = toOffset(warp, lanes, address, bytes);
+  for (const History &history : histories(offset, bytes))
+    checkKnown(warp, lanes, known, offset, history.write);
+  return &contents[offset];
+}
+
+void SharedMemory::writeFromOutside(const Warp &warp, LaneMask lanes,
+                                    const Clock &known, const Access &access,
+                                    uint64_t address, const void *data,
+                                    unsigned bytes) {
+  uint32_t offset = toOffset(warp, lanes, address, bytes);
+  for (History &history : histories(offset, bytes)) {
+    checkKnown(warp, lanes, known, offset, history.write);
+    for (const Access &read : history.reads)
+      checkKnown(warp, lanes, known, offset, read);
+    history = {access, {}};
+  }
+  std::memcpy(&contents[offset], data, bytes);
+}
+
 unsigned countBankConflicts(const Lanes<uint64_t> &addresses, LaneMask lanes,
                             unsigned bytes) {
   constexpr unsigned kBanks = 32;

@@ -31,6 +31,15 @@ public:
   void write(const Warp &warp, LaneMask lanes, const Access &access,
              uint64_t address, const void *data, unsigned bytes);
 
+  /// The same for any warp of the cluster, to which so much of this block's
+  /// accesses is `known`.
+  const std::byte *readFromOutside(const Warp &warp, LaneMask lanes,
+                                   const Clock &known, uint64_t address,
+                                   unsigned bytes);
+  void writeFromOutside(const Warp &warp, LaneMask lanes, const Clock &known,
+                        const Access &access, uint64_t address,
+                        const void *data, unsigned bytes);
+
 private:
   static constexpr unsigned kChunkBytes = 16;
 

@@ -38,6 +38,7 @@ void Warp::reset() {
   paths = {{0, live}};
   ordering = Ordering(index, block.warpCount);
   waitedForGrid = {};
+  clusterArrivals = clusterWaits = 0;
   wgmmaFenced = false;
   registerAllowance = block.initialRegisterAllowance();
   loans.clear();

@@ -94,6 +94,8 @@ public:
   LaneMask waitedForGrid;
   /// Set between arriving at a named barrier and leaving it.
   enum class AtBarrier : uint8_t { No, Waiting, Released } atBarrier{};
+  /// How often it has arrived at the barrier of its cluster, and waited there.
+  unsigned clusterArrivals = 0, clusterWaits = 0;
   bool wgmmaFenced = false;
   /// Registers a thread, as `setmaxnreg` changes them.
   unsigned registerAllowance = 0;

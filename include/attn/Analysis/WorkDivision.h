@@ -71,8 +71,8 @@ bool hasRecords(AttentionOpInterface op);
 /// type, unless a common factor keeps them in it.
 bool needsGain(AttentionOpInterface op);
 
-/// Whether each row of queries, keys and values is contiguous and aligned.
-bool hasPlainRows(AttentionOpInterface op);
+/// Whether none of queries, keys and values is `attn.unaligned`.
+bool hasAlignedInputs(AttentionOpInterface op);
 
 /// Whether the op's buffers can be read by tensor copies.
 bool suitsTensorCopies(AttentionOpInterface op);

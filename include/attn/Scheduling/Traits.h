@@ -24,6 +24,7 @@ public:
   explicit Traits(AttentionOpInterface op) : op(op) {}
 
   bool isRagged = op.isRagged(), isPartial = isa<PartialOp>(op);
+  bool isForPrefixes = op.isForPrefixes();
   bool isInvariant = op.getInvariant(), isMasked = attn::isMasked(op);
   /// It is launched with every call, but seldom has work.
   bool isRare = op.getIfIrregular();
@@ -61,7 +62,7 @@ public:
   int64_t page = type.getPage();
   bool hasCache = !isa<RaggedKVOp>(keys);
   bool hasLegacyLayout = lacksDenseRows(keys) || lacksDenseRows(values);
-  bool hasPlainRows = attn::hasPlainRows(op);
+  bool hasAlignedInputs = attn::hasAlignedInputs(op);
   bool suitsTensorCopies = attn::suitsTensorCopies(op);
   bool hasUnaligned = isUnaligned(op.getQuery()) || isUnaligned(op.getOut()) ||
                       isUnaligned(keys.getMemory()) ||

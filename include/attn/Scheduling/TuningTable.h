@@ -48,12 +48,16 @@ public:
   /// The schedules of the entries that cover `key`, in order.
   SmallVector<ScheduleAttr> lookup(const TuningKey &key) const;
 
+  /// Whether one of them is from the file.
+  bool isCoveredByFile(const TuningKey &key) const;
+
   void print(raw_ostream &out) const;
 
 private:
   LogicalResult parse(StringRef text, StringRef name, MLIRContext *context);
 
   std::vector<Entry> entries;
+  size_t entriesOfFile = 0;
 };
 
 } // namespace mlir::attn

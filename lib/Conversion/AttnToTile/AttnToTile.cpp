@@ -4,6 +4,7 @@
 #include "Cache/CacheOps.h"
 #include "Indexer/Indexer.h"
 #include "Masks/ClassifyBlocks.h"
+#include "Prefixes/Plan.h"
 #include "attn/Conversion/Passes.h"
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -28,6 +29,8 @@ static LogicalResult tile(Operation *op, TargetAttr target) {
     tileAttention(attention, chip);
   } else if (auto classify = dyn_cast<ClassifyBlocksOp>(op)) {
     tileClassifyBlocks(classify, chip);
+  } else if (auto plan = dyn_cast<PlanPrefixesOp>(op)) {
+    tilePlanPrefixes(plan);
   } else if (auto indexer = dyn_cast<IndexerLogitsOp>(op)) {
     tileIndexer(indexer, target);
   } else {
@@ -45,8 +48,8 @@ struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
         failed(tileCacheOps(getOperation(), target->getChipInfo())))
       return signalPassFailure();
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
-      if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp,
-               ClassifyBlocksOp>(op))
+      if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp, ClassifyBlocksOp,
+               PlanPrefixesOp>(op))
         return WalkResult::advance();
       return tile(op, *target);
     });

@@ -216,12 +216,15 @@ struct GPUToNVVM : attn::impl::GPUToNVVMBase<GPUToNVVM> {
     if (failed(target))
       return signalPassFailure();
     for (auto &[kernel, launches] : getLaunches(module))
-      for (LaunchOp launch : launches)
-        if (int64_t items = kernel.getSchedule().getItems(); items > 1) {
-          ScalarBuilder b(launch);
-          launch.getBlocksMutable().assign(
-              b.wrap(launch.getBlocks()).ceilDiv(items));
-        }
+      for (LaunchOp launch : launches) {
+        ScalarBuilder b(launch);
+        Scalar blocks = b.wrap(launch.getBlocks());
+        if (int64_t items = kernel.getSchedule().getItems(); items > 1)
+          blocks = blocks.ceilDiv(items);
+        if (int64_t cluster = kernel.getSchedule().getCluster(); cluster > 1)
+          blocks = blocks * cluster;
+        launch.getBlocksMutable().assign(blocks);
+      }
     for (KernelOp kernel :
          llvm::make_early_inc_range(module.getOps<KernelOp>()))
       if (failed(lowerKernel(kernel, target->getChipInfo())))

@@ -265,6 +265,26 @@ void ptx::arrive(ScalarBuilder &b, Value barrier, Value condition) {
            {condition, barrier});
 }
 
+void ptx::holdForCopies(ScalarBuilder &b, Value barrier) {
+  assemble(b, "cp.async.mbarrier.arrive.shared::cta.b64 [$0];", barrier);
+}
+
+void ptx::send(ScalarBuilder &b, Value block, Value address, ValueRange values,
+               Value barrier) {
+  Values inputs = {block, address, barrier};
+  llvm::append_range(inputs, values);
+  auto count = static_cast<int64_t>(values.size());
+  assemble(b,
+           llvm::formatv("{{ .reg .b32 to, signal; "
+                         "mapa.shared::cluster.u32 to, $1, $0; "
+                         "mapa.shared::cluster.u32 signal, $2, $0; "
+                         "st.async.shared::cluster.mbarrier::complete_tx::bytes"
+                         "{0}.f32 [to], {1}, [signal]; }",
+                         count == 1 ? "" : ".v4",
+                         count == 1 ? "$3" : listOperands(3, count)),
+           inputs);
+}
+
 void ptx::expectBytes(ScalarBuilder &b, Value barrier, int64_t bytes) {
   NVVM::MBarrierArriveExpectTxOp::create(b, Type(), toSharedPointer(b, barrier),
                                          b.i32(bytes), NVVM::MemScopeKind::CTA,

@@ -77,12 +77,19 @@ Scalar elect(ScalarBuilder &b);
 void initBarrier(ScalarBuilder &b, Value barrier, int64_t arrivals,
                  Value condition);
 void arrive(ScalarBuilder &b, Value barrier, Value condition);
-/// Arrives, and lets the phase also wait for `bytes` of tensor copies.
+/// Lets the phase also wait for this thread's `cp.async`s so far.
+void holdForCopies(ScalarBuilder &b, Value barrier);
+/// Arrives, and lets the phase also wait for `bytes` of tensor copies or sends.
 void expectBytes(ScalarBuilder &b, Value barrier, int64_t bytes);
 void waitForPhase(ScalarBuilder &b, Value barrier, Value parity);
 /// Starts copying the box at `coordinates`, which come innermost first.
 void copyTensor(ScalarBuilder &b, Value to, Value map, ValueRange coordinates,
                 Value barrier);
+
+/// Starts a store of one or four `f32` to the shared memory of a `block` of the
+/// cluster. Its bytes count on that block's `barrier`.
+void send(ScalarBuilder &b, Value block, Value address, ValueRange values,
+          Value barrier);
 
 /// Four 8 x 8 blocks; each lane gives the address of one row.
 Values loadMatrices(ScalarBuilder &b, Value address, bool transpose);

@@ -60,7 +60,13 @@ Scalar KernelFrame::buildWarp(ScalarBuilder &b) const {
 
 Scalar KernelFrame::getBlock(ScalarBuilder &b) const {
   Scalar block = b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type()));
-  return part ? block * schedule.getItems() + part : block;
+  return part ? block * schedule.getItems() + part
+              : block / schedule.getCluster();
+}
+
+Scalar KernelFrame::getBlockInCluster(ScalarBuilder &b) const {
+  return b.wrap(NVVM::BlockIdXOp::create(b, b.getI32Type())) %
+         schedule.getCluster();
 }
 
 void KernelFrame::lowerIds() const {
@@ -69,6 +75,7 @@ void KernelFrame::lowerIds() const {
     Scalar id =
         TypeSwitch<Operation *, Scalar>(op)
             .Case([&](gpu::BlockIdOp) { return getBlock(b); })
+            .Case([&](gpu::ClusterBlockIdOp) { return getBlockInCluster(b); })
             .Case([&](gpu::SubgroupIdOp) { return buildWarp(b); })
             .Case([&](gpu::GridDimOp) {
               return b.wrap(NVVM::GridDimXOp::create(b, b.getI32Type())) *
@@ -178,6 +185,9 @@ gpu::GPUModuleOp KernelFrame::finish() {
                     b.getDenseI32ArrayAttr({threads, 1, 1}));
   function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(),
                     b.getI32IntegerAttr(countSharingBlocks(schedule, chip)));
+  if (auto blocks = static_cast<int32_t>(schedule.getCluster()); blocks > 1)
+    function->setAttr(NVVM::NVVMDialect::getClusterDimAttrName(),
+                      b.getDenseI32ArrayAttr({blocks, 1, 1}));
   function->setAttr(kScheduleAttrName, kernel.getSchedule());
   function->setAttr(kSmemBytesAttrName, kernel.getSmemBytesAttr());
 

@@ -48,11 +48,13 @@ public:
   /// This warp's number, in a form that ptxas knows to be uniform.
   Value getWarp() const { return warp; }
   Scalar getThread(ScalarBuilder &b) const;
+  /// A cluster counts as one.
   Scalar getBlock(ScalarBuilder &b) const;
+  Scalar getBlockInCluster(ScalarBuilder &b) const;
   /// The number of this thread's part of the real block; null with one item.
   Value getPart() const { return part; }
 
-  /// Replaces `gpu.block_id`, `gpu.grid_dim` and `gpu.subgroup_id`.
+  /// Replaces the `gpu` dialect's numbers of blocks and warps.
   void lowerIds() const;
 
   /// Replaces the kernel, whose buffers must have no uses left.

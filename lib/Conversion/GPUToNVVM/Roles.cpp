@@ -50,9 +50,12 @@ static RegisterShares shareRegisters(RolesOp roles, const KernelFrame &frame) {
   int64_t crews = schedule.getHelperGroups() - 1, all = groups + 1 + crews;
   int64_t atLaunch =
       frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
-  int64_t helpers = frame.unpacksRecords() ? 24 : groups <= 2 ? 40 : 32;
-  // Records pass through the crew's registers.
-  int64_t crew = frame.unpacksRecords() ? 88 : helpers;
+  int64_t helpers = groups <= 2 ? 40 : 32, crew = helpers;
+  // Records pass through the crew's registers, and so do the indices of rows.
+  if (frame.unpacksRecords())
+    helpers = 24, crew = 88;
+  else if (schedule.getLoad() == LoadKind::Gather)
+    helpers = 32, crew = 48;
   int64_t rest = atLaunch * all - helpers - crew * crews;
   return {atLaunch, std::min(kMostRegisters, rest / groups / 8 * 8), helpers,
           crew};
@@ -111,6 +114,10 @@ static Values lowerInitBarrier(ThreadBuilder &b, InitBarrierOp op,
 
 static Values lowerArrive(ThreadBuilder &b, ArriveOp op,
                           Converted<ArriveOp> operands) {
+  if (op.getAfterCopies()) {
+    ptx::holdForCopies(b, operands.getBarrier().front());
+    NVVM::SyncWarpOp::create(b, b.i32(-1));
+  }
   ptx::arrive(b, operands.getBarrier().front(),
               op.getEachLane() ? b.i1(true) : ptx::getLane(b).equals(0));
   return {};

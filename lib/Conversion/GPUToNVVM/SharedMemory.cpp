@@ -88,9 +88,12 @@ forEachVector(ThreadBuilder &b, const Distribution &tile,
             tile.getRegister(row, column), width);
 }
 
-static Values lowerWrite(ThreadBuilder &b, WriteOp op,
-                         Converted<WriteOp> operands) {
-  Distribution tile(op.getValue().getType());
+/// The same with the run's `values`, but for each element of the tile only
+/// once.
+static void
+forEachOwnVector(ThreadBuilder &b, Type type, ValueRange values,
+                 function_ref<void(Position, Position, ValueRange)> visit) {
+  Distribution tile(type);
   OpBuilder::InsertionGuard guard(b);
   Scalar isFirst = tile.rows.isFirstCopy(b);
   b.enterIf(isFirst & tile.columns.isFirstCopy(b));
@@ -100,12 +103,47 @@ static Values lowerWrite(ThreadBuilder &b, WriteOp op,
         OpBuilder::InsertionGuard guard(b);
         if (!row.isAlwaysBelow(tile.rows.extent))
           b.enterIf(row.get() < tile.rows.extent);
-        ptx::storeShared(
-            b,
-            getSharedAddress(b, op.getBuffer().getType(),
-                             operands.getBuffer().front(), row, column),
-            operands.getValue().slice(first, width / tile.packing));
+        visit(row, column, values.slice(first, width / tile.packing));
       });
+}
+
+static Values lowerWrite(ThreadBuilder &b, WriteOp op,
+                         Converted<WriteOp> operands) {
+  auto write = [&](Position row, Position column, ValueRange run) {
+    ptx::storeShared(b,
+                     getSharedAddress(b, op.getBuffer().getType(),
+                                      operands.getBuffer().front(), row,
+                                      column),
+                     run);
+  };
+  forEachOwnVector(b, op.getValue().getType(), operands.getValue(), write);
+  return {};
+}
+
+static Values lowerSend(ThreadBuilder &b, SendOp op,
+                        Converted<SendOp> operands) {
+  Value signal = operands.getSignal().front();
+  int64_t bytes = 0;
+  for (size_t number : llvm::seq(op.getTiles().size())) {
+    auto stack = cast<StackType>(op.getInboxes()[number].getType());
+    BufferType share = stack.getBuffer();
+    bytes += 4 * stack.getSize() * share.getRows() * share.getColumns();
+    Scalar own = b.frame.getBlockInCluster(b) * share.getBytes() +
+                 operands.getInboxes()[number].front();
+    auto send = [&](Position row, Position column, ValueRange run) {
+      auto [block, inShare] = column.divide(b, share.getColumns());
+      Scalar address = getSharedAddress(b, share, own, row, inShare);
+      if (share.getColumns() > 1)
+        return ptx::send(b, block.get(), address, run, signal);
+      for (int64_t each : llvm::seq(stack.getSize()))
+        ptx::send(b, b.i32(each), address, run, signal);
+    };
+    forEachOwnVector(b, op.getTiles()[number].getType(),
+                     operands.getTiles()[number], send);
+  }
+  OpBuilder::InsertionGuard guard(b);
+  b.enterIf(b.getThread().equals(0));
+  ptx::expectBytes(b, signal, bytes);
   return {};
 }
 
@@ -150,4 +188,5 @@ void attn::addSharedMemoryLowerings(Lowerings &lowerings) {
   lowerings.add(lowerPick);
   lowerings.add(lowerWrite);
   lowerings.add(lowerRead);
+  lowerings.add(lowerSend);
 }

@@ -42,6 +42,7 @@ def attention(
     page_table: Tensor | None = None,
     page_starts: Tensor | None = None,
     last_page: Tensor | None = None,
+    prefixes: Tensor | None = None,
     k_starts: Tensor | None = None,
     rows: Tensor | None = None,
     left_padding: Tensor | None = None,
@@ -107,6 +108,7 @@ def attention(
         Ragged: k and v are [tokens, Hk, D], divided by `k_starts` [B + 1].
         Batched: k and v are [rows, tokens, Hk, D]; sequence b is k[rows[b], left_padding[b] :
             lengths[b]]. Each of the three is optional.
+        prefixes: with paged keys, from `plan_prefixes`; decodes then read shared pages once.
         v_head_size: instead of v, the values are this many leading columns of k, as in MLA.
         kv_head_map: [H], the KV head of each query head; by default h // (H / Hk).
         record: with `v_head_size`, the last dimension of k is the bytes of such a record.
@@ -166,7 +168,7 @@ def attention(
         # To read this hint from a tensor would synchronise.
         max_queries=None if isinstance(max_queries, Tensor) else max_queries,
         lengths=lengths, page_table=page_table, page_starts=page_starts, last_page=last_page,
-        k_starts=k_starts, rows=rows, left_padding=left_padding,
+        prefixes=prefixes, k_starts=k_starts, rows=rows, left_padding=left_padding,
         indices=indices, slots=slots, counts=counts, granule=granule,
         skip_outside=bool(skip_outside), record=get_key("record", record),
         extra_k=extra_k, extra_slots=extra_slots, extra_counts=extra_counts,

@@ -19,7 +19,7 @@ from attnc._attention.checked import (
 from attnc._attention.mods import bind_mod
 from attnc._attention.variant import Extra, KeyList, Layout, Memory, Variant
 from attnc._ir.region import Region
-from attnc._ir.types import BYTES, FP8, REALS
+from attnc._ir.types import BYTES, FP8, PLAN_COLUMNS, REALS
 from attnc._launch.operands import (
     AS_F32,
     INTEGERS,
@@ -100,6 +100,7 @@ class Binder:
         page = self.slots[1] if self.is_paged else None
         key_list = self.bind_list("slots" if self.has("slots") else "indices", "counts")
         extra = self.bind_extra(keys, out_dtype)
+        self.bind_prefixes()
         self.bind_positions(is_decode)
         self.bind_masks()
         self.bind_scores()
@@ -203,7 +204,7 @@ class Binder:
                 refuse("q", expected, f"shape {list(self.q.shape)}")
             longest = self.queries = self.q.shape[1] if is_batched else 1
             if longest != 1:
-                operands.convert("q_starts", lambda _: _even_starts(sequences, longest, device))
+                operands.convert("q_starts", lambda _: even_starts(sequences, longest, device))
         operands.constants["max_queries"] = max(0, min(longest, 2**30))
         operands.token_rows("q", batched=is_batched, heads=True, written=False)
         return self.queries == 1
@@ -295,6 +296,12 @@ class Binder:
             refuse("q", f"a multiple of the {self.kv_heads} heads of 'k'", f"{self.heads} heads")
         if self.given("sinks"):
             self.operands.dense("sinks", AS_F32, [self.heads])
+
+    def bind_prefixes(self) -> None:
+        if self.layout != "paged" or self.has("indices"):
+            self.operands.forbid("unless all keys come through a 2-D 'page_table'", "prefixes")
+        elif self.given("prefixes"):
+            check_plan(self.operands, "prefixes", self.sequences)
 
     def bind_positions(self, is_decode: bool) -> None:
         """Calls that mean the same get the same kernel."""
@@ -452,7 +459,13 @@ class Binder:
         return operands.integer("partition_size", 1)
 
 
-def _even_starts(sequences: int, queries: int, device: torch.device) -> Tensor:
+def check_plan(operands: Operands, name: str, sequences: int) -> None:
+    plan = operands.check(name, (torch.int32,), [sequences, PLAN_COLUMNS])
+    if not plan.is_contiguous():
+        refuse(name, "a contiguous tensor", f"strides {plan.stride()}")
+
+
+def even_starts(sequences: int, queries: int, device: torch.device) -> Tensor:
     if queries == 0:
         return torch.zeros(sequences + 1, dtype=torch.int32, device=device)
     return torch.arange(0, sequences * queries + 1, queries, dtype=torch.int32, device=device)

@@ -26,7 +26,7 @@ _SCHEMA = (
     "Tensor(a4!)? partial_sum, SymInt partition_size, Tensor? indices, Tensor? slots, "
     "Tensor? counts, SymInt granule, bool skip_outside, str? record, Tensor? extra_k, "
     "Tensor? extra_slots, Tensor? extra_counts, str? extra_record, Tensor(a5!)? key_lse, "
-    "Tensor(a6!)? key_max"
+    "Tensor(a6!)? key_max, Tensor? prefixes"
 )
 
 Call = cast(Any, collections.namedtuple("Call", names_in(_SCHEMA)))

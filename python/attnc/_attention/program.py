@@ -3,7 +3,7 @@
 from attnc._attention.regions import Regions
 from attnc._attention.variant import KeyList, Memory, Variant
 from attnc._ir.function import FunctionBuilder
-from attnc._ir.types import ELEMENTS, INT_LIST, buffer_type, strided
+from attnc._ir.types import ELEMENTS, INT_LIST, PLAN, buffer_type, strided
 from attnc._launch.records import declare_records
 
 
@@ -104,7 +104,8 @@ class Program(FunctionBuilder):
         if "window" in variant.features:
             text += f" window({self.use('left', 'i32')}, {self.use('right', 'i32')})"
         text += self.clause("sinks", "sinks", "memref<?xf32>")
-        return text + self.clause("kv_heads", "kv_head_map")
+        text += self.clause("kv_heads", "kv_head_map")
+        return text + self.clause("prefixes", "prefixes", PLAN)
 
     def text(self) -> str:
         variant, self.lines = self.variant, []

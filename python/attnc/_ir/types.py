@@ -29,6 +29,10 @@ BYTES = (*FP8, torch.int8)
 
 INT_LIST = "memref<?xi32>"
 
+PLAN_COLUMNS = 16
+PLAN = f"memref<?x{PLAN_COLUMNS}xi32>"
+"""What `attn.plan_prefixes` writes."""
+
 
 def buffer_type(shape: Sequence[object], element: str, unit: int | None = -1) -> str:
     """Dimension `unit`, if any, is dense, and the other strides are free."""

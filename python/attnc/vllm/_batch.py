@@ -42,6 +42,8 @@ class Batch:
     reference: Reference | None = None
     requests: list[Request] | None = None
     """Only if a query is part of an image. No graph may capture such a step."""
+    prefixes: Tensor | None = None
+    """The plan for the table, which only layers without a window use."""
     prepared: dict[object, dict[str, Any]] = field(default_factory=dict, init=False, repr=False)
     """Arguments that one layer has worked out, for the others of its kind."""
 

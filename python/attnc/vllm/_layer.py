@@ -43,6 +43,11 @@ class Layer:
     invariant: bool = False
     chunk_lookback: int = -1
 
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether a plan is of any use to it."""
+        return self.sliding_window is None and self.alibi_slopes is None and not self.invariant
+
     def write(
         self, scales: Scales, key: Tensor, value: Tensor, kv_cache: Tensor, slots: Tensor
     ) -> None:

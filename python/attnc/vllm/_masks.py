@@ -54,7 +54,8 @@ def arguments(batch: Batch, sight: Sight) -> dict[str, Any]:
 
 
 def _plain(batch: Batch, sight: Sight) -> dict[str, Any]:
-    return batch.layout() | {"causal": batch.causal, "window": sight.bounds()}
+    prefixes = batch.prefixes if sight.window is None else None
+    return batch.layout() | {"causal": batch.causal, "window": sight.bounds(), "prefixes": prefixes}
 
 
 def _prepare(batch: Batch, sight: Sight) -> dict[str, Any]:

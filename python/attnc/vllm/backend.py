@@ -27,9 +27,11 @@ from vllm.v1.kv_cache_interface import AttentionSpec, compute_layer_kv_cache_sha
 from attnc._adapters.adapt import unsupported
 from attnc._adapters.shards import Shard
 from attnc._attention.binder import is_head_size
+from attnc._runtime.errors import NoKernelError
 from attnc.vllm._batch import Batch
 from attnc.vllm._images import find_images
 from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Layer, Scales
+from attnc.vllm._prefixes import Planner
 from attnc.vllm._reference import ReferenceWindow
 from attnc.vllm_ops._formats import PLAIN, QUANTISED
 
@@ -136,7 +138,7 @@ class ShardBuilder(AttentionMetadataBuilder[Any]):
         # vLLM does not advance a shard's lengths between draft steps.
         self.supports_draft_decode_metadata_update = self.ranks == 1
 
-    def update_draft_decode_metadata(self, metadata: object) -> None:
+    def update_draft_decode_metadata(self, metadata: Any) -> None:
         """The metadata holds nothing that is derived from the lengths."""
 
     def make_example(self, causal: bool) -> tuple[Tensor, Batch]:
@@ -147,18 +149,31 @@ class ShardBuilder(AttentionMetadataBuilder[Any]):
 
 
 class AttncMetadataBuilder(ShardBuilder):
-    """Passes on vLLM's own buffers: there is no plan to make, nor to refresh for a graph."""
+    """Passes on vLLM's own buffers, with a plan of the prefixes that its sequences share."""
 
     supports_update_block_table = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         config, self.reference = self.vllm_config, None
+        page, most = self.kv_cache_spec.block_size, config.scheduler_config.max_num_seqs
         if window := config.model_config and config.model_config.rswa_window:
-            most = config.scheduler_config.max_num_seqs
-            self.reference = ReferenceWindow(window, self.kv_cache_spec.block_size, most)
+            self.reference = ReferenceWindow(window, page, most)
             self.supports_draft_decode_metadata_update = self.supports_update_block_table = False
-        self._compile_kernels()
+        self.layers = [
+            config.compilation_config.static_forward_context[n] for n in self.layer_names
+        ]
+        self.planner = None
+        if self.ranks == 1 and not self.reference and any(x.impl.shares for x in self.layers):
+            # A graph's batch may be padded beyond the most requests.
+            padded = config.compilation_config.max_cudagraph_capture_size or 0
+            self.planner = Planner(page, max(most, padded), self.device)
+        try:
+            self._compile_kernels()
+        except NoKernelError:
+            # A strict run whose bundles have no kernels for prefixes does without.
+            self.planner = None
+            self._compile_kernels()
 
     @classmethod
     def get_cudagraph_support(
@@ -171,18 +186,20 @@ class AttncMetadataBuilder(ShardBuilder):
     def _compile_kernels(self) -> None:
         """vLLM's own warm-up has no image, and can be turned off."""
         config = self.vllm_config
-        for name in self.layer_names:
-            layer = config.compilation_config.static_forward_context[name]
+        for layer in self.layers:
             is_decoder = layer.impl.attn_type == AttentionType.DECODER
             cache, text = self.make_example(
                 is_decoder and not config.attention_config.use_non_causal
             )
             if self.reference:
                 text = self.reference.apply(text, None)
-            layer.impl.rehearse(layer, cache, text)
+            layer.impl.rehearse(layer, cache, self._plan(text))
             if is_decoder and _has_images(config):
                 image = replace(text, requests=find_images({0: [(0, 1)]}, [0, 1], [1]))
-                layer.impl.rehearse(layer, cache, image)
+                layer.impl.rehearse(layer, cache, self._plan(image))
+
+    def _plan(self, batch: Batch) -> Batch:
+        return self.planner.apply(batch) if self.planner else batch
 
     def build(
         self,
@@ -211,11 +228,20 @@ class AttncMetadataBuilder(ShardBuilder):
                 common.seq_lens_cpu_upper_bound,
             )
             batch.requests = find_images(ranges, starts.tolist(), bounds.tolist())
-        return self.reference.apply(batch, common.rswa_prefix_lens) if self.reference else batch
+        return (
+            self.reference.apply(batch, common.rswa_prefix_lens)
+            if self.reference
+            else self._plan(batch)
+        )
 
     def update_block_table(self, metadata: Batch, blk_table: Tensor, slot_mapping: Tensor) -> Batch:
         table = blk_table[: len(metadata.seq_lens)]
-        return replace(metadata, block_table=table, slot_mapping=slot_mapping)
+        moved = replace(metadata, block_table=table, slot_mapping=slot_mapping, prefixes=None)
+        return self._plan(moved)
+
+    def update_draft_decode_metadata(self, metadata: Batch) -> None:
+        """vLLM cuts back the length of a draft that passes the model's limit."""
+        self._plan(metadata)
 
 
 class AttncImpl(AttentionImpl[Batch]):
@@ -257,6 +283,7 @@ class AttncImpl(AttentionImpl[Batch]):
             invariant=envs.VLLM_BATCH_INVARIANT,
             chunk_lookback=chunk_lookback,
         )
+        self.shares = attn_type == AttentionType.DECODER and self.calls.shares_prefixes
         config = get_current_vllm_config_or_none()
         self.all_to_all = config is not None and config.parallel_config.dcp_comm_backend == "a2a"
 

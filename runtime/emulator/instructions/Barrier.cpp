@@ -162,12 +162,6 @@ static Action decodeProxyFence(Decoder &d) {
   };
 }
 
-/// Within one block, the barrier that must follow it does all the ordering.
-static Action decodeInitFence(Decoder &d) {
-  d.requireArchitecture(90);
-  return [](Warp &, LaneMask) {};
-}
-
 void addBarrierInstructions(InstructionSet &set) {
   set["bar"] = decodeNamedBarrier;
   set["barrier"] = decodeNamedBarrier;
@@ -178,7 +172,6 @@ void addBarrierInstructions(InstructionSet &set) {
   set["mbarrier.try_wait.parity"] = decodeTryWait;
   set["cp.async.mbarrier.arrive"] = decodeArriveAfterCopies;
   set["fence.proxy.async"] = decodeProxyFence;
-  set["fence.mbarrier_init.release.cluster"] = decodeInitFence;
 }
 
 } // namespace attn::emulator

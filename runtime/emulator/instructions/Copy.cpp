@@ -173,16 +173,7 @@ static Action decodeTensorCopy(Decoder &d) {
       unsigned bytes =
           copyBox(warp, lane, map, corner, warp.getAddresses(to)[lane],
                   barrier.bulkCopy(warp.here(lane).instruction->line));
-
-      block.post([&block, &barrier, bytes, phase = barrier.phase(),
-                  place = warp.here(lane)] {
-        if (barrier.phase() != phase)
-          fail(place, ": missing wait: the mbarrier's phase ended before this "
-                      "copy did; it expected too few bytes");
-        if (block.runningWarps() == 0)
-          fail(place, ": missing wait: the block ended before this copy did");
-        barrier.receiveBytes(bytes);
-      });
+      block.postBytes(barrier, bytes, warp.here(lane));
     }
   };
 }

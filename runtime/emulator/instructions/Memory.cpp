@@ -29,7 +29,7 @@ static Space takeSpace(Decoder &d) {
     return Space::Global;
   if (d.accept("param"))
     return Space::Parameter;
-  // A cluster is one block, whose shared memory is at the same addresses.
+  // An address that `mapa` has not mapped is the block's own.
   if (d.accept("shared") || d.accept("shared::cta") ||
       d.accept("shared::cluster"))
     return Space::Shared;

@@ -13,7 +13,7 @@ static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
   std::optional<uint64_t> size =
       partial ? partial.getPartitionSize() : std::nullopt;
   if (!size)
-    return {b.i32(0), keys};
+    return {op.skipsPrefixes() ? item.sharedKeys : b.i32(0), keys};
   auto getStart = [&](Scalar partition) {
     return (partition.toI64() * *size).min(keys.toI64()).toI32();
   };

@@ -23,7 +23,7 @@ static KeyTiles takeRun(AttentionOpInterface op, const WorkItem &item,
 
 static KeyTiles takeTurns(TileBuilder &b, AttentionOpInterface op,
                           const WorkItem &item, KeyTiles tiles, Value slice) {
-  int64_t slices = op.getScheduleAttr().getKvWarps();
+  int64_t slices = op.getScheduleAttr().getSlices();
   bool divides = dividesTiles(op);
   tiles.first = divides ? tiles.first + item.partitions * slice + item.partition
                         : tiles.first + slice;

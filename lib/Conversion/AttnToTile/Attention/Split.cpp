@@ -1,6 +1,7 @@
 //===- Split.cpp - Which sequence and partition a block takes -------------===//
 
 #include "Split.h"
+#include "../Prefixes/Groups.h"
 #include "KeyView.h"
 #include "attn/Analysis/WorkDivision.h"
 
@@ -11,7 +12,9 @@ using namespace mlir::attn;
 static constexpr int64_t kMaxWeight = (1 << 20) - 1;
 
 Scalar attn::isShort(KernelBuilder &kernel, Scalar queries, uint64_t tokens,
-                     Scalar keys, Value fewKeys) {
+                     Scalar keys, Scalar shared, Value fewKeys) {
+  if (shared)
+    keys = (shared > 0).select(kernel.device.i32(kMaxLength), keys);
   Scalar few = kernel.pass(kernel.host.wrap(fewKeys));
   return (queries <= tokens) & (keys > few);
 }
@@ -39,13 +42,22 @@ Span Split::getQueries(Scalar sequence) {
   Span queries = fetchSpan(kernel, op.getStarts(),
                            kernel.host.wrap(op.getRows()), sequence);
   Scalar keys = KeyView(kernel, op.getKeys()).locate(sequence).length;
-  return {queries.first,
-          isShort(kernel, queries.count, op.getTokens(), keys, op.getFewKeys())
-              .select(queries.count, 0)};
+  return {queries.first, isShort(kernel, queries.count, op.getTokens(), keys,
+                                 getSharedKeys(sequence), op.getFewKeys())
+                             .select(queries.count, 0)};
+}
+
+Scalar Split::getSharedKeys(Scalar sequence) {
+  if (!op.getPrefixes())
+    return {};
+  return fetchSharedKeys(kernel, op.getPrefixes(),
+                         kernel.host.wrap(op.getShares()), sequence);
 }
 
 Scalar Split::getWeight(Scalar sequence) {
   Scalar keys = KeyView(kernel, op.getKeys()).locate(sequence).length;
+  if (Scalar shared = getSharedKeys(sequence))
+    keys = (keys - shared).max(0);
   keys = keys.min(kernel.pass(kernel.host.wrap(op.getReach())));
   Scalar weight = keys.ceilDiv(op.getGranule()).min(kMaxWeight);
   return (getQueries(sequence).count > 0).select(weight, 0);

@@ -7,10 +7,10 @@
 
 namespace mlir::attn {
 
-/// Whether so many `queries` and `keys` make a short sequence. `fewKeys` is the
-/// host's.
+/// Whether so many `queries` and `keys`, of which some may be `shared`, make a
+/// short sequence. `fewKeys` is the host's.
 Scalar isShort(KernelBuilder &kernel, Scalar queries, uint64_t tokens,
-               Scalar keys, Value fewKeys);
+               Scalar keys, Scalar shared, Value fewKeys);
 
 /// Evaluates an `attn.split` in a kernel. Each block does so for itself from at
 /// most 128 lengths, which is faster than a launch that plans for all.
@@ -55,6 +55,8 @@ private:
   /// numbers, which the host knows, and `find` gets the rank among them.
   Place locate(Scalar number, Scalar perGroup, function_ref<Place()> ifEven,
                function_ref<Place(const Group &, Scalar)> find);
+  /// Null without prefixes.
+  Scalar getSharedKeys(Scalar sequence);
   Scalar getWeight(Scalar sequence);
   uint64_t getPieceWeight() {
     return llvm::divideCeil(op.getPiece(), op.getGranule());

@@ -5,6 +5,8 @@
 #include "KeyTiles.h"
 #include "Results.h"
 #include "Scales.h"
+#include "SharedResults.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
@@ -28,8 +30,9 @@ static int64_t getTotalColumns(AttentionOpInterface op) {
 static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
   Schedule schedule = op.getScheduleAttr().getFields();
   // A base that lags would not be the maximum that the caller asks for.
-  if (auto partial = dyn_cast<PartialOp>(*op);
-      partial && partial.getMax() && !partial.getWholeOut())
+  if (auto partial = dyn_cast<PartialOp>(*op); partial && partial.getMax() &&
+                                               !partial.getWholeOut() &&
+                                               !op.isForPrefixes())
     schedule.rescale = Rescale::Always;
   // Weights must leave room for their tokens' scales.
   if (schedule.rescale == Rescale::Speculative && needsGain(op))
@@ -45,15 +48,20 @@ public:
   AttentionTiler(AttentionOpInterface op, const std::optional<TileLists> &lists)
       : op(op), tile(op.getScheduleAttr().getTile()),
         accumulator{tile.rows, op.getValues().getType().getPaddedDim()},
-        kernel(op, getKernelSchedule(op)), b(kernel.device),
-        item(kernel, op, lists),
+        kernel(op, getKernelSchedule(op), op.isForPrefixes() ? "groups" : ""),
+        b(kernel.device), item(kernel, op, lists),
         sources(KeySource::getAll(kernel, op, item, lists)),
         scales(b, op, item),
         badIndices(kernel, op, item, sources.front()->getSeen()) {}
 
   void build() {
     int64_t slices = op.getScheduleAttr().getKvWarps();
-    storeResults(slices == 1 ? attend(/*slice=*/{}) : attendInSlices(slices));
+    if (cluster > 1)
+      block =
+          b.wrap(gpu::ClusterBlockIdOp::create(b, gpu::Dimension::x)).toI32();
+    SoftmaxState state =
+        slices == 1 ? attend(/*slice=*/{}) : attendInSlices(slices);
+    storeResults(block ? state.combineBlocks(b, cluster) : state);
     item.reportDecreasingOffsets();
     kernel.launch(item.count);
   }
@@ -68,7 +76,10 @@ private:
     OpBuilder::InsertionGuard guard(b);
 
     b.createBlock(&fork.getBody(), {}, b.getI32Type(), b.getLoc());
-    attn_tile::YieldOp::create(b, attend(fork.getSlice()).getValues());
+    // Few tiles go to different blocks first, and so to different SMs.
+    Scalar slice = b.wrap(fork.getSlice());
+    attn_tile::YieldOp::create(
+        b, attend(block ? slice * cluster + block : slice).getValues());
 
     Block *combine = b.createBlock(&fork.getCombine());
     for (Type type : llvm::concat<Type>(types, types))
@@ -135,6 +146,8 @@ private:
     state.total = b.map(state.total, [&](const Elements &x) {
       return isBad.select(double{NAN}, x[0]);
     });
+    if (op.skipsPrefixes())
+      state = addSharedResults(kernel, op, item, state, slice);
     return top ? state.rebase(b, top) : state;
   }
 
@@ -215,9 +228,22 @@ private:
     });
   }
 
+  /// Each block of a cluster stores its share of the columns, and the first one
+  /// also the statistics.
+  Access locateResult(Value buffer, bool hasColumns) {
+    Access access = item.accessRows(buffer, hasColumns);
+    if (block && hasColumns) {
+      access.box.back() /= cluster;
+      access.indices.back() = block * access.box.back();
+    } else if (block) {
+      access.rowEnd = block.equals(0).select(access.rowEnd, 0);
+    }
+    return access;
+  }
+
   void storeResults(SoftmaxState state) {
     auto locate = [&](Value buffer, bool hasColumns) {
-      return item.accessRows(buffer, hasColumns);
+      return locateResult(buffer, hasColumns);
     };
     auto storeFinal = [&](Value out, Value lse) {
       Results{out, lse, op.getKeyLse(), op.getKeyMax()}.store(
@@ -243,6 +269,9 @@ private:
 
   AttentionOpInterface op;
   TileShape tile, accumulator;
+  /// The size of the cluster and, if there is one, this block's number in it.
+  int64_t cluster = op.getScheduleAttr().getCluster();
+  Scalar block;
   KernelBuilder kernel;
   TileBuilder &b;
   WorkItem item;

@@ -1,8 +1,10 @@
 //===- WorkItem.cpp - The queries and keys of one work item ---------------===//
 
 #include "WorkItem.h"
+#include "../Prefixes/Groups.h"
 #include "PromptTiles.h"
 #include "Queries.h"
+#include "attn/Scheduling/Prefixes.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -17,7 +19,9 @@ WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op,
   // Neighbouring items differ in the head, so they read neighbouring memory.
   headTile = kernel.getItem() % work.headTiles;
   Scalar rest = kernel.getItem() / work.headTiles;
-  if (op.isRagged())
+  if (op.isForPrefixes())
+    locateAmongGroups();
+  else if (op.isRagged())
     locateAmongPrompts(rest);
   else
     locateAmongDecodes(rest);
@@ -79,6 +83,8 @@ void WorkItem::locateAmongDecodes(Scalar number) {
   count = count * work.tilesPerSequence;
   if (round)
     takeLongSequenceInRounds();
+  if (getSplit())
+    firstPartialRow = skipped;
   enterIf(exists);
   // No branch lies between these reads and the first of the page table, so all
   // are in flight together.
@@ -159,6 +165,34 @@ void WorkItem::locateAmongPrompts(Scalar number) {
                           queries.count);
 }
 
+/// Only the device knows how much there is to do, so the blocks take rounds.
+void WorkItem::locateAmongGroups() {
+  count = PrefixDivision(op).countPlaces(kernel.host) *
+          (op.getScheduleAttr().hasRoles() ? 1 : 2);
+  Scalar stride = kernel.pass(count);
+  Scalar unit = kernel.addRounds() * stride + kernel.getItem() / work.headTiles;
+  OpBuilder::InsertPoint item = b.saveInsertionPoint();
+  kernel.enterPrologue();
+  Groups groups(kernel, op);
+  Scalar units = groups.countUnits(work.tokensPerTile);
+  b.restoreInsertionPoint(item);
+  kernel.repeatIf([&] { return unit + stride < units; });
+  enterIf(unit < units);
+
+  auto [group, own] = groups.findUnit(unit, work.tokensPerTile);
+  sequence = group.leader;
+  keys = KeyView(kernel, op.getKeys()).locate(sequence);
+  keys.isValid = group.keys <= keys.length;
+  keys.length = keys.length.min(group.keys);
+  queries = group.listed;
+  Scalar tiles = queries.count.ceilDiv(work.tokensPerTile).max(1);
+  skipped = own % tiles * work.tokensPerTile;
+  partition = own / tiles;
+  partitions = group.partitions.max(1);
+  part = b.i32(0);
+  firstPartialRow = group.getResult(partition, skipped);
+}
+
 Scalar WorkItem::orderByWork(Scalar tile, Scalar tiles) {
   if (!lists)
     return tile;
@@ -171,13 +205,15 @@ Scalar WorkItem::orderByWork(Scalar tile, Scalar tiles) {
 void WorkItem::locateSequence() {
   keys = KeyView(kernel, op.getKeys()).locate(sequence);
   queries = findQueries(kernel, op, sequence);
+  if (Scalar shares = countSharedResults(kernel.host, op))
+    sharedKeys = fetchSharedKeys(kernel, op.getPrefixes(), shares, sequence);
   if (!op.getQueryStarts())
     return;
   queries.isValid = queries.isValid & ownsItsRows();
   if (!op.getSubset())
     return;
   Scalar isShortOne = isShort(kernel, queries.count, op.getTokens(),
-                              keys.length, op.getFewKeys());
+                              keys.length, sharedKeys, op.getFewKeys());
   if (op.isRagged())
     queries.count = isShortOne.select(b.i32(0), queries.count);
   else
@@ -250,6 +286,11 @@ void WorkItem::requireShapes() {
   ScalarBuilder &host = kernel.host;
   Scalar sequences = work.countSequences(host);
   Scalar tokens = host.dim(op.getQuery(), 0);
+  kernel.requireExtent(op.getPrefixes(), 0, sequences,
+                       "the number of sequences");
+  // The op that it serves sees to the rest.
+  if (op.isForPrefixes())
+    return;
   if (Value starts = op.getQueryStarts())
     kernel.requireExtent(starts, 0, sequences + 1,
                          "one more than the sequences");
@@ -293,13 +334,19 @@ Access WorkItem::accessRows(Value buffer, bool hasColumns) {
   auto type = cast<MemRefType>(buffer.getType());
   Value zero = b.i32(0);
   bool isPartial = type.getRank() - hasColumns == 3;
-  Scalar token = isPartial && getSplit() ? skipped : firstToken;
+  Scalar token = isPartial && firstPartialRow ? firstPartialRow : firstToken;
   Access access{buffer, {token, firstHead},
                 {},     {work.tokensPerTile, work.headsPerTile},
                 zero,   rowCount};
   if (isPartial) {
     access.indices.push_back(part);
     access.box.push_back(1);
+  } else if (op.isForPrefixes()) {
+    access.gather = b.generate({work.tokensPerTile, 1}, [&](const Elements &x) {
+      return Plan(b, op.getPrefixes()).getListed(firstToken + x.row);
+    });
+    access.indices.front() = zero;
+    access.box.front() = 1;
   }
   if (hasColumns) {
     access.indices.push_back(zero);

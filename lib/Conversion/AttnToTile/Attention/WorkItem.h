@@ -27,7 +27,11 @@ public:
   /// Of the whole sequence.
   Span queries;
   KeySequence keys;
+  /// How many of the first keys a group has attended to; null without groups.
+  Scalar sharedKeys;
   Scalar partition, partitions;
+  /// The sequence's tokens that come before the item's.
+  Scalar skipped;
   /// How many of the tile's tokens exist.
   Scalar tokenCount;
   /// Of the first of them: its row of the query, and its position.
@@ -64,6 +68,8 @@ private:
   /// Each takes the item's number without its head.
   void locateAmongDecodes(Scalar number);
   void locateAmongPrompts(Scalar number);
+  /// A group stands for a sequence, and its queries are those of a list.
+  void locateAmongGroups();
   /// Gives all `units` the same partitions, and returns the item's unit.
   Scalar takeEvenPartition(Scalar number, Scalar units);
   void locateSequence();
@@ -83,10 +89,10 @@ private:
   WorkDivision work;
   std::optional<TileLists> lists;
   Scalar firstHead, rowCount;
-  /// The sequence's tokens that come before the item's.
-  Scalar skipped;
   /// The partition's index in the partial results.
   Scalar part;
+  /// Its first row there, if that is not `firstToken`.
+  Scalar firstPartialRow;
   /// Null unless the host's count of items rests on the hint `longest`. Rounds
   /// after the first take what a sequence has beyond that.
   Scalar round;

@@ -78,6 +78,17 @@ SoftmaxState SoftmaxState::rebase(TileBuilder &b, Value higher) const {
   return {multiply(b, acc, shrink), higher, multiply(b, total, shrink)};
 }
 
+SoftmaxState SoftmaxState::combineBlocks(TileBuilder &b, int64_t blocks) const {
+  SmallVector<Value> own = getValues();
+  ValueRange all = attn_tile::ExchangeOp::create(b, own, blocks).getResults();
+  SmallVector<SoftmaxState, 16> tree;
+  for (; !all.empty(); all = all.drop_front(own.size()))
+    tree.push_back(fromValues(all));
+  for (size_t next = 0; next + 1 < tree.size(); next += 2)
+    tree.push_back(tree[next].combine(b, tree[next + 1]));
+  return tree.back();
+}
+
 SoftmaxState SoftmaxState::combineRows(TileBuilder &b) const {
   Value top = b.reduce(Reduction::Max, base, {1, 1});
   Value shrink = getShrink(b, base, top);

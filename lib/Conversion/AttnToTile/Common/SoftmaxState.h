@@ -39,6 +39,8 @@ struct SoftmaxState {
   SoftmaxState addSinks(TileBuilder &b, Value sinks) const;
   /// The same weights, measured from a base that is no lower.
   SoftmaxState rebase(TileBuilder &b, Value higher) const;
+  /// Combines the states of a cluster, for this block's share of the columns.
+  SoftmaxState combineBlocks(TileBuilder &b, int64_t blocks) const;
   /// Combines all rows into one.
   SoftmaxState combineRows(TileBuilder &b) const;
 

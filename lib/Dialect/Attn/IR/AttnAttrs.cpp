@@ -61,7 +61,7 @@ ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
              fields.backward, fields.overlap, fields.early, fields.pingPong,
              fields.shareScores, fields.persistent, fields.section,
              fields.splits, fields.merge, fields.prefetch, fields.ahead,
-             fields.occupancy, fields.items);
+             fields.occupancy, fields.items, fields.cluster);
 }
 
 Schedule ScheduleAttr::getFields() const {
@@ -70,7 +70,8 @@ Schedule ScheduleAttr::getFields() const {
           getLoad(),       getWiden(),    getRescale(),   getBackward(),
           getOverlap(),    getEarly(),    getPingPong(),  getShareScores(),
           getPersistent(), getSection(),  getSplits(),    getMerge(),
-          getPrefetch(),   getAhead(),    getOccupancy(), getItems()};
+          getPrefetch(),   getAhead(),    getOccupancy(), getItems(),
+          getCluster()};
 }
 
 LogicalResult ScheduleAttr::verify(
@@ -80,7 +81,7 @@ LogicalResult ScheduleAttr::verify(
     int64_t widen, Rescale rescale, bool /*backward*/, bool overlap,
     int64_t early, bool pingPong, bool shareScores, bool persistent,
     int64_t section, int64_t splits, MergeKind merge, int64_t prefetch,
-    int64_t ahead, int64_t occupancy, int64_t items) {
+    int64_t ahead, int64_t occupancy, int64_t items, int64_t cluster) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -98,7 +99,8 @@ LogicalResult ScheduleAttr::verify(
       outside("widen", widen, 0, 8) || outside("section", section, 0, 1024) ||
       outside("splits", splits, 0, 4096) ||
       outside("prefetch", prefetch, 0, 8) || outside("ahead", ahead, 0, 16) ||
-      outside("occupancy", occupancy, 0, 32) || outside("items", items, 1, 8))
+      outside("occupancy", occupancy, 0, 32) || outside("items", items, 1, 8) ||
+      outside("cluster", cluster, 1, 8))
     return failure();
   if (rowWarps > 1 && kvWarps > 1)
     return emitError() << "row_warps and kv_warps cannot both exceed 1";
@@ -137,6 +139,8 @@ LogicalResult ScheduleAttr::verify(
   if (items > 1 &&
       (mma == MmaKind::Wgmma || items * rowWarps * kvWarps * colWarps > 16))
     return emitError() << "several items take no wgmma, and at most 16 warps";
+  if (cluster > 1 && (kvWarps == 1 || items > 1))
+    return emitError() << "a cluster needs several kv_warps, and one item";
   if (pingPong && rowWarps * colWarps == kWarpgroup)
     return emitError() << "ping_pong needs 8 or 12 warps";
   return success();

@@ -175,6 +175,31 @@ static LogicalResult verifyElements(AttentionOpInterface op) {
   return success();
 }
 
+static LogicalResult verifyPrefixes(AttentionOpInterface op) {
+  auto paged = dyn_cast<PagedKVOp>(*getView(op.getKeys()));
+  if (op.getPrefixes() && (!paged || paged.getOffsets() || op.isIndexed()))
+    return op.emitOpError("takes prefixes only with a table that has a row for "
+                          "each sequence, and no list of keys");
+  OperandRange results = op.getPrefixResults();
+  if (!op.getPrefixes() && (op.isForPrefixes() || !results.empty()))
+    return op.emitOpError("needs prefixes for 'only prefixes' or 'after'");
+  if (auto partial = dyn_cast<PartialOp>(*op);
+      op.isForPrefixes() && (!partial || partial.getWholeOut()))
+    return op.emitOpError("gives only partial results for prefixes");
+  if (results.empty())
+    return success();
+  int64_t heads = op.getHeads(), dim = op.getValues().getType().getDim();
+  auto has = [&](size_t number, ArrayRef<int64_t> shape) {
+    return cast<MemRefType>(results[number].getType()).getShape() == shape;
+  };
+  constexpr int64_t kRows = ShapedType::kDynamic;
+  if (results.size() != 3 || !has(0, {kRows, heads, 1, dim}) ||
+      !has(1, {kRows, heads, 1}) || !has(2, {kRows, heads, 1}))
+    return op.emitOpError(
+        "comes after the parts, max and sum of one partition");
+  return success();
+}
+
 static LogicalResult verifyAttention(AttentionOpInterface op) {
   if (failed(verifyKeysAndValues(op)))
     return failure();
@@ -185,7 +210,7 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
     return op.emitOpError() << "the query's head count must be a static "
                             << "multiple of the " << keys.getHeads()
                             << " KV heads, at most " << kMaxHeads;
-  if (failed(verifyElements(op)))
+  if (failed(verifyElements(op)) || failed(verifyPrefixes(op)))
     return failure();
   if (!op.getWindow().empty() && op.getWindow().size() != 2)
     return op.emitOpError("a window has a left and a right bound");
@@ -194,7 +219,8 @@ static LogicalResult verifyAttention(AttentionOpInterface op) {
     return op.emitOpError("is if_irregular, but has no kv_heads");
   if (op.getSubset().has_value() != bool(op.getFewKeys()))
     return op.emitOpError("takes 'only' and its few keys together");
-  if (!op.getQueryStarts() && (op.getSubset() || op.getLongest()))
+  if (!op.getQueryStarts() &&
+      ((op.getSubset() && !op.isForPrefixes()) || op.getLongest()))
     return op.emitOpError("needs starts for 'longest' or 'only'");
   if (op.getQueryStarts() && op.getTokens() != 1 && !op.getSubset())
     return op.emitOpError("takes tokens or starts, not both");
@@ -283,12 +309,25 @@ LogicalResult PrefillOp::verifyRegions() {
   return verifyAttentionRegions(*this);
 }
 
+MemRefType attn::getPlanType(MLIRContext *context) {
+  return MemRefType::get({ShapedType::kDynamic, PlanPrefixesOp::kColumns},
+                         IntegerType::get(context, 32));
+}
+
+LogicalResult PlanPrefixesOp::verify() {
+  if (getStarts() ? getTokens() != 1 : bool(getLongest()))
+    return emitOpError("takes either tokens, or starts and perhaps longest");
+  return verifyBuffer(*this, "the table", getTable(), {});
+}
+
 LogicalResult SplitOp::verify() {
   if (!isa_and_present<PagedKVOp, RaggedKVOp, BatchedKVOp>(
           getView(getKeys()).getOperation()) ||
       bool(getStarts()) != bool(getFewKeys()))
     return emitOpError(
         "needs keys from a view op, and starts and few together");
+  if (bool(getPrefixes()) != bool(getShares()))
+    return emitOpError("takes prefixes and shares together");
   return success();
 }
 

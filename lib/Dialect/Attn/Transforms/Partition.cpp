@@ -31,7 +31,7 @@ static void replace(ScalarBuilder &b, AttentionOpInterface op, Value tokens,
       op->getAttrOfType<SubsetAttr>("subset"), op.getFewKeys(), op.getKeys(),
       op.getValues(), op.getScale(), op.getCausal(), op.getWindow(),
       op.getInvariant(), op.getSinks(), op.getKvHeads(),
-      /*ifIrregular=*/false,
+      /*ifIrregular=*/false, op.getPrefixes(), op.getPrefixResults(),
       /*partition_size=*/IntegerAttr(), split, out, /*lse=*/Value(), max, sum,
       op.getOut(), op.getLse(), op.getKeyLse(), op.getKeyMax(),
       op.getScheduleAttr());

@@ -3,6 +3,7 @@
 #include "attn/Analysis/WorkDivision.h"
 #include "attn/Dialect/Attn/Transforms/Passes.h"
 #include "attn/Scheduling/Families.h"
+#include "attn/Scheduling/Prefixes.h"
 
 namespace mlir::attn {
 #define GEN_PASS_DEF_SEPARATESHORT
@@ -42,6 +43,9 @@ static void separate(PrefillOp prefill, const Chip &chip) {
   Scalar hasLong = most > draftTokens;
   Scalar few = getFewKeys(b, op, hasLong, chip);
   Scalar hasShort = getView(op.getKeys()).getCapacity(b) > few;
+  // The members of groups are short, however few their keys.
+  if (Scalar shares = countSharedResults(b, op))
+    hasShort = (shares > 0).select(few < kMaxLength, hasShort);
 
   prefill.getFewKeysMutable().assign(few);
   auto addCase = [&](Scalar condition, Subset sequences, int64_t shortTokens) {

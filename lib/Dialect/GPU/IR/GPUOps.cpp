@@ -252,6 +252,25 @@ LogicalResult WriteOp::verify() {
   return verifyTransfer(*this, getValue().getType(), getBuffer().getType());
 }
 
+LogicalResult SendOp::verify() {
+  auto kernel = (*this)->getParentOfType<attn_tile::KernelOp>();
+  int64_t blocks = kernel ? kernel.getSchedule().getCluster() : 1;
+  if (blocks == 1)
+    return emitOpError("needs a kernel with a cluster");
+  for (auto [tile, inbox] : llvm::zip(getTiles(), getInboxes())) {
+    auto stack = cast<StackType>(inbox.getType());
+    BufferType share = stack.getBuffer();
+    int64_t columns = share.getColumns();
+    if (stack.getSize() != blocks || !share.getElementType().isF32() ||
+        (columns > 1 && columns % 8 != 0) ||
+        cast<ShapedType>(tile.getType()).getShape() !=
+            ArrayRef{share.getRows(), columns == 1 ? 1 : columns * blocks})
+      return emitOpError(
+          "needs inboxes with a share of the tile for each block");
+  }
+  return success();
+}
+
 LogicalResult ReadOp::verify() {
   BufferType buffer = getBuffer().getType();
   if (buffer.getColumns() == 1 && getType().getDimSize(0) == 1)

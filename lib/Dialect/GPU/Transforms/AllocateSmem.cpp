@@ -86,8 +86,9 @@ findLifetimes(attn_tile::KernelOp kernel) {
       for (Operation *scope = op; scope != kernel; scope = scope->getParentOp())
         if (scope == op || isa<LoopLikeOpInterface, RolesOp>(scope))
           lifetime.include(spans[scope]);
-      // Barriers serve their ring to the end.
-      if (isa<RingOp>(op))
+      // Barriers serve their ring to the end, and other blocks send at any
+      // time.
+      if (isa<RingOp, SendOp>(op))
         lifetime.include(spans[kernel]);
     }
   });

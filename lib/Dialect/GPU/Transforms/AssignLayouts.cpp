@@ -137,6 +137,10 @@ private:
             joinEach(branch.thenYield().getOperands(),
                      branch.elseYield().getOperands(), branch.getResults());
         })
+        .Case([&](ExchangeOp exchange) {
+          for (Value tile : exchange.getResults())
+            join(tile);
+        })
         .Case([&](ForkOp fork) {
           // The slices' results change layout on their way through memory.
           for (Block &combine : fork.getCombine())

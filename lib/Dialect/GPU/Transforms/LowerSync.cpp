@@ -13,11 +13,11 @@ namespace mlir::attn_gpu {
 using namespace mlir;
 using namespace mlir::attn_gpu;
 
-Value attn_gpu::buildCell(ScalarBuilder &b, RingOp ring) {
+Value attn_gpu::buildCell(ScalarBuilder &b, Operation *owner) {
   // Outside the entry block it would stay in local memory.
   OpBuilder::InsertPoint here = b.saveInsertionPoint();
   b.setInsertionPointToStart(
-      ring->getParentOfType<attn_tile::KernelOp>().getBody());
+      owner->getParentOfType<attn_tile::KernelOp>().getBody());
   Value cell = memref::AllocaOp::create(b, MemRefType::get({}, b.getI32Type()));
   b.restoreInsertionPoint(here);
   memref::StoreOp::create(b, b.i32(0), cell, ValueRange());
@@ -126,7 +126,8 @@ struct LowerSync : attn_gpu::impl::LowerSyncBase<LowerSync> {
     kernel.walk([&](RingOp ring) { rings.push_back(ring); });
     auto roles = kernel.getBody()->getOps<RolesOp>();
     if (failed(verifyAllocated(kernel)) ||
-        failed(verifyRings(rings, !roles.empty())))
+        failed(verifyRings(rings, !roles.empty())) ||
+        failed(orderSends(kernel)))
       return signalPassFailure();
     kernel.walk(countYoungerProducts);
     kernel.walk(fenceOperand);

@@ -11,7 +11,7 @@ using attn::Scalar;
 using attn::ScalarBuilder;
 
 /// A mutable i32 that starts at 0. LLVM turns it into loop-carried values.
-Value buildCell(ScalarBuilder &b, RingOp ring);
+Value buildCell(ScalarBuilder &b, Operation *owner);
 
 /// A thread's place at one end of a ring.
 class Cursor {
@@ -45,6 +45,7 @@ void buildProxyFence(ScalarBuilder &b);
 LogicalResult lowerToCopyGroups(attn_tile::KernelOp kernel,
                                 ArrayRef<RingOp> rings);
 void lowerToMbarriers(RolesOp roles, ArrayRef<RingOp> rings);
+LogicalResult orderSends(attn_tile::KernelOp kernel);
 
 } // namespace mlir::attn_gpu
 

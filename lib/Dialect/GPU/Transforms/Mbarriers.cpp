@@ -20,6 +20,11 @@ static void syncWarp(ScalarBuilder &b) {
   NVVM::SyncWarpOp::create(b, b.i32(-1));
 }
 
+static bool isCopiedByCrew(Operation *op) {
+  auto fill = dyn_cast<FillOp>(op);
+  return fill && !fill.getRecord() && getTeamWarps(fill) > 1;
+}
+
 namespace {
 class RingLowering {
 public:
@@ -27,7 +32,8 @@ public:
       : roles(roles), ring(ring), b(ring), depth(ring.getType().getSize()),
         stack(buildStack(b, ring)), cursor(b, ring, stack),
         feedsWgmma(isReadBy<MmaAsyncOp>(ring)),
-        isReadByLanes(isFilled(ring) && isReadBy<WidenOp, ReadOp>(ring)) {}
+        isReadByLanes(isFilled(ring) && isReadBy<WidenOp, ReadOp>(ring)),
+        isGathered(llvm::any_of(ring->getUsers(), isCopiedByCrew)) {}
 
   void run() {
     b.setInsertionPoint(roles);
@@ -98,6 +104,8 @@ private:
   void lower(AcquireOp op) {
     Value full = getFull(cursor.getIndex(b));
     WaitOp::create(b, full, cursor.getParity(b));
+    if (isGathered && feedsWgmma)
+      buildProxyFence(b);
     op.replaceAllUsesWith(cursor.getBuffer(b));
   }
 
@@ -132,7 +140,13 @@ private:
     if (fill.getRecord())
       return unpackRecords(fill);
     Value buffer = reserve(), full = getFull(cursor.getIndex(b));
-    if (!access.hasColumnDim() || getTeamWarps(fill) > 1) {
+    if (isCopiedByCrew(fill)) {
+      cursor.advance(b);
+      return gather(fill, buffer, full);
+    }
+    // A box must be whole periods of the swizzle.
+    if (!access.hasColumnDim() ||
+        (fill.getGather() && access.getRowsPerBox() % 8 != 0)) {
       cursor.advance(b);
       return copyByThreads(fill, buffer, full);
     }
@@ -157,6 +171,15 @@ private:
     NVVM::CpAsyncCommitGroupOp::create(b);
     NVVM::CpAsyncWaitGroupOp::create(b, 0);
     announce(full);
+  }
+
+  /// The crew goes on to its next tile while this one is in flight. That leaves
+  /// the proxy fence to those who acquire it.
+  void gather(FillOp fill, Value buffer, Value full) {
+    buildCopy(b, fill, buffer);
+    if (isReadByLanes)
+      ArriveOp::create(b, full, /*eachLane=*/true);
+    ArriveOp::create(b, full, /*eachLane=*/false, /*afterCopies=*/true);
   }
 
   void unpackRecords(FillOp fill) {
@@ -199,6 +222,7 @@ private:
   /// It is filled for threads, rather than tensor cores, to read. All lanes
   /// then arrive: compute-sanitizer cannot see that one speaks for a warp.
   bool isReadByLanes;
+  bool isGathered;
   /// A cell that counts the fills of the first lap.
   Value laps;
 };

@@ -50,11 +50,16 @@ static bool isWidening(Operation *op) {
   return isReadBy<WidenOp>(op->getOperand(0));
 }
 
-/// Whether `op` is a fill that takes a whole warpgroup.
+/// Whether `op` is a fill that takes a whole warpgroup. A rotated loop has its
+/// first fill before it.
 static bool isGathering(Operation *op) {
-  return isa<FillOp>(op) && op->getParentOfType<scf::ForOp>() &&
+  auto fill = dyn_cast<FillOp>(op);
+  return fill &&
          op->getParentOfType<KernelOp>().getSchedule().getLoad() ==
-             attn::LoadKind::Gather;
+             attn::LoadKind::Gather &&
+         llvm::any_of(fill.getRing().getUsers(), [](Operation *user) {
+           return isa<FillOp>(user) && user->getParentOfType<scf::ForOp>();
+         });
 }
 
 /// The rings that each helper fills. A tile of one column is little work, so

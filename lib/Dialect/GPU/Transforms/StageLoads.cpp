@@ -275,6 +275,36 @@ static void stageResults(ForkOp fork) {
   yield->setOperands({});
 }
 
+/// Gives each tile an inbox, to which all blocks send.
+static void stageExchange(ExchangeOp exchange) {
+  auto kernel = exchange->getParentOfType<KernelOp>();
+  MLIRContext *context = kernel.getContext();
+  ScalarBuilder b(exchange);
+  b.setInsertionPointToStart(kernel.getBody());
+  auto allocate = [&](int64_t size, BufferType buffer, StringRef name) {
+    return ScratchOp::create(b, StackType::get(context, size, buffer), name,
+                             IntegerAttr());
+  };
+  auto tiles = static_cast<int64_t>(exchange.getTiles().size());
+  SmallVector<Value> inboxes;
+  for (Value share : exchange.getResults().take_front(tiles))
+    inboxes.push_back(
+        allocate(kernel.getSchedule().getCluster(),
+                 BufferType::get(cast<ShapedType>(share.getType())), "inbox"));
+  Value signals = allocate(1, getBarrierType(context), "barriers");
+  Value signal = PickOp::create(b, signals, b.i32(0));
+
+  b.setInsertionPoint(exchange);
+  SendOp::create(b, exchange.getTiles(), inboxes, signal);
+  for (OpResult share : exchange.getResults()) {
+    int64_t number = share.getResultNumber();
+    Value buffer =
+        PickOp::create(b, inboxes[number % tiles], b.i32(number / tiles));
+    share.replaceAllUsesWith(ReadOp::create(b, share.getType(), buffer));
+  }
+  exchange.erase();
+}
+
 namespace {
 struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
   void runOnOperation() override {
@@ -321,6 +351,7 @@ struct StageLoads : attn_gpu::impl::StageLoadsBase<StageLoads> {
     llvm::for_each(awaits, delay);
     llvm::for_each(acquires, releaseAfterLastUse);
     kernel.walk(stageResults);
+    kernel.walk(stageExchange);
   }
 };
 } // namespace

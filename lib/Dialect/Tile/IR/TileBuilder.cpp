@@ -55,21 +55,42 @@ ScanOp TileBuilder::scan(Value count, Value limit,
   return op;
 }
 
-Scalar TileBuilder::countIf(Scalar sum, Scalar begin, Scalar end,
-                            function_ref<Scalar(Scalar)> holds, int64_t scans) {
+Scalar TileBuilder::addUp(Scalar sum, Scalar begin, Scalar end,
+                          function_ref<Scalar(Scalar)> weight, int64_t scans) {
   auto add = [&](Scalar start, ValueRange old) {
     Scalar total = wrap(old[0]);
     for (int64_t part : llvm::seq(scans)) {
       Scalar first = start + part * ScanOp::kMaxCount;
-      auto weigh = [&](Scalar next) {
-        return holds(first + next).select(i32(1), 0);
-      };
+      auto weigh = [&](Scalar next) { return weight(first + next); };
       total = total + scan(end - first, /*limit=*/Value(), weigh).getSum();
     }
     return SmallVector<Value>{total};
   };
   return wrap(
       forRange(begin, end, i32(scans * ScanOp::kMaxCount), sum, add)[0]);
+}
+
+Scalar TileBuilder::countIf(Scalar sum, Scalar begin, Scalar end,
+                            function_ref<Scalar(Scalar)> holds, int64_t scans) {
+  auto weigh = [&](Scalar number) { return holds(number).select(i32(1), 0); };
+  return addUp(sum, begin, end, weigh, scans);
+}
+
+Scalar TileBuilder::findFirst(Scalar count,
+                              function_ref<Scalar(Scalar)> holds) {
+  // It carries how many numbers have failed, and how many have been tried.
+  auto allFailed = [](ArrayRef<Scalar> state) {
+    return state[0].equals(state[1]);
+  };
+  auto tryMore = [&](ArrayRef<Scalar> state) {
+    Scalar first = state[0];
+    ScanOp failed = scan(count - first, i32(0), [&](Scalar next) {
+      return holds(first + next).select(i32(1), 0);
+    });
+    return SmallVector<Value>{first + failed.getTaken(),
+                              first + ScanOp::kMaxCount};
+  };
+  return iterate({i32(0), i32(0)}, allFailed, tryMore).front();
 }
 
 Value TileBuilder::splat(TileShape shape, Value element) {

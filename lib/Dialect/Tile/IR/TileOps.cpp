@@ -176,6 +176,41 @@ LogicalResult ForkOp::verifyRegions() {
   return verifySignature(*this, getCombine(), twice, getResultTypes());
 }
 
+static RankedTensorType getShare(Type type, int64_t blocks) {
+  auto tile = cast<RankedTensorType>(type);
+  return RankedTensorType::get(
+      {tile.getDimSize(0), std::max<int64_t>(tile.getDimSize(1) / blocks, 1)},
+      tile.getElementType());
+}
+
+void ExchangeOp::build(OpBuilder &builder, OperationState &state,
+                       ValueRange tiles, int64_t blocks) {
+  SmallVector<Type> types;
+  for (int64_t block = 0; block < blocks; ++block)
+    for (Type type : tiles.getTypes())
+      types.push_back(getShare(type, blocks));
+  build(builder, state, types, tiles);
+}
+
+LogicalResult ExchangeOp::verify() {
+  auto kernel = (*this)->getParentOfType<KernelOp>();
+  int64_t blocks = kernel ? kernel.getSchedule().getCluster() : 1;
+  if (blocks == 1 || (*this)->getParentOfType<ForkOp>())
+    return emitOpError("needs a kernel with a cluster, and no fork around it");
+  if (getTiles().empty() || getNumResults() != blocks * getTiles().size())
+    return emitOpError("needs tiles, and gives one for each from each block");
+  for (OpResult result : getResults()) {
+    Type sent =
+        getTiles()[result.getResultNumber() % getTiles().size()].getType();
+    int64_t columns = cast<ShapedType>(sent).getDimSize(1);
+    if ((columns > 1 && columns % (8 * blocks) != 0) ||
+        cast<ShapedType>(result.getType()).getShape() !=
+            getShare(sent, blocks).getShape())
+      return emitOpError("gives equal shares, each a multiple of 8 columns");
+  }
+  return success();
+}
+
 //===----------------------------------------------------------------------===//
 // Memory
 //===----------------------------------------------------------------------===//

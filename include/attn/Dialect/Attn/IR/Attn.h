@@ -33,6 +33,9 @@ enum MaskArgument : uint8_t { kSequence, kHead, kQueryPosition, kKeyPosition };
 /// Whether `type` is memref<?xi32>.
 bool isIntList(Type type);
 
+/// That of the result of `attn.plan_prefixes`.
+MemRefType getPlanType(MLIRContext *context);
+
 /// How messages refer to a buffer: by its `attn.name` if it has one.
 std::string describeBuffer(Value buffer);
 

@@ -41,9 +41,10 @@ def Attn_MergeKind : Attn_Enum<"MergeKind", "way of merging partitions", [
   I32EnumCase<"Wide", 2, "wide">
 ]>;
 
-def Attn_Subset : I32EnumAttr<"Subset", "sequences of a mixed batch", [
+def Attn_Subset : I32EnumAttr<"Subset", "part of a batch", [
   I32EnumAttrCase<"Short", 0, "short">,
-  I32EnumAttrCase<"Long", 1, "long">
+  I32EnumAttrCase<"Long", 1, "long">,
+  I32EnumAttrCase<"Prefixes", 2, "prefixes">
 ]> {
   let cppNamespace = "::mlir::attn";
 }
@@ -92,6 +93,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `ahead` | Steps by which gathered keys are brought into the L2 cache before their fill | `attn-look-ahead` |
     | `occupancy` | The most blocks on an SM, which spare shared memory enforces as far as the budget allows. Registers are shared out among as many. 0 for no limit | `attn-allocate-smem`, `convert-attn-gpu-to-nvvm` |
     | `items` | Neighbouring work items that run side by side in a block, each with its own warps and shared memory | `attn-partition`, `attn-allocate-smem`, `convert-attn-gpu-to-nvvm` |
+    | `cluster` | Blocks that divide an item's keys, on sm_90a. They merge through one another's shared memory, each a share of the columns | `attn-tile`, `attn-stage-loads`, `convert-attn-gpu-to-nvvm` |
 
     The three fields of warps multiply to the size of a team, which every pass from
     `attn-assign-layouts` on may ask for.
@@ -100,6 +102,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     `overlap`, `ping_pong` and `persistent` need one of them, and `widen` needs `tma`.
     `share_scores` needs several `col_warps`.
     Several `items` take no `wgmma`, and at most 16 warps together.
+    A `cluster` has up to 8 blocks, and needs several `kv_warps` and one item.
 
     The CPU target honours `splits` alone.
 
@@ -131,7 +134,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     DefaultValuedParameter<"int64_t", "0">:$prefetch,
     DefaultValuedParameter<"int64_t", "0">:$ahead,
     DefaultValuedParameter<"int64_t", "0">:$occupancy,
-    DefaultValuedParameter<"int64_t", "1">:$items
+    DefaultValuedParameter<"int64_t", "1">:$items,
+    DefaultValuedParameter<"int64_t", "1">:$cluster
   );
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
@@ -140,6 +144,8 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     Schedule getFields() const;
     /// The warps that compute one item.
     int64_t getWarps() const { return getRowWarps() * getKvWarps() * getColWarps(); }
+    /// The teams that divide its keys.
+    int64_t getSlices() const { return getKvWarps() * getCluster(); }
     bool hasRoles() const { return getFields().hasRoles(); }
     /// Whether a whole warpgroup widens or gathers tiles.
     bool hasCrew() const { return getWiden() > 0 || getLoad() == LoadKind::Gather; }

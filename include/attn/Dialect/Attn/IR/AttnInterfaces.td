@@ -43,6 +43,10 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"", "bool", "getIfIrregular">,
     InterfaceMethod<"", "void", "setIfIrregular", (ins "bool":$value)>,
     InterfaceMethod<"", "MutableOperandRange", "getKvHeadsMutable">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getPrefixes">,
+    InterfaceMethod<"", "MutableOperandRange", "getPrefixesMutable">,
+    InterfaceMethod<"No values, or parts, max and sum.", "OperandRange", "getPrefixResults">,
+    InterfaceMethod<"", "MutableOperandRange", "getPrefixResultsMutable">,
     InterfaceMethod<"", "Region &", "getScore">,
     InterfaceMethod<"", "Region &", "getMask">,
     InterfaceMethod<"", "Region &", "getValid">,
@@ -81,7 +85,13 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     /// Builds the host's arithmetic, on indices.
     Scalar countSequences(ScalarBuilder &b);
     /// Whether a sequence may have more than `getTokens` queries.
-    bool isRagged() { return getQueryStarts() && getSubset() != Subset::Short; }
+    bool isRagged() {
+      return isForPrefixes() || (getQueryStarts() && getSubset() != Subset::Short);
+    }
+    /// Whether its sequences are the groups of its plan.
+    bool isForPrefixes() { return getSubset() == Subset::Prefixes; }
+    /// Whether its sequences leave their shared keys to such an op.
+    bool skipsPrefixes() { return !getPrefixResults().empty() && !isRagged(); }
   }];
 }
 

@@ -26,6 +26,11 @@ def Attn_FloatList
       BuildableType<"::mlir::MemRefType::get({::mlir::ShapedType::kDynamic}, "
                     "$_builder.getF32Type())">;
 
+def Attn_Plan
+    : Type<CPred<"$_self == ::mlir::attn::getPlanType($_self.getContext())">,
+           "memref<?x16xi32>", "::mlir::MemRefType">,
+      BuildableType<"::mlir::attn::getPlanType($_builder.getContext())">;
+
 // `rowArguments` and `rowFormat` say which query rows a sequence owns;
 // `outArguments` and `outFormat` describe the results.
 class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
@@ -39,7 +44,9 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
          UnitAttr:$causal, Variadic<I32>:$window, UnitAttr:$invariant,
          Arg<Optional<Attn_FloatList>, "[heads]", [MemRead]>:$sinks,
          Arg<Optional<Attn_IntList>, "[heads]", [MemRead]>:$kvHeads,
-         UnitAttr:$ifIrregular),
+         UnitAttr:$ifIrregular,
+         Arg<Optional<Attn_Plan>, "[sequences, 16]", [MemRead]>:$prefixes,
+         Arg<Variadic<MemRefOf<[F32]>>, "", [MemRead]>:$prefixResults),
     outArguments,
     (ins OptionalAttr<Attn_ScheduleAttr>:$schedule));
   let regions = (region MaxSizedRegion<1>:$score, MaxSizedRegion<1>:$mask,
@@ -48,7 +55,8 @@ class Attn_AttentionOp<string mnemonic, dag rowArguments, string rowFormat,
       # rowFormat # [{
     `,` $keys `,` $values `scale` `(` $scale `)` (`window` `(` $window^ `)`)?
     (`sinks` `(` $sinks^ `)`)? (`kv_heads` `(` $kvHeads^ `)`)?
-    (`if_irregular` $ifIrregular^)?
+    (`if_irregular` $ifIrregular^)? (`prefixes` `(` $prefixes^ `)`)?
+    (`after` `(` $prefixResults^ `:` type($prefixResults) `)`)?
   }] # outFormat # [{
     attr-dict `:` type($query) `,` qualified(type($keys)) `,`
     qualified(type($values)) `->` type($out) ``
@@ -104,7 +112,9 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     | `valid(%seq, %queries, %keys)` | A last region, which says whether the buffers of the others suit a sequence of so many queries and keys |
     | `key_lse(%l)` | One more result, in FlashMLA's convention: the LSE without the sink, or `+inf` for a row without keys |
     | `key_max(%m)` | Another: the greatest `x[j]`, or `-inf` |
+    | `prefixes(%plan)` | The op may read once what sequences share, as `attn.plan_prefixes` found it. A sequence that no longer suits the plan is NaN |
     | `if_irregular` | Internal: the op does nothing if `kv_heads` is the usual mapping |
+    | `after(%parts, %max, %sum)` | Internal: the results of an `attn.partial` with `only prefixes`. Short sequences take those for their first keys |
 
     Bad indices make the affected rows of the results NaN: a page, row, length,
     offset, count, listed index or KV head that lies outside its buffer, or a sequence that has keys
@@ -192,7 +202,8 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
     each granule up to that many, whatever the others have.
 
     `starts` and `few` choose the short sequences among `rows` query rows, as
-    in `attn.prefill`.
+    in `attn.prefill`. What a sequence shares in `prefixes` does not count, if
+    `shares` is positive.
 
     ```mlir
     %split = attn.split %k rows(%rows) even(%c0) extra(%extra) fill(%fill)
@@ -202,6 +213,7 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
   let arguments = (ins Attn_KVType:$keys, Index:$rows, Optional<Attn_IntList>:$starts,
                        Optional<Index>:$fewKeys, Index:$even, Index:$extra,
                        Index:$fill, Index:$reach, Index:$whole,
+                       Optional<Attn_Plan>:$prefixes, Optional<Index>:$shares,
                        Attn_Count<4096>:$tokens,
                        Attn_Count<65536>:$granule,
                        Attn_Count<0x3fffffff>:$piece,
@@ -210,7 +222,8 @@ def Attn_SplitOp : Attn_Op<"split", [Pure, AttrSizedOperandSegments]> {
   let assemblyFormat = [{
     $keys `rows` `(` $rows `)` (`starts` `(` $starts^ `)` `few` `(` $fewKeys `)`)?
     `even` `(` $even `)` `extra` `(` $extra `)` `fill` `(` $fill `)`
-    `reach` `(` $reach `)` `whole` `(` $whole `)` attr-dict
+    `reach` `(` $reach `)` `whole` `(` $whole `)`
+    (`prefixes` `(` $prefixes^ `)` `shares` `(` $shares `)`)? attr-dict
     `:` qualified(type($keys))
   }];
   let hasVerifier = 1;
@@ -254,6 +267,8 @@ def Attn_PartialOp : Attn_AttentionOp<"partial",
     Internal: with `whole`, a sequence that has one partition is written there
     instead, as final, and only it gets the sinks, `key_lse` and `key_max`; for the
     others the merge sees to those. `split` takes the partitions from an `attn.split`.
+    With `only prefixes` the op attends from the queries of each group of its plan
+    to the keys that they share, and each partition has rows of its own in the results.
 
     ```mlir
     attn.partial %q, %k, %v scale(%scale) partition_size(512) into %parts
@@ -299,6 +314,38 @@ def Attn_MergeOp : Attn_Op<"merge", [AttrSizedOperandSegments]> {
     attr-dict `:` type($parts) `->` type($out)
   }]);
   let hasVerifier = 1;
+}
+
+def Attn_PlanPrefixesOp : Attn_Op<"plan_prefixes", [AttrSizedOperandSegments]> {
+  let summary = "Finds the sequences that begin with the same pages";
+  let description = [{
+    The table and the lengths are those of an `attn.paged_kv`, and the queries are
+    divided as in `attn.decode` or `attn.prefill`. One plan serves the `prefixes` of
+    all ops on that batch, whatever their heads. Its contents are internal.
+
+    A group has at least two sequences and 256 keys. Each member has up to 8 queries
+    if `tokens` or `longest` says that all do, and otherwise one. There are at most
+    128 groups, and none unless they save enough reading to repay a kernel.
+
+    ```mlir
+    attn.plan_prefixes %table lengths(%lengths) page(16) into %plan : memref<?x?xi32>
+    ```
+  }];
+  let arguments = (ins
+      Arg<Attn_Buffer<[I32], 2>, "[sequences, pages]", [MemRead]>:$table,
+      Arg<Attn_IntList, "[sequences]", [MemRead]>:$lengths, Attn_Count<65536>:$page,
+      DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens,
+      Arg<Optional<Attn_IntList>, "[sequences + 1]", [MemRead]>:$starts,
+      Optional<I32>:$longest, Arg<Attn_Plan, "[sequences, 16]", [MemWrite]>:$plan);
+  let assemblyFormat = [{
+    $table `lengths` `(` $lengths `)` `page` `(` $page `)` (`tokens` `(` $tokens^ `)`)?
+    (`starts` `(` $starts^ `)`)? (`longest` `(` $longest^ `)`)? `into` $plan attr-dict
+    `:` type($table)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    static constexpr int64_t kColumns = 16, kMostTokens = 8, kMostGroups = 128;
+  }];
 }
 
 def Attn_ClassifyBlocksOp : Attn_Op<"classify_blocks"> {

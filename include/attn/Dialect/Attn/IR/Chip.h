@@ -10,7 +10,7 @@ namespace mlir::attn {
 
 struct Chip {
   enum InstructionSet : uint8_t {
-    /// With the tensor copies that feed it.
+    /// With the tensor copies that feed it, and clusters.
     kWgmma = 1,
     kFp8Conversion = 2,
     kDependentLaunch = 4
@@ -28,6 +28,7 @@ struct Chip {
   bool isCpu() const { return ptxVersion == 0; }
   bool has(InstructionSet set) const { return (instructionSets & set) != 0; }
   bool hasWgmma() const { return has(kWgmma); }
+  bool hasClusters() const { return has(kWgmma); }
   bool hasFp8Conversion() const { return has(kFp8Conversion); }
   bool hasDependentLaunch() const { return has(kDependentLaunch); }
 

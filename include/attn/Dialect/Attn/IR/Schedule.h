@@ -55,6 +55,7 @@ struct Schedule {
   int64_t ahead = 0;
   int64_t occupancy = 0;
   int64_t items = 1;
+  int64_t cluster = 1;
 
   /// Whether warps of their own load for those that compute.
   bool hasRoles() const {

@@ -32,6 +32,23 @@ def PackHeads : Pass<"attn-pack-heads", "ModuleOp"> {
   }];
 }
 
+def SharePrefixes : Pass<"attn-share-prefixes", "ModuleOp"> {
+  let summary = "Attend once to the keys that sequences share";
+  let description = [{
+    An op with `prefixes` gets an `attn.partial` before it, which takes the queries
+    of each group together, and then starts from that op's results. The host leaves
+    that out of calls that are too small to repay its launch.
+
+    An op keeps to itself if the members of a group may differ in what they make of
+    a key, as under a window, or if it is `invariant`.
+  }];
+  let options = [
+    Option<"target", "target", "std::string", "\"sm_90a\"", "As for `attn-select-schedule`">
+  ];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
 def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
   let summary = "Give the short sequences of a mixed batch an op of their own";
   let description = [{

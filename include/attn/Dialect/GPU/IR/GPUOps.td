@@ -307,6 +307,27 @@ def AttnGPU_WriteOp : AttnGPU_Op<"write"> {
   let hasVerifier = 1;
 }
 
+def AttnGPU_SendOp : AttnGPU_Op<"send", [SameVariadicOperandSize]> {
+  let summary = "Starts an `attn_tile.exchange`";
+  let description = [{
+    Each tile has an inbox, with a buffer for each block of the cluster. This block's
+    tile goes to its own buffer in every block's inbox. `signal` completes a phase when
+    all has arrived here. `attn-lower-sync` sets that barrier up, and adds the waits.
+
+    ```mlir
+    attn_gpu.send %acc to %inbox signal %arrived
+        : tensor<8x64xf32, #attn_gpu.layout<linear, lanes = 16>> -> !attn_gpu.stack<2 of <8x32xf32>>
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_F32>:$tiles,
+                       Arg<Variadic<AttnGPU_StackType>, "", [MemWrite]>:$inboxes,
+                       Arg<AttnGPU_Barrier, "", [MemWrite]>:$signal);
+  let assemblyFormat = [{
+    $tiles `to` $inboxes `signal` $signal attr-dict `:` type($tiles) `->` type($inboxes)
+  }];
+  let hasVerifier = 1;
+}
+
 def AttnGPU_ReadOp : AttnGPU_Op<"read"> {
   let summary = "Moves a tile from shared memory to registers";
   let description = [{
@@ -503,12 +524,18 @@ def AttnGPU_InitBarrierOp : AttnGPU_Op<"init_barrier"> {
 def AttnGPU_ArriveOp : AttnGPU_Op<"arrive"> {
   let summary = "Arrives at an mbarrier, once for each warp or for `each_lane`";
   let description = [{
+    With `after_copies`, the phase also waits for every `cp.async` that the warp has
+    started, but the warp does not.
+
     ```mlir
     attn_gpu.arrive %empty
     ```
   }];
-  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier, UnitAttr:$eachLane);
-  let assemblyFormat = "$barrier (`each_lane` $eachLane^)? attr-dict";
+  let arguments = (ins Arg<AttnGPU_Barrier, "", [MemWrite]>:$barrier, UnitAttr:$eachLane,
+                       UnitAttr:$afterCopies);
+  let assemblyFormat = [{
+    $barrier (`each_lane` $eachLane^)? (`after_copies` $afterCopies^)? attr-dict
+  }];
 }
 
 def AttnGPU_WaitOp : AttnGPU_Op<"wait"> {

@@ -38,10 +38,15 @@ public:
 
   /// `limit` may be null.
   ScanOp scan(Value count, Value limit, function_ref<Value(Scalar)> weight);
-  /// Adds to `sum` how many numbers from `begin` up to `end` it `holds` for.
+  /// Adds to `sum` the `weight` of each number from `begin` up to `end`.
   /// Each step of the loop has the reads of so many `scans` in flight.
+  Scalar addUp(Scalar sum, Scalar begin, Scalar end,
+               function_ref<Scalar(Scalar)> weight, int64_t scans = 1);
+  /// The same for a weight of 1 wherever it `holds`.
   Scalar countIf(Scalar sum, Scalar begin, Scalar end,
                  function_ref<Scalar(Scalar)> holds, int64_t scans = 1);
+  /// The first number below `count` for which it `holds`, or else `count`.
+  Scalar findFirst(Scalar count, function_ref<Scalar(Scalar)> holds);
 
   Value splat(TileShape shape, Value element);
   /// The result has the broadcast shape of the inputs.

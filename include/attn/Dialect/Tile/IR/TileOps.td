@@ -161,6 +161,27 @@ def Tile_ForkOp : Tile_Op<"fork", [RecursiveMemoryEffects]> {
   }];
 }
 
+def Tile_ExchangeOp : Tile_Op<"exchange", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Trades tiles among the blocks of a cluster";
+  let description = [{
+    With the schedule's `cluster`, that many blocks run each item, and
+    `gpu.cluster_block_id` tells them apart. All must run this op. Each gets its share
+    of the columns of every block's tiles: first those of block 0, then those of
+    block 1, and so on. A tile of one column goes to all.
+
+    ```mlir
+    %acc0, %sum0, %acc1, %sum1 = attn_tile.exchange %acc, %sum
+        : tensor<8x64xf32>, tensor<8x1xf32>
+        -> tensor<8x32xf32>, tensor<8x1xf32>, tensor<8x32xf32>, tensor<8x1xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<Tile_F32>:$tiles);
+  let results = (outs Variadic<Tile_F32>:$results);
+  let assemblyFormat = "$tiles attr-dict `:` type($tiles) `->` type($results)";
+  let builders = [OpBuilder<(ins "ValueRange":$tiles, "int64_t":$blocks)>];
+  let hasVerifier = 1;
+}
+
 def Tile_ScanOp : Tile_Op<"scan", [Pure, SingleBlock]> {
   let summary = "Adds up weights, as far as they stay within a limit";
   let description = [{
