@@ -22,9 +22,10 @@ from torch.nn.attention.flex_attention import flex_attention
 import attnc
 from attnc import flex_attention as drop_in
 from attnc import kernels
+from attnc._tuning.sweep import positive
 from bench.mask_cases import CASES, Case
 from bench.mask_report import HEADING, MaskResults, MaskRow, format_row
-from bench.options import add_case_options, positive
+from bench.options import add_case_options
 from bench.report import Cell
 from bench.timing import count_copies, measure
 from harness.tolerance import Mismatch, check_rows

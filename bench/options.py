@@ -4,6 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
+from attnc._tuning.sweep import positive
 from bench.workloads import HERE, SUITES, Workload, load_suite, load_workloads
 
 
@@ -12,12 +13,6 @@ def pattern(text: str) -> re.Pattern[str]:
         return re.compile(text)
     except re.error as error:
         raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"expected a positive whole number, but got '{text}'")
-    return int(text)
 
 
 def add_case_options(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from attnc._tuning.files import read_json
 from bench import charts, mask_report
-from bench.files import read_json
 from bench.report import Results, Row, format_comparisons, format_markdown, read_results
 
 _MARKED = re.compile(r"(<!-- bench:(\w+) -->\n).*?(<!-- /bench -->)", re.DOTALL)

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import TypedDict, cast
 
-from bench.files import read_json
+from attnc._tuning.files import read_json
 
 
 class Cell(TypedDict, total=False):

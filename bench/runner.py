@@ -1,12 +1,12 @@
 """Measures the rows of the table."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import asdict, dataclass, field
 
 import attnc
+from attnc._tuning.sweep import compilers
 from bench.case import Case
 from bench.contenders import PEERS, run_attnc
 from bench.report import Baseline, Cell, Row
@@ -47,12 +47,6 @@ def time_bundle(case: Case, compiled: Future[attnc.Bundle], pause: float) -> Cel
         for kernel in bundle.kernels
     ]
     return cell
-
-
-@functools.cache
-def compilers() -> ThreadPoolExecutor:
-    """One core is left for the timings, which go on meanwhile."""
-    return ThreadPoolExecutor(max(1, len(os.sched_getaffinity(0)) - 1))
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from attnc._tuning.files import read_json
 from bench import scores
 from bench.fields import FEATURES, ROW, check_fields
-from bench.files import read_json
 from harness import Program
 from harness.program import DTYPES
 

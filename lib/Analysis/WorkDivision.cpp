@@ -70,13 +70,19 @@ static Scalar countListedKeys(ScalarBuilder &b, AttentionOpInterface op) {
   return keys;
 }
 
+Scalar attn::getLeftBound(ScalarBuilder &b, AttentionOpInterface op) {
+  if (op.getWindow().empty() || !isKnownToHost(op.getWindow().front()))
+    return b.index(-1);
+  return b.wrap(op.getWindow().front()).to(b.getIndexType());
+}
+
 Scalar attn::getReach(ScalarBuilder &b, AttentionOpInterface op) {
   if (op.isIndexed())
     return countListedKeys(b, op);
   Scalar capacity = getView(op.getKeys()).getCapacity(b);
-  if (op.getWindow().empty() || !isKnownToHost(op.getWindow().front()))
+  if (op.getWindow().empty())
     return capacity;
-  Scalar left = b.wrap(op.getWindow().front()).to(b.getIndexType());
+  Scalar left = getLeftBound(b, op);
   Scalar queries = op.isRagged()
                        ? getMostQueries(b, op)
                        : b.index(static_cast<int64_t>(op.getTokens()));

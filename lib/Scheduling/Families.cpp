@@ -67,9 +67,9 @@ Candidates attn::rankGpuCandidates(const Traits &op, const Chip &chip) {
   for (const Family *family : kFamilies) {
     Candidates candidates = family->propose(op);
     std::ranges::stable_sort(candidates, {}, &Candidate::cost);
-    for (auto &[cost, schedule, condition] : candidates) {
+    for (auto &[cost, schedule, condition, staysWhole] : candidates) {
       // Without a cache, a prompt has about as many queries as keys.
-      if (schedule.cluster == 1 && (op.hasCache || !op.isRagged))
+      if (!staysWhole && (op.hasCache || !op.isRagged))
         schedule.splits = kAutoSplits;
       // A team that fills its own ring does so `depth` steps ahead already.
       if (op.hasRecords)

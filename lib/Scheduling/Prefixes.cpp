@@ -10,7 +10,7 @@ using namespace mlir::attn;
 static constexpr int64_t kFewestSequences = 8;
 
 /// A GPU reads this much in about 30 times what a launch without work takes.
-static constexpr int64_t kFewestBytes = 256 << 20;
+static constexpr int64_t kFewestBytes = 512 << 20;
 
 /// Keeps the products of the deal within an i32.
 static constexpr int64_t kMostTokens = 1 << 16;

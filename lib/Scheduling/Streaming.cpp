@@ -23,11 +23,11 @@ static constexpr int64_t kSmallKeyBytes = 256;
 static constexpr double kSmallBlockBytes = 32 * 1024;
 static constexpr double kEightWarpBytes = 64 * 1024;
 
-/// The largest cluster that every GPU with clusters can run, and the bytes of a
-/// head of a sequence that it suits.
+/// The largest cluster that every GPU with clusters can run. It suits a head of
+/// a sequence of more than so many bytes, and up to so many keys.
 static constexpr int64_t kClusterBlocks = 8;
 static constexpr int64_t kFewestClusterBytes = 64 << 10,
-                         kMostClusterBytes = 1 << 20;
+                         kMostClusterKeys = 1024;
 
 /// More than any misfit.
 static constexpr double kSideBySideGain = 64;
@@ -59,7 +59,7 @@ static Scalar suitsClusters(ScalarBuilder &b, AttentionOpInterface op) {
   // Not all SMs can be part of a cluster.
   Scalar fits = blocks * 8 <= countProcessors(b) * 7;
   fits = fits & (reach > kFewestClusterBytes / getBytesPerKey(op));
-  return fits & (reach <= kMostClusterBytes / getBytesPerKey(op));
+  return fits & (reach <= kMostClusterKeys);
 }
 
 static Candidates propose(const Traits &op) {
@@ -93,10 +93,15 @@ static Candidates propose(const Traits &op) {
                 (op.isRare ? 4 * warps * depth : 0));
   if (op.rows <= kProductRows && !op.isInvariant && !op.isPartial &&
       !op.isRare && !op.isIndexed) {
-    add(/*items=*/1, /*warps=*/4, /*keys=*/16, /*depth=*/2,
+    // With a step or two for each warp, the less code the better.
+    add(/*items=*/1, /*warps=*/4, /*keys=*/16,
+        /*depth=*/op.bytesPerKey > 2 * kSmallKeyBytes ? 1 : 2,
         -2 * kSideBySideGain);
-    candidates.back().schedule.cluster = kClusterBlocks;
-    candidates.back().condition = suitsClusters;
+    auto &[cost, schedule, condition, staysWhole] = candidates.back();
+    staysWhole = true;
+    schedule.rescale = Rescale::Always;
+    schedule.cluster = kClusterBlocks;
+    condition = suitsClusters;
   }
   if (op.bytesPerKey > kSmallKeyBytes || op.isRare)
     return candidates;

@@ -35,6 +35,8 @@ static constexpr int64_t kMaskedGroup = 4;
 /// decode is worth splitting, whatever else the batch holds.
 static constexpr int64_t kOverlappedKeys = 8192;
 
+static constexpr int64_t kShortWindow = 160;
+
 /// A run is the keys of one KV head of one sequence.
 static Scalar countRuns(ScalarBuilder &b, AttentionOpInterface op) {
   return op.countSequences(b) * (op.getHeads() / op.getGroup());
@@ -155,6 +157,29 @@ static void addTallTiles(Candidates &candidates, const Traits &op) {
   }
 }
 
+static Scalar hasShortWindow(ScalarBuilder &b, AttentionOpInterface op) {
+  Scalar left = getLeftBound(b, op), isBounded = left >= 0;
+  return isBounded & (left <= kShortWindow);
+}
+
+/// An item then has two or three steps, all masked. Speculation and overlap
+/// have no time to pay, and the next items' loads must be under way.
+static void addShortWindows(Candidates &candidates, const Traits &op) {
+  if (!op.hasWindow || !mayTreatLargeCalls(op) || op.hasScoreRegion ||
+      op.hasMaskRegion || std::max(op.keyDim, op.valueDim) > 64)
+    return;
+  candidates.push_back({.cost = -1,
+                        .schedule = {.tile = {kTallRows, kShortWindow / 2},
+                                     .rowWarps = kTallRows / 16,
+                                     .mma = MmaKind::Wgmma,
+                                     .depth = 4,
+                                     .queryDepth = 3,
+                                     .load = LoadKind::Tma,
+                                     .persistent = true},
+                        .condition = hasShortWindow,
+                        .staysWhole = true});
+}
+
 /// Each warpgroup accumulates some of the columns, for the same 64 rows.
 static Candidates proposeWide(const Traits &op) {
   Candidates candidates;
@@ -184,8 +209,10 @@ static Candidates propose(const Traits &op) {
     return proposeWide(op);
   Candidates candidates;
   int64_t rows = op.mostRows;
-  if (rows > kUsualRows && !op.hasBytes && op.suitsTensorCopies)
+  if (rows > kUsualRows && !op.hasBytes && op.suitsTensorCopies) {
+    addShortWindows(candidates, op);
     addTallTiles(candidates, op);
+  }
   for (int64_t keys : {128, 112, 96, 80, 64, 48})
     if (rows > 32 && (keys != 112 || op.hasBytes))
       addTile(candidates, op, {rows > 64 ? kUsualRows : 64, keys}, /*depth=*/2,

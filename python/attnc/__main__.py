@@ -1,4 +1,4 @@
-"""Tells how attnc is set up here, and looks after its cache of kernels."""
+"""Tells how attnc is set up here, looks after its cache of kernels, and tunes schedules."""
 
 import argparse
 import dataclasses
@@ -11,6 +11,7 @@ import attnc
 from attnc import kernels
 from attnc._runtime import disk_cache
 from attnc._runtime.compiler import compiler_path, find_ptxas
+from attnc._tuning import command as tune
 
 
 def _describe_cache(folder: Path) -> str:
@@ -50,6 +51,7 @@ def main(argv: list[str] | None = None) -> int:
     commands.add_parser("info", help="versions, tools, devices and settings")
     cache = commands.add_parser("cache", help="the cache's place and size")
     cache.add_argument("--clear", action="store_true", help="first delete its programs")
+    tune.add_options(commands.add_parser("tune", help="time schedules, and write a tuning table"))
     options = parser.parse_args(argv)
 
     folder = Path(kernels.settings().cache_dir).expanduser()
@@ -57,10 +59,12 @@ def main(argv: list[str] | None = None) -> int:
         if options.command == "info":
             _show_info(folder)
             return 0
+        if options.command == "tune":
+            return tune.run(options)
         if options.clear and folder.exists():
             disk_cache.trim(folder, 0)
         print(_describe_cache(folder))
-    except (OSError, attnc.Error) as error:
+    except (OSError, ValueError, attnc.Error) as error:
         parser.exit(1, f"error: {error}\n")
     return 0
 

@@ -31,7 +31,7 @@ class Step:
         pool = next(free)
         places = torch.randperm(pool)
         # So wide a table makes a call large enough to use a plan on any GPU.
-        width = (1 << 20) // len(rows) // page * (device.type == "cuda")
+        width = (1 << 22) // len(rows) // page * (device.type == "cuda")
         table = torch.full((len(rows), max(width, *(len(pages) for pages, _ in rows))), -7)
         for row, (pages, _) in zip(table, rows, strict=True):
             row[: len(pages)] = places[pages]

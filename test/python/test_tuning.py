@@ -1,12 +1,17 @@
 """Tuning tables, and the sweep that writes them. No time is judged."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
 from cases import DECODE, RAGGED
 
 import attnc
+from attnc.__main__ import main
+from attnc._tuning import command
+from attnc._tuning.sweep import Sweep
+from attnc._tuning.table import format_table, update_table
 from bench import tune
 from bench.workloads import Workload
 from harness import Backend, CompileError, Program, compile_bundle
@@ -17,7 +22,7 @@ ENTRY = {"target": "sm_80", "rows": [1, 8], "key_dim": 64, "schedule": ODD}
 
 def schedules(folder, table, program=DECODE, *flags, target="sm_80"):
     path = folder / "table.json"
-    path.write_bytes(table if isinstance(table, bytes) else tune.format_table(table).encode())
+    path.write_bytes(table if isinstance(table, bytes) else format_table(table).encode())
     # The cache knows a table only by its path.
     text = f"// {path.read_bytes()}\n{program.text()}"
     bundle = compile_bundle(text, target, [f"--tuning={path}", "--ptxas=none", *flags])
@@ -45,7 +50,7 @@ def test_the_first_legal_entry_for_the_target_wins(tmp_path):
     other = ODD.replace("depth = 3", "depth = 2")
     illegal = ENTRY | {"schedule": "tile = [64, 64], row_warps = 4, mma = wgmma"}
     table = [ENTRY | {"target": "sm_86"}, illegal, ENTRY | {"schedule": other}, ENTRY]
-    text = b"\xef\xbb\xbf" + tune.format_table(table).replace("\n", "\r\n").encode()
+    text = b"\xef\xbb\xbf" + format_table(table).replace("\n", "\r\n").encode()
     assert other in schedules(tmp_path, text)
 
 
@@ -101,19 +106,20 @@ def test_a_missing_table_is_refused(tmp_path):
 
 def test_a_sweep_checks_each_schedule_and_updates_a_table(tmp_path, capsys):
     tiny = Workload("tiny", "decode", 4, 2, 64, 16, True, [[2, 1, 40]])
-    sweep = tune.Sweep(Backend("emulator", "sm_80"), ["--ptxas=none"], pause=0)
+    sweep = Sweep("sm_80", ["--ptxas=none"])
     workloads = [tiny, replace(tiny, name="longer", seqs=[[1, 1, 90]])]
-    (contest,) = sweep.plan(workloads, limit=1, extra=[ODD, "tile = [8, 24]"])
+    rows = [tune.Row(workload, Backend("emulator", "sm_80"), pause=0) for workload in workloads]
+    (contest,) = sweep.plan(rows, limit=1, extra=[ODD, "tile = [8, 24]"])
     assert list(sweep.run([contest])) == [contest]
     assert list(contest.times) == contest.schedules[:2]
     assert "[5/6] longer" in capsys.readouterr().out
     assert not sweep.wrong
 
     path, kept = tmp_path / "swept.json", ENTRY | {"target": "sm_86"}
-    path.write_text(tune.format_table([kept, contest.key | {"schedule": "tile = [16, 16]"}]))
+    path.write_text(format_table([kept, contest.key | {"schedule": "tile = [16, 16]"}]))
     for times, won in (([9.0, 21.0], False), ([9.95, 20.0], False), ([9.0, 20.2], True)):
         contest.times = {contest.schedules[0]: [10.0, 20.0], ODD: times}
-        tune.update_table(path, contest)
+        update_table(path, contest.key, contest.winner())
         assert json.loads(path.read_text())["entries"][won:] == [kept]
     assert ODD in schedules(tmp_path, path.read_bytes(), Program(q_heads=14))
 
@@ -124,3 +130,30 @@ def test_a_sweep_does_not_overwrite_another_file(tmp_path):
     with pytest.raises(SystemExit):
         tune.main(["-o", str(path)])
     assert path.read_text() == '{"rows": []}'
+
+
+@pytest.mark.devices("cuda", "sm_80")
+def test_the_command_tunes_a_program_and_a_model(backend, device, tmp_path, capsys, monkeypatch):
+    program, config, table = (tmp_path / name for name in ("a b.mlir", "config.json", "t.json"))
+    program.write_text(DECODE.text())
+    sizes = {"hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config.write_text(json.dumps({"model_type": "llama", "torch_dtype": "float16"} | sizes))
+    trial = ["--batch=2x1x20", "--limit=1", f"--schedule={ODD}", f"-o={table}"]
+    if backend.kind == "emulator":
+        monkeypatch.setattr(command, "_find_gpu", lambda _: ("emulator", "sm_80", []))
+        # It checks, but has no time to give.
+        assert main(["tune", str(program), *trial]) == 1
+        assert "nothing could be timed" in capsys.readouterr().out
+        assert not table.exists()
+        run = command.Function._run
+        monkeypatch.setattr(
+            command.Function, "_run", lambda *args: "7.0 us" if "--bench" in args else run(*args)
+        )
+    for source in ([str(program)], [f"--model={config}", "--function=decode_f16_h2_kv2_paged16"]):
+        assert main(["tune", *source, *trial]) == 0
+        timed = re.findall(r" 2x1x20: [\d.]+ us: (.*)", capsys.readouterr().out)
+        assert timed[1:] == [ODD]
+        assert json.loads(table.read_text())["version"] == 1
+    with pytest.raises(SystemExit):
+        main(["tune", str(program), *trial, "--function=absent"])
+    assert "no function has attention" in capsys.readouterr().err

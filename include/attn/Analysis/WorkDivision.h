@@ -52,6 +52,9 @@ constexpr TileShape kNarrowMerge{32, 16}, kWideMerge{8, 128};
 /// `longest`, a sequence may still have more.
 Scalar getMostQueries(ScalarBuilder &b, AttentionOpInterface op);
 
+/// The same for the left side of the window; negative if there may be no bound.
+Scalar getLeftBound(ScalarBuilder &b, AttentionOpInterface op);
+
 /// The same for the keys that a sequence's queries see, given the window or
 /// their lists.
 Scalar getReach(ScalarBuilder &b, AttentionOpInterface op);

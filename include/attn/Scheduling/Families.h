@@ -22,6 +22,8 @@ struct Candidate {
   Schedule schedule;
   /// The calls that the schedule suits; null for all.
   Condition condition = nullptr;
+  /// Those calls have too few keys for partitions.
+  bool staysWhole = false;
 };
 using Candidates = SmallVector<Candidate, 0>;
 

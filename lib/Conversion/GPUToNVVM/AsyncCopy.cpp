@@ -70,7 +70,7 @@ private:
         copyChunk(row, column, from);
     };
     // A helper warp has few registers, and copies like this only at the edges.
-    if (b.frame.hasRoles()) {
+    if (b.frame.hasRoles() && op.getWarps() == 1) {
       Scalar first = b.enterRolledLoop(rows.extent, rows.getPeriod());
       copyRow({firstRow.base + first, rows.getCount() * rows.getPeriod()});
       return;

@@ -36,8 +36,7 @@ static void copyBox(ThreadBuilder &b, BulkCopyOp op,
     coordinates.end()[-2] = (origin.end()[-2] + box * rows) %
                             op.getMemref().getType().getDimSize(1);
   Scalar offset = box * (rows / 8 * type.getGroupStride());
-  int64_t copies =
-      type.getInterleaved() ? 1 : type.getColumns() / type.getPanelColumns();
+  int64_t copies = type.getInterleaved() ? 1 : type.getPanels();
   for (int64_t panel : llvm::seq(copies)) {
     coordinates.front() = origin.front() + panel * type.getPanelColumns();
     ptx::copyTensor(b,
@@ -57,8 +56,8 @@ static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
   auto enterOneLane = [&] { b.enterIf(ptx::elect(b)); };
   auto expectBytes = [&] {
     ptx::expectBytes(b, operands.getBarrier().front(),
-                     countBytes(access.getCoveredRows() * type.getColumns(),
-                                type.getElementType()));
+                     access.getCoveredRows() * type.getPanels() *
+                         type.getPitch());
   };
   // While the lanes are still together, each tells the index that it holds.
   auto getIndex = [&](Value holder, Value lane) {

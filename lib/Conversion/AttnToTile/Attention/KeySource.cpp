@@ -3,9 +3,12 @@
 #include "KeySource.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 using namespace mlir::attn;
+
+static constexpr int64_t kUnpagedAlignment = 8;
 
 static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
                                       const WorkItem &item, Scalar keys) {
@@ -40,11 +43,20 @@ KeySource::KeySource(KernelBuilder &kernel, AttentionOpInterface op,
 AdjacentKeys::AdjacentKeys(KernelBuilder &kernel, AttentionOpInterface op,
                            const WorkItem &item)
     : KeySource(kernel, op, item, /*segment=*/0),
-      isBackward(op.getScheduleAttr().getBackward()),
+      isBackward(op.getScheduleAttr().getBackward()), origin(b.i32(0)),
       firstLiveKey(visibility
                        .getRange(sequence.length - item.queries.count,
                                  sequence.length - 1)
-                       .begin) {}
+                       .begin) {
+  if (!op.isRagged() || op.getInvariant() || visibility.bounds.begins.empty() ||
+      !visibility.bounds.unreadable.empty())
+    return;
+  // A window's first tile starts at its edge, or as near as the pages allow.
+  int64_t page = op.getKeys().getType().getPage();
+  alignment = std::gcd(page == 0 ? kUnpagedAlignment : page, keysPerTile);
+  origin = visited.begin % keysPerTile / alignment * alignment;
+  visited = {visited.begin - origin, (visited.end - origin).max(0)};
+}
 
 Visibility::Range AdjacentKeys::turn(Visibility::Range steps) {
   if (!isBackward)
@@ -56,12 +68,12 @@ Visibility::Range AdjacentKeys::turn(Visibility::Range steps) {
 
 Visibility::Range AdjacentKeys::getReach(Scalar firstStep, Scalar endStep) {
   auto [first, end] = turn({firstStep, endStep});
-  return {getSeen().begin.max(first * keysPerTile),
-          getSeen().end.min(end * keysPerTile)};
+  return {getSeen().begin.max(first * keysPerTile + origin),
+          getSeen().end.min(end * keysPerTile + origin)};
 }
 
 Scalar AdjacentKeys::getFirstKey(Scalar step) {
-  return getTile(turn({step, step + 1}).begin) * keysPerTile;
+  return getTile(turn({step, step + 1}).begin) * keysPerTile + origin;
 }
 
 Access AdjacentKeys::access(ViewOpInterface view, Scalar first) {
@@ -71,22 +83,24 @@ Access AdjacentKeys::access(ViewOpInterface view, Scalar first) {
 
 Value AdjacentKeys::mapScores(Value scores, Scalar first, ScoreFn body) {
   return b.map(scores, [&](const Elements &x) {
-    return body(x[0], x.row, {first, x.column, keysPerTile});
+    return body(x[0], x.row, place(first, x.column));
   });
 }
 
 Visibility::Range AdjacentKeys::getUnmaskedSteps() {
   if (!visibility.bounds.unreadable.empty())
     return {b.i32(0), b.i32(0)};
-  return {visibility.passedByAll.begin.ceilDiv(keysPerTile),
-          visibility.passedByAll.end / keysPerTile};
+  auto [begin, end] = visibility.passedByAll;
+  if (alignment < keysPerTile)
+    std::tie(begin, end) =
+        std::pair((begin - origin).max(0), (end - origin).max(0));
+  return {begin.ceilDiv(keysPerTile), end / keysPerTile};
 }
 
 Value AdjacentKeys::mask(Value scores, Scalar step, Scalar first) {
   auto [begin, end] = turn(getUnmaskedSteps());
   return b.mask(scores, step, begin, end, [&](const Elements &x) {
-    return isVisible(x.row, {first, x.column, keysPerTile})
-        .select(x[0], -HUGE_VAL);
+    return isVisible(x.row, place(first, x.column)).select(x[0], -HUGE_VAL);
   });
 }
 

@@ -1,8 +1,8 @@
 //===- KeySource.h - The keys that one loop steps through -------*- C++ -*-===//
 //
 // A loop numbers the keys of its segment, and takes a tile of them at each
-// step. Without a list, those numbers are the keys' positions. With a list of
-// keys or of tiles, they count along that.
+// step. Without a list, those numbers follow the keys' positions. With a list
+// of keys or of tiles, they count along that.
 //
 //===----------------------------------------------------------------------===//
 
@@ -83,7 +83,15 @@ private:
   /// From either direction of counting steps to the other.
   Visibility::Range turn(Visibility::Range steps);
 
+  KeyPlace place(Scalar first, Scalar column) const {
+    return {first, column, alignment};
+  }
+
   bool isBackward;
+  /// The position of the key with number 0, and what divides every tile's
+  /// first.
+  Scalar origin;
+  int64_t alignment = keysPerTile;
 
   /// No query of the sequence sees an earlier key, so those may be stale.
   Scalar firstLiveKey;

@@ -9,6 +9,8 @@
 using namespace mlir;
 using namespace mlir::attn;
 
+static constexpr int64_t kItemsInLastSection = 3;
+
 WorkItem::WorkItem(KernelBuilder &kernel, AttentionOpInterface op,
                    const std::optional<TileLists> &lists)
     : kernel(kernel), b(kernel.device), op(op),
@@ -206,7 +208,11 @@ void WorkItem::locateSequence() {
   keys = KeyView(kernel, op.getKeys()).locate(sequence);
   queries = findQueries(kernel, op, sequence);
   if (Scalar shares = countSharedResults(kernel.host, op))
-    sharedKeys = fetchSharedKeys(kernel, op.getPrefixes(), shares, sequence);
+    // A call without groups need not wait for this read.
+    sharedKeys = b.wrap(b.renewIf(kernel.pass(shares) > 0, b.i32(0), [&] {
+      return SmallVector<Value>{
+          fetchSharedKeys(kernel, op.getPrefixes(), shares, sequence)};
+    })[0]);
   if (!op.getQueryStarts())
     return;
   queries.isValid = queries.isValid & ownsItsRows();
@@ -270,6 +276,12 @@ Scalar WorkItem::orderBySections(Scalar tile, Scalar tiles, Scalar isMixed) {
       (op.getScheduleAttr().getSection() << 20) / getBytesPerKey(op);
   // Decodes that stream past leave the prompts little of the cache.
   Scalar room = isMixed.select(b.i32(fitting / 4), fitting);
+  // The launch ends with the first sequence, and evenly only if its last
+  // section has several items for each SM.
+  Scalar many = kernel.pass(countProcessors(kernel.host) * kItemsInLastSection);
+  Scalar isLast = sequence.equals(0) & (queries.count * 2 > keys.length);
+  room = (isLast & (tiles * (room / keys.length.max(1)) < many))
+             .select(room * kItemsInLastSection, room);
   Scalar heads = (room / keys.length.max(1)).clamp(1, work.headTiles);
 
   Scalar rank = (tiles - 1 - tile) * work.headTiles + headTile;

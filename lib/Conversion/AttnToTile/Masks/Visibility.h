@@ -29,7 +29,8 @@ public:
 
   /// Applies the mask's bounds where they are weakest between two query
   /// positions. With the two exchanged, that is where they are strongest.
-  Range getRange(Scalar first, Scalar last);
+  /// `isRow` says that both are the same one of the tile's positions.
+  Range getRange(Scalar first, Scalar last, bool isRow = false);
 
   /// Whether a lone token sees all of `seenByAny`.
   bool hasExactRanges() const {
@@ -41,11 +42,12 @@ public:
 private:
   IRMapping evaluateTerms(Value position);
   /// Gives `otherwise` if the bound does not hold.
-  Scalar evaluate(const KeyBound &bound, Scalar position, int64_t otherwise);
+  Scalar evaluate(const KeyBound &bound, Scalar position, int64_t otherwise,
+                  bool isRow);
 
   TileBuilder &b;
   Region &mask;
-  Scalar sequence;
+  Scalar sequence, firstPosition;
   Range owned;
   /// The values of the bounds' terms.
   IRMapping terms;

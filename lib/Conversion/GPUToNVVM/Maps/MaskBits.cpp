@@ -147,8 +147,10 @@ std::optional<Values> attn::buildWithMaskBits(MapBuilder &map) {
 
   Thresholds thresholds(map);
   std::optional<int64_t> perRow = thresholds.estimateInstructions(condition);
-  // Testing the bits takes up to three instructions for each.
-  bool gains = perRow && *perRow + 3 * columns < byColumn * columns;
+  // ptxas turns several bits into predicates at once, which leaves the select.
+  // Beside a single comparison, the setup gains too little.
+  bool gains =
+      perRow && byColumn > 2 && *perRow + 2 * columns < byColumn * columns;
   Values words;
   if (gains && *perRow * rows <= kMostInstructions) {
     words = collectByThresholds(map, condition, thresholds);

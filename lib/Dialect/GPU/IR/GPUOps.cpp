@@ -116,11 +116,13 @@ Type BufferType::parse(AsmParser &parser) {
       parser.parseDimensionList(shape, /*allowDynamic=*/false) ||
       parser.parseType(element))
     return {};
-  bool interleaved = false;
+  bool interleaved = false, padded = false;
   int64_t panel = kLineBytes;
   while (succeeded(parser.parseOptionalComma())) {
     if (succeeded(parser.parseOptionalKeyword("interleaved")))
       interleaved = true;
+    else if (succeeded(parser.parseOptionalKeyword("padded")))
+      padded = true;
     else if (parser.parseKeyword("panel") || parser.parseEqual() ||
              parser.parseInteger(panel))
       return {};
@@ -132,12 +134,14 @@ Type BufferType::parse(AsmParser &parser) {
     return {};
   }
   return parser.getChecked<BufferType>(location, parser.getContext(), shape[0],
-                                       shape[1], element, interleaved, panel);
+                                       shape[1], element, interleaved, panel,
+                                       padded);
 }
 
 void BufferType::print(AsmPrinter &printer) const {
   printer << '<' << getRows() << 'x' << getColumns() << 'x' << getElementType()
-          << (getInterleaved() ? ", interleaved" : "");
+          << (getInterleaved() ? ", interleaved" : "")
+          << (getPadded() ? ", padded" : "");
   if (getWidestPanel() != kLineBytes)
     printer << ", panel = " << getWidestPanel();
   printer << '>';
@@ -145,14 +149,17 @@ void BufferType::print(AsmPrinter &printer) const {
 
 LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns, Type element,
-                                 bool interleaved, int64_t widestPanel) {
+                                 bool interleaved, int64_t widestPanel,
+                                 bool padded) {
   if (widestPanel < kVectorBytes || kLineBytes % widestPanel != 0)
     return emitError() << "a panel has 16, 32, 64 or 128 bytes";
   if (rows < 1 || columns < 1)
     return emitError() << "a buffer cannot be empty";
   if (element.isF32() || element.isInteger(32) || element.isInteger(64))
-    return interleaved ? emitError() << "only swizzled buffers are interleaved"
-                       : success();
+    return interleaved || padded
+               ? emitError()
+                     << "only swizzled buffers are interleaved or padded"
+               : success();
   if (!element.isF16() && !element.isBF16() && !attn::isFormat(element))
     return emitError()
            << "a buffer holds an 8-bit format, f16, bf16, f32, i32 or i64";
@@ -184,9 +191,9 @@ BufferType attn_gpu::getBarrierType(MLIRContext *context) {
 }
 
 BufferType BufferType::get(ShapedType tile, bool interleaved,
-                           int64_t widestPanel) {
+                           int64_t widestPanel, bool padded) {
   return get(tile.getContext(), tile.getDimSize(0), tile.getDimSize(1),
-             tile.getElementType(), interleaved, widestPanel);
+             tile.getElementType(), interleaved, widestPanel, padded);
 }
 
 RankedTensorType BufferType::getTileType() const {
@@ -194,10 +201,14 @@ RankedTensorType BufferType::getTileType() const {
 }
 
 int64_t BufferType::getPanelColumns() const {
-  return isSwizzled()
-             ? std::gcd(getColumns(),
-                        attn::countElements(getWidestPanel(), getElementType()))
-             : getColumns();
+  if (!isSwizzled())
+    return getColumns();
+  int64_t widest = attn::countElements(getWidestPanel(), getElementType());
+  return getPadded() ? widest : std::gcd(getColumns(), widest);
+}
+
+int64_t BufferType::getPanels() const {
+  return llvm::divideCeilSigned(getColumns(), getPanelColumns());
 }
 
 int64_t BufferType::getPitch() const {
@@ -213,12 +224,11 @@ int64_t BufferType::getPanelStride() const {
 }
 
 int64_t BufferType::getGroupStride() const {
-  return 8 * getPitch() *
-         (getInterleaved() ? getColumns() / getPanelColumns() : 1);
+  return 8 * getPitch() * (getInterleaved() ? getPanels() : 1);
 }
 
 int64_t BufferType::getBytes() const {
-  return getColumns() / getPanelColumns() * getRows() * getPitch();
+  return getPanels() * getRows() * getPitch();
 }
 
 int64_t BufferType::getAlignment() const {

@@ -126,8 +126,9 @@ private:
 
     // Prefetches hold up the join and the block's own copies, so the shorter
     // the loop, the fewer pay. None do if the teams that take turns outnumber
-    // the tiles.
-    b.enterIf(b.wrap(step) <= end);
+    // the tiles, unless that is only since a cluster has a fixed size.
+    b.enterIf(kernel.getSchedule().getCluster() > 1 ? isLongerThan(0)
+                                                    : b.wrap(step) <= end);
     prefetch(ArrayRef(first).drop_back());
     b.enterIf(isLongerThan(1));
     prefetch(first.back());

@@ -71,6 +71,30 @@ static int64_t getWidestPanel(AccessOpInterface load) {
   return std::max(std::gcd(run, BufferType::kLineBytes), kVectorBytes);
 }
 
+/// A tensor copy takes as long for a narrow row of a panel as for a wide one,
+/// and longer if that straddles sectors. A padded buffer has wider panels.
+static BufferType getBufferType(LoadOp load, attn::ScheduleAttr schedule) {
+  constexpr int64_t kLine = BufferType::kLineBytes, kHalf = kLine / 2,
+                    kSector = 32;
+  RankedTensorType tile = load.getType();
+  Type element = tile.getElementType();
+  int64_t bytes = attn::countBytes(tile.getDimSize(1), element);
+  bool straddles =
+      attn::countBytes(cast<AccessOpInterface>(*load).getCoveredColumns(),
+                       element) %
+          kSector !=
+      0;
+  if (schedule.getLoad() != attn::LoadKind::Tma ||
+      attn::getBits(element) != 16 || bytes <= kHalf ||
+      bytes % (straddles ? kLine : kHalf) == 0)
+    return BufferType::get(tile, shouldInterleave(load, schedule),
+                           getWidestPanel(load));
+  // Half lines leave room for more keys in large tiles.
+  bool takesLines = straddles || bytes < 2 * kLine || bytes % kLine > kHalf;
+  return BufferType::get(tile, /*interleaved=*/false,
+                         takesLines ? kLine : kHalf, /*padded=*/true);
+}
+
 /// The block at whose start the rings of `op`'s team are made. A team that
 /// fills its own starts each round of an item with new ones.
 static Block *getTeamEntry(Operation *op) {
@@ -131,7 +155,7 @@ static LogicalResult verifyFitsBuffer(LoadOp load) {
   return BufferType::verify(
       [&] { return load.emitOpError("cannot be staged: "); },
       tile.getDimSize(0), tile.getDimSize(1), tile.getElementType(),
-      /*interleaved=*/false, BufferType::kLineBytes);
+      /*interleaved=*/false, BufferType::kLineBytes, /*padded=*/false);
 }
 
 static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
@@ -152,9 +176,7 @@ static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,
   int64_t depth = repeats ? schedule.getDepth() : schedule.getQueryDepth();
   Type wide = getWideType(first, schedule);
   Value ring = buildRing(wide ? schedule.getWiden() : depth,
-                         BufferType::get(first.getType(),
-                                         shouldInterleave(first, schedule),
-                                         getWidestPanel(first)));
+                         getBufferType(first, schedule));
   Value used =
       wide ? buildRing(depth, BufferType::get(first.getType().clone(wide)),
                        " widened")

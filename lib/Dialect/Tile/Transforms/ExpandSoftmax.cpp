@@ -13,6 +13,7 @@
 #include "attn/Dialect/Tile/Transforms/Utils.h"
 #include "mlir/IR/IRMapping.h"
 
+#include <limits>
 #include <numbers>
 
 namespace mlir::attn_tile {
@@ -45,6 +46,8 @@ namespace {
 /// What a running softmax carries from tile to tile.
 struct State {
   Value acc, base, sums;
+  /// The greatest of the step's scores, if the base has just been raised to it.
+  Value top = {};
 };
 
 /// The weights of some scores, and their sums.
@@ -104,7 +107,7 @@ private:
       return (x[0] * step.getScale()).max(x[1]);
     });
     Value shrink = getShrink(base);
-    return {multiply(old.acc, shrink), base, multiply(old.sums, shrink)};
+    return {multiply(old.acc, shrink), base, multiply(old.sums, shrink), top};
   }
 
   Value getShrink(Value base) {
@@ -151,6 +154,22 @@ private:
     }));
   }
 
+  /// As exact, in one instruction less: a score's distance to the greatest is
+  /// small wherever it matters.
+  Weighing weighFromTop(Value top, Value base) {
+    Scalar factor = b.wrap(step.getScale()) * std::numbers::log2e;
+    Value finite = b.map(top, [](const Elements &x) {
+      return x[0].max(double{std::numeric_limits<float>::lowest()});
+    });
+    Value offset = b.map({top, base}, [&](const Elements &x) {
+      return getExcess(x[0], x[1]) * std::numbers::log2e;
+    });
+    return sum(
+        b.map({step.getScores(), finite, offset}, [&](const Elements &x) {
+          return (x[0] - x[1]).fma(factor, x[2]).exp2();
+        }));
+  }
+
   /// Weights are narrowed at once, so that no branch carries them in f32.
   Weighing sum(Value weights) {
     Value sums = b.reduce(Reduction::Add, weights, getTileShape(old.sums));
@@ -186,10 +205,11 @@ private:
   }
 
   SmallVector<Value> finish(State state) {
-    // A vote does not pay in speculation's rare steps, nor for the few scores
-    // that a thread has with swapped products.
-    bool isExact = schedule.getRescale() != attn::Rescale::Lazy ||
-                   schedule.getMma() == attn::MmaKind::Swapped;
+    if (state.top)
+      return finish(state, weighFromTop(state.top, state.base));
+    // A vote does not pay for the few scores that a thread has with swapped
+    // products.
+    bool isExact = schedule.getMma() == attn::MmaKind::Swapped;
     return finish(state, isExact
                              ? weighExactly(state.base)
                              : weigh(subtractLarge(state.base), state.base));

@@ -80,22 +80,25 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
     panels of 8 rows lie together, so that one tensor copy can fill a page's rows.
     `panel` limits their width, in bytes, so that a tile whose rows are cut into
     shorter runs in global memory can lie in the same way here.
+    If the buffer is `padded`, panels have just that width, and the last has room
+    to spare.
 
     ```mlir
     !attn_gpu.buffer<64 x 128 x bf16>
     ```
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
-                        "bool":$interleaved, "int64_t":$widestPanel);
+                        "bool":$interleaved, "int64_t":$widestPanel, "bool":$padded);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t kLineBytes = 128;
     static BufferType get(ShapedType tile, bool interleaved = false,
-                          int64_t widestPanel = kLineBytes);
+                          int64_t widestPanel = kLineBytes, bool padded = false);
     RankedTensorType getTileType() const;
     bool isSwizzled() const { return attn::getBits(getElementType()) <= 16; }
     int64_t getPanelColumns() const;
+    int64_t getPanels() const;
     /// Bytes from one row to the next, within a panel.
     int64_t getPitch() const;
     /// Bytes from one panel to the next, and from one group of 8 rows to the next.

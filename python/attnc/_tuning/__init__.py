@@ -1,0 +1,1 @@
+"""Measures schedules on a device, and writes tuning tables."""
