@@ -1,6 +1,7 @@
 //===- NVPTX.cpp - PTX, and cubins through ptxas --------------------------===//
 
 #include "attn/Support/Files.h"
+#include "attn/Target/Compiler.h"
 #include "attn/Target/KernelCode.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -61,6 +62,10 @@ LogicalResult mlir::attn::compileForGpu(LLVM::LLVMFuncOp kernel,
        cubin.getPath()},
       std::nullopt, {StringRef(), log.getPath(), log.getPath()}, 0, 0, &cause);
   std::string report = log.read(), binary = cubin.read();
+  if (status != 0 && StringRef(report).contains("option 'gpu-name'"))
+    return emitError(kernel.getLoc())
+           << "'" << ptxas << "' does not know " << chip.name
+           << "; name a newer ptxas, or 'none' to leave the PTX to the driver";
   if (cause.empty())
     cause = status == 0 ? "it wrote no cubin"
                         : "exit status " + std::to_string(status);
@@ -84,15 +89,17 @@ static void addWheelFolders(const Twine &root,
     folders.push_back(python->path() + "/site-packages/nvidia/cu13/bin");
 }
 
-/// Whether `ptxas` runs, and knows the PTX that the chips ask for.
-static bool isUsable(StringRef ptxas) {
+/// Whether `ptxas` runs, and knows `gpu` and the PTX that it asks for.
+static bool isUsable(StringRef ptxas, StringRef gpu) {
   if (!fs::can_execute(ptxas))
     return false;
   TemporaryFile log;
   // Assembling needs such a file too, and will report why there is none.
   if (llvm::errorToBool(log.create()))
     return true;
-  llvm::sys::ExecuteAndWait(ptxas, {ptxas, "--version"}, std::nullopt,
+  // It gives no version for a GPU that it does not know.
+  llvm::sys::ExecuteAndWait(ptxas, {ptxas, "--version", "-arch", gpu},
+                            std::nullopt,
                             {StringRef(), log.getPath(), StringRef()});
   std::string report = log.read();
   StringRef release = StringRef(report).split("release ").second;
@@ -100,7 +107,7 @@ static bool isUsable(StringRef ptxas) {
   return !release.consumeInteger(10, major) && major >= kOldestPtxas;
 }
 
-std::string mlir::attn::findPtxas() {
+std::string mlir::attn::findPtxas(ArrayRef<StringRef> gpus) {
   using llvm::sys::Process;
   if (std::optional<std::string> chosen = Process::GetEnv("ATTN_PTXAS"))
     return *chosen;
@@ -118,8 +125,10 @@ std::string mlir::attn::findPtxas() {
   std::string tool = fs::getMainExecutable("", nullptr);
   addWheelFolders(llvm::sys::path::parent_path(tool) + "/../../.venv", folders);
 
-  for (const std::string &folder : folders)
-    if (isUsable(folder + "/ptxas"))
-      return folder + "/ptxas";
+  for (const std::string &folder : folders) {
+    std::string ptxas = folder + "/ptxas";
+    if (llvm::all_of(gpus, [&](StringRef gpu) { return isUsable(ptxas, gpu); }))
+      return ptxas;
+  }
   return "";
 }

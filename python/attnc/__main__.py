@@ -24,9 +24,11 @@ def _describe_device(device: attnc.Device) -> str:
     if device.name == "emulator":
         return device.description
     try:
-        return f"{device.description}; target {kernels.target_for(torch.device(device.name))}"
+        target = kernels.target_for(torch.device(device.name))
     except (attnc.DeviceError, AssertionError) as error:  # torch may lack CUDA.
         return f"{device.description}; unusable: {error}"
+    assembler = "" if target == "cpu" else f"; ptxas {find_ptxas(target)}"
+    return f"{device.description}; target {target}{assembler}"
 
 
 def _show_info(folder: Path) -> None:

@@ -152,8 +152,9 @@ def _gpu_target(device: torch.device) -> str:
     capability = torch.cuda.get_device_capability(device)
     if capability < (8, 0):
         raise DeviceError(f"{device} has compute capability {capability}; attnc needs (8, 0)")
-    # The others borrow the target whose shared memory is most like their own.
-    return _own_targets().get(capability, "sm_89" if capability[0] == 12 else "sm_80")
+    # A cubin also runs on later GPUs of its generation, and PTX on any later one.
+    targets = _own_targets()
+    return targets.get(capability) or targets.get((capability[0], 0), "sm_80")
 
 
 def _smem_budget(device: torch.device) -> int | None:

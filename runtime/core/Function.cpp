@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -48,7 +49,7 @@ Status Function::attribute(Status status) const {
   return status;
 }
 
-Status Function::chooseVariants(std::string_view wantedTarget) {
+Status Function::loadBestTarget(std::string_view wantedTarget) {
   std::set<std::string_view> targets;
   for (const auto &variant : definition->variants)
     targets.insert(variant->target);
@@ -58,23 +59,41 @@ Status Function::chooseVariants(std::string_view wantedTarget) {
   if (!wantedTarget.empty())
     targets = {wantedTarget};
 
-  std::string_view best;
-  std::optional<int> bestRating;
-  for (std::string_view target : targets) {
-    if (std::optional<int> rating = driver->rateTarget(target);
-        rating > bestRating) {
-      best = target;
-      bestRating = rating;
-    }
-  }
-  if (!bestRating)
+  std::multimap<int, std::string_view, std::greater<>> ranked;
+  for (std::string_view target : targets)
+    if (std::optional<int> rating = driver->rateTarget(target))
+      ranked.emplace(*rating, target);
+  if (ranked.empty())
     return failure(ATTN_NO_KERNEL, getDevice().name, " (",
                    getDevice().description, ") cannot run code for ",
                    join(targets));
 
-  for (const auto &variant : definition->variants)
-    if (variant->target == best)
-      variants.push_back(variant.get());
+  // Newer code may ask for more shared memory, or a newer driver, than there
+  // is.
+  Status best = loadTarget(ranked.begin()->second);
+  if (best.code == ATTN_NO_KERNEL)
+    for (auto next = std::next(ranked.begin()); next != ranked.end(); ++next)
+      if (!loadTarget(next->second).failed())
+        return {};
+  return best;
+}
+
+Status Function::loadTarget(std::string_view target) {
+  variants.clear();
+  kernels.clear();
+  kernels.resize(owner->kernels.size());
+  for (const auto &variant : definition->variants) {
+    if (variant->target != target)
+      continue;
+    variants.push_back(variant.get());
+    for (const auto &launch : variant->launches)
+      if (!kernels[launch->kernel])
+        ATTN_TRY(driver->load(*owner->contents->kernels[launch->kernel],
+                              kernels[launch->kernel]));
+    for (const auto &value : variant->values)
+      if (value->opcode == bundle::Opcode::Alarm && !variant->launches.empty())
+        ATTN_TRY(driver->connectAlarm());
+  }
   return {};
 }
 
@@ -95,19 +114,7 @@ Status Function::load(std::shared_ptr<const Bundle> from, std::string_view name,
                    "'; it has ", join(names));
 
   ATTN_TRY(findDevice(deviceName, driver));
-  ATTN_TRY(attribute(chooseVariants(wantedTarget)));
-  kernels.resize(owner->kernels.size());
-  for (const bundle::VariantT *variant : variants) {
-    for (const auto &launch : variant->launches)
-      if (!kernels[launch->kernel])
-        ATTN_TRY(
-            attribute(driver->load(*owner->contents->kernels[launch->kernel],
-                                   kernels[launch->kernel])));
-    for (const auto &value : variant->values)
-      if (value->opcode == bundle::Opcode::Alarm && !variant->launches.empty())
-        ATTN_TRY(attribute(driver->connectAlarm()));
-  }
-  return {};
+  return attribute(loadBestTarget(wantedTarget));
 }
 
 static std::string_view describe(AlarmCause cause) {

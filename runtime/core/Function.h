@@ -26,7 +26,8 @@ public:
 private:
   struct Call;
 
-  Status chooseVariants(std::string_view wantedTarget);
+  Status loadBestTarget(std::string_view wantedTarget);
+  Status loadTarget(std::string_view target);
   Status prepare(Call &call, std::span<const attn_value> values,
                  const attn_memory *memory, uintptr_t workspace) const;
   Status launch(const Call &call, const bundle::LaunchT &launch, void *stream,

@@ -132,9 +132,11 @@ def test_key_has_the_target_the_budget_and_the_assembler(cache, monkeypatch):
 @pytest.mark.parametrize(
     ("capability", "limit", "setting", "target", "flags"),
     [
-        ((12, 0), 101376, None, "sm_89", ["--smem-budget=101376"]),
-        ((12, 1), 101376, 150000, "sm_89", ["--smem-budget=101376"]),
-        ((10, 0), 232448, 50000, "sm_80", ["--smem-budget=50000"]),
+        ((12, 0), 101376, None, "sm_120", []),
+        ((12, 1), 101376, 150000, "sm_120", ["--smem-budget=101376"]),
+        ((10, 0), 232448, 50000, "sm_100", ["--smem-budget=50000"]),
+        ((10, 3), 232448, None, "sm_100", ["--smem-budget=232448"]),
+        ((8, 7), 166912, None, "sm_80", ["--smem-budget=166912"]),
         ((13, 0), 65536, None, "sm_80", ["--smem-budget=65536"]),
         ((9, 0), 232448, None, "sm_90a", []),
     ],
@@ -167,6 +169,15 @@ def test_old_and_broken_assemblers_are_passed_over(tmp_path, monkeypatch):
     program = Path(__file__).parents[2] / "examples" / "decode.mlir"
     command = [compiler_path(), program, "--target=sm_80", "-o", tmp_path / "decode.attn"]
     assert f"'{found[2]}' failed" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_an_assembler_must_know_the_target(tmp_path, monkeypatch):
+    old = script(tmp_path / "old" / "ptxas", '[ "$3" != sm_120 ] && echo release 12.4')
+    new = script(tmp_path / "new" / "ptxas", "echo release 12.8")
+    for variable in ("ATTN_PTXAS", "CUDA_HOME", "CUDA_PATH"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("PATH", f"{old.parent}{os.pathsep}{new.parent}")
+    assert (find_ptxas("sm_90a"), find_ptxas("sm_120")) == (str(old), str(new))
 
 
 def test_cache_drops_the_kernels_that_were_used_longest_ago(cache):

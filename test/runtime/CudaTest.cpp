@@ -106,6 +106,22 @@ TEST_F(Cuda, ChoosesTheBestCode) {
   EXPECT_THAT(run(all, 0, "sm_75"), HasSubstr("not compiled for sm_75"));
 }
 
+TEST_F(Cuda, ChoosesBlackwellsOwnCode) {
+  BundleT all = makeScaleBundle({"sm_89", "sm_90a", "sm_100", "sm_120"});
+  EXPECT_EQ(run(all, 0), "cubin sm_90a");
+  EXPECT_EQ(run(all, 2), "cubin sm_100");
+  EXPECT_THAT(run(all, 2, "sm_120"), HasSubstr("cannot run code for sm_120"));
+}
+
+TEST_F(Cuda, PassesOverATargetThatDoesNotLoad) {
+  BundleT bundle = makeScaleBundle({"sm_80", "sm_86"});
+  bundle.kernels[1]->smem_bytes = 200000;
+  EXPECT_EQ(run(bundle, 1), "cubin sm_80");
+  EXPECT_THAT(run(bundle, 1, "sm_86"), HasSubstr("needs 200000 bytes"));
+  bundle.kernels[0]->smem_bytes = 150000;
+  EXPECT_THAT(run(bundle, 1), HasSubstr("needs 200000 bytes"));
+}
+
 TEST_F(Cuda, FallsBackToPtx) {
   BundleT bundle = makeScaleBundle({"sm_90a"});
   KernelT &kernel = *bundle.kernels[0];

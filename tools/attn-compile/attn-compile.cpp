@@ -5,7 +5,6 @@
 #include "attn/Pipelines/Pipelines.h"
 #include "attn/Support/Diagnostics.h"
 #include "attn/Target/Compiler.h"
-#include "attn/Target/KernelCode.h"
 #include "attn/Target/Program.h"
 #include "mlir/IR/AsmState.h"
 #include "mlir/Pass/PassInstrumentation.h"
@@ -93,14 +92,19 @@ struct Flags {
 } // namespace
 
 static std::string choosePtxas(const Flags &flags) {
+  SmallVector<StringRef> gpus;
+  for (const Chip &chip : Chip::all())
+    if (!chip.isCpu() && llvm::is_contained(flags.targets, chip.name))
+      gpus.push_back(chip.name);
+  if (gpus.empty())
+    return "";
   std::string ptxas =
-      flags.ptxas.empty() ? findPtxas() : flags.ptxas.getValue();
-  if (ptxas.empty() && llvm::any_of(flags.targets, [](StringRef target) {
-        return target != "cpu";
-      }))
+      flags.ptxas.empty() ? findPtxas(gpus) : flags.ptxas.getValue();
+  if (ptxas.empty())
     llvm::WithColor::warning(llvm::errs(), "attn-compile")
-        << "no ptxas was found, so the bundle carries PTX only, which the "
-           "driver compiles when it is loaded\n";
+        << "no ptxas was found for " << llvm::join(gpus, " and ")
+        << ", so the bundle carries PTX only, which the driver compiles when "
+           "it is loaded\n";
   if (ptxas.empty() || ptxas == "none")
     return "";
   llvm::ErrorOr<std::string> onPath = llvm::sys::findProgramByName(ptxas);

@@ -36,6 +36,10 @@ struct CompileOptions {
   std::string stopAfter;
 };
 
+/// $ATTN_PTXAS, or else the first that knows all of `gpus` in the CUDA toolkit,
+/// PATH and NVIDIA's wheel in the project's environment. Empty if none does.
+std::string findPtxas(ArrayRef<StringRef> gpus);
+
 /// Parses the main buffer, and keeps its functions' argument names as
 /// `attn.name`. Null on failure, as for text that nests too deeply.
 OwningOpRef<ModuleOp> parseProgram(const llvm::SourceMgr &source,

@@ -19,10 +19,6 @@ LogicalResult compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
                             StringRef ptxas, ::attn::bundle::KernelT &code,
                             std::string &complaint);
 
-/// $ATTN_PTXAS, or else the first that is new enough in the CUDA toolkit, PATH
-/// and NVIDIA's wheel in the project's environment. Empty if there is none.
-std::string findPtxas();
-
 /// Gives `code` a shared object for x86-64-v3. The linker resets all `llvm::cl`
 /// flags.
 LogicalResult compileForCpu(LLVM::LLVMFuncOp kernel, const Chip &chip,

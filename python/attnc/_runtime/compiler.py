@@ -40,16 +40,17 @@ def _run(command: Sequence[str], inherited: Sequence[int] = ()) -> subprocess.Co
 
 
 @functools.cache
-def _is_usable(ptxas: str, changed: int) -> bool:
+def _is_usable(ptxas: str, target: str, changed: int) -> bool:
     try:
-        release = re.search(r"release (\d+)", _run([ptxas, "--version"]).stdout)
+        # It gives no version for a GPU that it does not know.
+        release = re.search(r"release (\d+)", _run([ptxas, "--version", "-arch", target]).stdout)
     except OSError:
         return False
     return release is not None and int(release[1]) >= _OLDEST_PTXAS
 
 
-def find_ptxas() -> str:
-    """The assembler that was chosen, or else the first that is new enough, or else 'none'."""
+def find_ptxas(target: str = "sm_80") -> str:
+    """The assembler that was chosen, or else the first that knows `target`, or else 'none'."""
     if chosen := os.environ.get("ATTN_PTXAS"):
         return chosen
     toolkits = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
@@ -62,7 +63,7 @@ def find_ptxas() -> str:
         *(f"{packages}/{wheel}" for wheel in wheels for packages in sys.path if packages),
     ]
     found = filter(None, (shutil.which("ptxas", path=folder) for folder in folders))
-    return next((path for path in found if _is_usable(path, _changed(path))), "none")
+    return next((path for path in found if _is_usable(path, target, _changed(path))), "none")
 
 
 def _changed(path: str) -> int:
@@ -89,7 +90,7 @@ class Compiler:
     """attn-compile, for one target and with given flags."""
 
     def __init__(self, target: str, flags: Sequence[str]) -> None:
-        tool, ptxas = str(compiler_path()), "none" if target == "cpu" else find_ptxas()
+        tool, ptxas = str(compiler_path()), "none" if target == "cpu" else find_ptxas(target)
         self.target = target
         self.digests = (_digest(tool), _digest(ptxas))
         self._command = [tool, f"--target={target}", f"--ptxas={ptxas}", *flags]
