@@ -310,7 +310,8 @@ static Expected<SmallVector<int64_t>> listPages(const Model &model,
                                                 std::optional<int64_t> chosen) {
   if (chosen && *chosen < 1)
     return createStringError("a page must hold at least one token");
-  SmallVector<int64_t> pages = {kDensePage};
+  // vLLM's default was 16, and is 64.
+  SmallVector<int64_t> pages = {kDensePage, 64};
   for (const Layer &layer : model.layers) {
     if (layer.reach == Reach::Tokens)
       pages = {64};

@@ -26,6 +26,8 @@ MLA = {"kv_lora_rank": 64, "qk_rope_head_dim": 16, "qk_nope_head_dim": 32, "v_he
 
 def paged_decodes(folder, config, *flags):
     """One name for each kind of layer."""
+    if not any(flag.startswith("--page-size") for flag in flags):
+        flags = ("--page-size=16", *flags)
     names = list_functions(folder, config, *flags)
     return [name.removeprefix("decode_") for name in names if re.match(r"decode\w*paged", name)]
 
@@ -185,6 +187,12 @@ def test_flags_describe_the_deployment(tmp_path):
     assert paged_decodes(tmp_path, LLAMA, *flags) == [expected]
 
 
+def test_pages_of_16_and_64_by_default(tmp_path):
+    each = [set(list_functions(tmp_path, LLAMA, f"--page-size={size}")) for size in (16, 64)]
+    assert each[0] != each[1]
+    assert sorted(list_functions(tmp_path, LLAMA)) == sorted(each[0] | each[1])
+
+
 def test_flags_take_the_place_of_types_that_attnc_lacks(tmp_path):
     config = declaring(kv_cache_quant_algo="NVFP4") | {"torch_dtype": "float8_e4m3fn"}
     for cached, expected in (("fp8", QUANTISED), ("none", PLAIN)):
@@ -311,7 +319,7 @@ def serve(stored, is_mla, options):
     ids=["plain", "window-sinks-alibi-fp8", "chunk-softcap-int8", "mla"],
 )
 def test_bundle_serves_the_model_in_strict_mode(tmp_path, fields, cached, stored, options):
-    result = compile_model(tmp_path, SMALL | fields, f"--kv-cache-dtype={cached}")
+    result = compile_model(tmp_path, SMALL | fields, f"--kv-cache-dtype={cached}", "--page-size=16")
     assert result.returncode == 0, result.stderr
     names = list(attnc.load(tmp_path / "out"))
     assert result.stderr.splitlines() == [
@@ -332,7 +340,8 @@ def test_transformers_generates_in_strict_mode(tmp_path, model_type, fields):
     sizes = {"vocab_size": 50, "hidden_size": 64, "intermediate_size": 32, "num_hidden_layers": 1}
     config = transformers.AutoConfig.for_model(model_type, **sizes, **SMALL, **fields)
     config.to_json_file(tmp_path / "config.json")
-    assert compile_model(tmp_path, (tmp_path / "config.json").read_bytes()).returncode == 0
+    saved = (tmp_path / "config.json").read_bytes()
+    assert compile_model(tmp_path, saved, "--page-size=16").returncode == 0
     attnc.transformers.register()
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="attnc")
     prompts = torch.tensor([[0, 0, 5, 6, 7], [3, 4, 5, 6, 7]])

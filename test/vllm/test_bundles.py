@@ -1,0 +1,50 @@
+"""Engines that start and serve in strict mode, with no kernel but those of one bundle."""
+
+import subprocess
+
+import pytest
+import torch
+from engines import check, generate, serving
+from test_engine import PROMPTS, save
+
+import attnc
+from attnc._runtime.compiler import compiler_path
+
+
+def compile_bundle(folder, *source):
+    bundle = folder / "server.attn"
+    command = [compiler_path(), *source, "--target=cpu", "-o", bundle]
+    subprocess.run(command, check=True, capture_output=True)
+    return bundle
+
+
+def check_in_strict_mode(folder, bundle, model, **options):
+    assert not (folder / "kernels").exists()
+    with (
+        attnc.kernels.configure(strict=True, bundles=(bundle,)),
+        serving(folder, "ATTNC", torch.float32, **options) as llm,
+    ):
+        for result in generate(llm, PROMPTS):
+            check(result, lambda tokens: model(tokens).logits, torch.float32)
+        return llm.llm_engine.vllm_config.cache_config.block_size
+
+
+def test_the_bundle_of_a_model_has_the_pages_that_vllm_chooses(tmp_path):
+    model = save(tmp_path, "llama", torch.float32)
+    bundle = compile_bundle(tmp_path, "--model", tmp_path)
+    assert check_in_strict_mode(tmp_path, bundle, model, block_size=None) == 64
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_invariant", "needs"),
+    [("llama", True, ["invariant"]), ("gemma4_text", False, ["paged16", "paged32"])],
+    ids=["invariant", "two page sizes"],
+)
+def test_a_recorded_bundle(tmp_path, monkeypatch, kind, is_invariant, needs):
+    monkeypatch.setattr("vllm.envs.VLLM_BATCH_INVARIANT", is_invariant)
+    model, record = save(tmp_path, kind, torch.float32), tmp_path / "server.mlir"
+    with attnc.kernels.configure(record=record), serving(tmp_path, "ATTNC", torch.float32):
+        pass
+    assert [word for word in needs if word not in record.read_text()] == []
+    (tmp_path / "kernels").rename(tmp_path / "unused")
+    check_in_strict_mode(tmp_path, compile_bundle(tmp_path, record), model)
