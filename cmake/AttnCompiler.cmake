@@ -71,7 +71,9 @@ if(ATTN_STATIC_TOOLS)
     MLIRTargetLLVMIRExport MLIRTransforms MLIRUBToLLVM MLIRVectorToLLVMPass
     LLVMDTLTO LLVMFrontendOpenMP LLVMLTO LLVMNVPTXCodeGen LLVMOption LLVMPasses
     LLVMSupportLSP LLVMX86AsmParser LLVMX86CodeGen lldELF)
-  target_link_libraries(attn_mlir INTERFACE ${archives} -l:libz.a -l:libzstd.a)
+  find_library(ATTN_LIBZ libz.a REQUIRED)
+  find_library(ATTN_LIBZSTD libzstd.a REQUIRED)
+  target_link_libraries(attn_mlir INTERFACE ${archives} ${ATTN_LIBZ} ${ATTN_LIBZSTD})
   target_link_options(attn_mlir INTERFACE
     -Wl,--gc-sections -s -static-libstdc++ -static-libgcc)
   # lld initialises every back end, for an LTO that attnc never asks for. Point
@@ -95,7 +97,7 @@ target_precompile_headers(attn_precompiled PRIVATE
   ${PROJECT_SOURCE_DIR}/lib/Precompiled.h)
 
 function(attn_use_mlir target)
-  target_link_libraries(${target} PUBLIC attn_mlir)
+  target_link_libraries(${target} PUBLIC $<BUILD_INTERFACE:attn_mlir>)
   target_precompile_headers(${target} REUSE_FROM attn_precompiled)
   add_dependencies(${target} attn-generated)
 endfunction()

@@ -10,8 +10,9 @@ add_custom_command(
   DEPENDS bundle.fbs)
 
 add_library(attn_bundle STATIC BundleFile.cpp Validate.cpp ${generated})
-target_include_directories(attn_bundle PUBLIC . ../include)
+target_include_directories(attn_bundle PUBLIC
+  "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR};${CMAKE_CURRENT_SOURCE_DIR}/../include>")
 target_include_directories(attn_bundle SYSTEM PUBLIC
-  ${CMAKE_CURRENT_BINARY_DIR} ${FLATBUFFERS_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+  "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR};${FLATBUFFERS_INCLUDE_DIR};${XXHASH_INCLUDE_DIR}>")
 target_compile_definitions(attn_bundle PRIVATE XXH_INLINE_ALL)
 set_target_properties(attn_bundle PROPERTIES CXX_VISIBILITY_PRESET hidden)
