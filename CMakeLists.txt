@@ -5,6 +5,7 @@ option(ATTN_BUILD_COMPILER "Build the compiler and its tools, which need MLIR" O
 option(ATTN_BUILD_TESTS "Build the tests" ON)
 option(ATTN_STATIC_TOOLS "Link LLVM and MLIR into the tools statically" OFF)
 option(ATTN_BUILD_FUZZERS "Build the libFuzzer targets, which need Clang" OFF)
+set(ATTN_SYSROOT "" CACHE PATH "A root with glibc 2.28 to link against, for the wheel")
 set(ATTN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -22,6 +23,10 @@ if(ATTN_SANITIZE)
   add_compile_options(-fsanitize=${ATTN_SANITIZE} -fno-sanitize-recover=all
     -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${ATTN_SANITIZE})
+endif()
+
+if(ATTN_SYSROOT)
+  include(AttnSysroot)
 endif()
 
 if(ATTN_BUILD_TESTS)

@@ -36,6 +36,8 @@ set_target_properties(attn_python PROPERTIES CXX_VISIBILITY_PRESET hidden
 
 if(SKBUILD)
   install(TARGETS attn_python DESTINATION lib COMPONENT python)
-  install(PROGRAMS attn-compile.py RENAME attn-compile
-    DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  foreach(tool IN ITEMS attn-compile attn-opt attn-run)
+    install(PROGRAMS tool.py RENAME ${tool}
+      DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+  endforeach()
 endif()

@@ -35,3 +35,17 @@ install_debian_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install --quiet --yes --no-install-recommends "${missing[@]}"
 }
+
+# shellcheck disable=SC2034
+conda_sysroot=x86_64-conda-linux-gnu/sysroot
+
+# Installs glibc 2.28 as FOLDER/$conda_sysroot, and the packages that follow.
+install_old_system() {
+  if ! command -v micromamba >/dev/null; then
+    echo "error: this needs micromamba, to fetch glibc 2.28 from conda-forge" >&2
+    return 1
+  fi
+  step "Fetching glibc 2.28"
+  CONDA_OVERRIDE_GLIBC=2.28 micromamba create --quiet --yes --prefix "$1" \
+    --override-channels --channel conda-forge sysroot_linux-64=2.28 "${@:2}"
+}
