@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ import attnc
 from bench.case import Case
 from bench.timing import Call
 from harness.storage import integers
+
+_GRAPH_TOKENS = 512
 
 
 def run_attnc(function: attnc.Function, case: Case) -> Call:
@@ -136,11 +139,83 @@ def _flashinfer(backend: str, case: Case) -> Call | None:
     return lambda copy: paged.run(case.q[copy], (case.keys[copy], case.values[copy]))
 
 
+def _vllm_fa3(splits: int, case: Case) -> Call | None:
+    """vLLM asks for 32 splits in the steps that fit a CUDA graph, and leaves others to it."""
+    from vllm import vllm_flash_attn as fa
+
+    workload, arguments = case.workload, case.problem.arguments
+    queries, keys = zip(*workload.sequences, strict=True)
+    if splits and (sum(queries) > _GRAPH_TOKENS or not workload.page_size):
+        return None
+    shared = {
+        "cu_seqlens_q": _starts(queries, case),
+        "max_seqlen_q": max(queries),
+        "max_seqlen_k": max(keys),
+        "causal": workload.causal,
+        "window_size": workload.window,
+        "num_splits": splits,
+    }
+    latent = case.problem.program.v_size if case.problem.program.kv_slice else 0
+    if workload.page_size:
+        plan = fa.get_scheduler_metadata(
+            batch_size=len(keys),
+            num_heads_q=workload.q_heads,
+            num_heads_kv=workload.kv_heads,
+            headdim=workload.head_size - latent,
+            headdim_v=case.problem.program.v_size,
+            cache_seqlens=arguments["lengths"],
+            page_size=workload.page_size,
+            **shared,
+        )
+        layout = {"seqused_k": arguments["lengths"], "block_table": arguments["table"]}
+        layout["scheduler_metadata"] = plan
+    else:
+        layout = {"cu_seqlens_k": _starts(keys, case)}
+    attend = functools.partial(
+        fa.flash_attn_varlen_func,
+        softmax_scale=case.problem.scale,
+        fa_version=3,
+        **shared,
+        **layout,
+    )
+
+    def call(copy: int) -> Any:
+        q, k, v = case.q[copy], case.keys[copy], case.values[copy]
+        if latent:
+            return attend(q[..., latent:], k[..., latent:], k[..., :latent], q_v=q[..., :latent])
+        return attend(q, k, v)
+
+    return call
+
+
+def _flash_mla(case: Case) -> Call | None:
+    from vllm.third_party.flashmla import flash_mla_interface as mla
+
+    problem = case.problem
+    if not problem.program.kv_slice or problem.program.op != "decode":
+        return None
+    # The first call fills it.
+    plan, _ = mla.get_mla_metadata()
+    table, lengths = problem.arguments["table"], problem.arguments["lengths"]
+    return lambda copy: mla.flash_mla_with_kvcache(
+        torch.unflatten(case.q[copy], 0, (len(lengths), -1)),
+        case.keys[copy],
+        table,
+        lengths,
+        problem.program.v_size,
+        plan,
+        softmax_scale=problem.scale,
+        causal=problem.program.causal,
+    )[0]
+
+
 @dataclass(frozen=True)
 class Peer:
     device: str
     module: str
     prepare: Callable[[Case], Call | None]
+    features: frozenset[str] = frozenset()
+    """Those of a workload that it has."""
 
     def imports(self) -> bool:
         try:
@@ -154,10 +229,16 @@ def _torch_peer(device: str, backend: SDPBackend, dtype: torch.dtype = torch.bfl
     return Peer(device, "torch", functools.partial(_sdpa, backend, dtype))
 
 
+_VLLM_FA3 = "vllm.vllm_flash_attn._vllm_fa3_C"
+_MLA = frozenset({"kv_slice"})
+
 PEERS = {
     "cudnn": _torch_peer("cuda", SDPBackend.CUDNN_ATTENTION),
     "fa2": _torch_peer("cuda", SDPBackend.FLASH_ATTENTION),
     "fa3": Peer("cuda", "flash_attn_interface", _fa3),
+    "vllm-fa3": Peer("cuda", _VLLM_FA3, functools.partial(_vllm_fa3, 0), _MLA),
+    "vllm-fa3-split": Peer("cuda", _VLLM_FA3, functools.partial(_vllm_fa3, 32), _MLA),
+    "flashmla": Peer("cuda", "vllm._flashmla_C", _flash_mla, _MLA),
     "flashinfer-fa2": Peer("cuda", "flashinfer", functools.partial(_flashinfer, "fa2")),
     "flashinfer-fa3": Peer("cuda", "flashinfer", functools.partial(_flashinfer, "fa3")),
     "torch": _torch_peer("cpu", SDPBackend.FLASH_ATTENTION),

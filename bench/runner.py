@@ -100,7 +100,8 @@ class Runner:
             name: time_bundle(case, self._bundles[workload.program(schedule)], self.pause)
             for name, schedule in self.schedules.items()
         }
-        peers = [] if workload.features or workload.baseline else self.peers
+        able = (name for name in self.peers if PEERS[name].features >= set(workload.features))
+        peers = [] if workload.baseline else list(able)
         return cells | {name: time_call(case, PEERS[name].prepare, self.pause) for name in peers}
 
     def _add_baseline(self, row: Row, workload: Workload, baseline: Workload) -> None:

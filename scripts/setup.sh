@@ -32,8 +32,8 @@ has_ptxas() {
   for path in "${ATTN_PTXAS:-}" "$(command -v ptxas)" \
     {"${CUDA_HOME:-/usr/local/cuda}","${CUDA_PATH:-/usr/local/cuda}"}/bin/ptxas \
     .venv/lib/*/site-packages/nvidia/cu13/bin/ptxas; do
-    [[ -x $path && $("$path" --version) =~ release\ ([0-9]+) ]] &&
-      ((BASH_REMATCH[1] >= 12)) && return
+    [[ -x $path && $("$path" --version) =~ release\ ([0-9]+)\.([0-9]+) ]] &&
+      ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] >= 1201)) && return
   done
   return 1
 }

@@ -12,6 +12,7 @@ using namespace mlir::attn;
 using enum AttentionCall::Layout;
 
 static constexpr StringLiteral kIntList = "memref<?xi32>";
+static constexpr StringLiteral kPlan = "memref<?x16xi32>";
 static constexpr StringLiteral kPlace =
     "%seq: i32, %head: i32, %qpos: i32, %kpos: i32";
 
@@ -228,6 +229,8 @@ static std::string writeOperands(FunctionText &f, const AttentionCall &call) {
   }
   if (call.features.contains("sinks"))
     operands += text(" sinks({0})", f.use("sinks", "memref<?xf32>"));
+  if (call.features.contains("prefixes"))
+    operands += text(" prefixes({0})", f.use("prefixes", kPlan));
   return operands;
 }
 
@@ -311,6 +314,17 @@ std::string mlir::attn::writeAttention(const AttentionCall &call) {
                f.useTyped(name, buffer(text("?x{0}", call.heads), "f32", "?")));
   f.add(text("attn.{0} {1}\n      into {2} : {3}, {4} -> {5}{6}", op, operands,
              results, query, views, out, regions));
+  return f.finish();
+}
+
+std::string mlir::attn::writePlanning(int64_t page) {
+  FunctionText f;
+  f.words = {text("plan_prefixes_paged{0}", page)};
+  std::string table = buffer("?x?", "i32"), op = f.use("page_table", table);
+  op += text(" lengths({0}) page({1})", f.use("lengths"), page);
+  op += text("\n      starts({0})", f.use("q_starts"));
+  op += text(" longest({0})", f.use("max_queries", "i32"));
+  f.add(text("attn.plan_prefixes {0} into {1} : {2}", op, f.use("out", kPlan), table));
   return f.finish();
 }
 

@@ -59,6 +59,9 @@ struct AttentionCall {
 
 std::string writeAttention(const AttentionCall &call);
 
+/// `attnc.plan_prefixes`.
+std::string writePlanning(int64_t page);
+
 /// `attnc.cache.write`, from tokens of type `element`.
 std::string writeCacheWrite(llvm::StringRef element, llvm::StringRef stored,
                             int64_t heads, int64_t keySize, int64_t valueSize);

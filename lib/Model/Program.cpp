@@ -154,8 +154,12 @@ private:
     add(describe(Paged, kPrefill, {"causal"}));
     add(describe(Ragged, kPrefill, {"causal"}));
     addUnpaged();
-    if (layer.latentSize != 0)
+    if (layer.latentSize != 0) {
       addPromptsInPieces();
+    } else if (layer.reach != Reach::Window && layer.reach != Reach::Chunk && !layer.hasAlibi) {
+      add(describe(Paged, kPrefill, {"causal", "prefixes"}));
+      functions.insert(writePlanning(page));
+    }
     addCacheWrite();
   }
 
@@ -310,7 +314,7 @@ static Expected<SmallVector<int64_t>> listPages(const Model &model,
                                                 std::optional<int64_t> chosen) {
   if (chosen && *chosen < 1)
     return createStringError("a page must hold at least one token");
-  // vLLM's default was 16, and is 64.
+  // vLLM chooses 64.
   SmallVector<int64_t> pages = {kDensePage, 64};
   for (const Layer &layer : model.layers) {
     if (layer.reach == Reach::Tokens)

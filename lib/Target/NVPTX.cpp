@@ -9,6 +9,7 @@
 #include "llvm/Support/Process.h"
 #include "llvm/Support/Program.h"
 #include "llvm/Support/Regex.h"
+#include "llvm/Support/VersionTuple.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -22,7 +23,7 @@ static constexpr StringLiteral kPasses =
     "simplifycfg,early-cse,adce)";
 
 /// The release of CUDA that brought PTX 8.0.
-static constexpr unsigned kOldestPtxas = 12;
+static constexpr llvm::VersionTuple kOldestPtxas(12, 1);
 
 /// The number before `unit` in ptxas's report.
 static unsigned findFigure(StringRef report, StringRef unit) {
@@ -103,8 +104,8 @@ static bool isUsable(StringRef ptxas, StringRef gpu) {
                             {StringRef(), log.getPath(), StringRef()});
   std::string report = log.read();
   StringRef release = StringRef(report).split("release ").second;
-  unsigned major = 0;
-  return !release.consumeInteger(10, major) && major >= kOldestPtxas;
+  llvm::VersionTuple version;
+  return !version.tryParse(release.split(',').first) && version >= kOldestPtxas;
 }
 
 std::string mlir::attn::findPtxas(ArrayRef<StringRef> gpus) {

@@ -176,6 +176,11 @@ static Expected<ExitCode> runFunction(const Flags &flags,
                     target);
   for (const auto *kernel : getKernels(contents, description, target))
     printKernel(*kernel);
+  if (isa<mlir::attn::PlanPrefixesOp>(source.front().front()) &&
+      llvm::hasNItems(source.front(), 2)) {
+    outs() << "  not run, as only attention gives a plan a meaning\n";
+    return kSuccess;
+  }
   ExitCode code = kSuccess;
   if (flags.check)
     RETURN_IF_ERROR(check(subject).moveInto(code));

@@ -13,8 +13,8 @@ from pathlib import Path
 from attnc._runtime.errors import CompileError
 from attnc._runtime.native import build_directory, no_fork
 
-_OLDEST_PTXAS = 12
-"""The release of CUDA that brought PTX 8.0."""
+_OLDEST_PTXAS = (12, 1)
+"""The release of CUDA that brought PTX 8.1."""
 
 
 def compiler_path() -> Path:
@@ -43,10 +43,12 @@ def _run(command: Sequence[str], inherited: Sequence[int] = ()) -> subprocess.Co
 def _is_usable(ptxas: str, target: str, changed: int) -> bool:
     try:
         # It gives no version for a GPU that it does not know.
-        release = re.search(r"release (\d+)", _run([ptxas, "--version", "-arch", target]).stdout)
+        release = re.search(
+            r"release (\d+)\.(\d+)", _run([ptxas, "--version", "-arch", target]).stdout
+        )
     except OSError:
         return False
-    return release is not None and int(release[1]) >= _OLDEST_PTXAS
+    return release is not None and tuple(map(int, release.groups())) >= _OLDEST_PTXAS
 
 
 def find_ptxas(target: str = "sm_80") -> str:

@@ -164,7 +164,8 @@ class AttncMetadataBuilder(ShardBuilder):
             config.compilation_config.static_forward_context[n] for n in self.layer_names
         ]
         self.planner = None
-        if self.ranks == 1 and not self.reference and any(x.impl.shares for x in self.layers):
+        may_share = config.cache_config.enable_prefix_caching and self.ranks == 1
+        if may_share and not self.reference and any(layer.impl.shares for layer in self.layers):
             # A graph's batch may be padded beyond the most requests.
             padded = config.compilation_config.max_cudagraph_capture_size or 0
             self.planner = Planner(page, max(most, padded), self.device)

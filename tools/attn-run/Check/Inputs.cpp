@@ -75,6 +75,9 @@ public:
       makeView(op.getValues(), inputs.lengths);
     int64_t tokens = makeQuery(op);
     makeHeadLists(op);
+    // No pages are shared here, which a plan says with zeros.
+    if (Tensor *plan = create(op.getPrefixes(), {batch}))
+      plan->forEachIndex(0, [&](Index index) { plan->setInteger(index, 0); });
     for (Value view : {op.getKeys(), op.getValues()})
       for (Segment segment : getSegments(view))
         if (segment.list)

@@ -174,7 +174,7 @@ private:
     else if (auto count = dyn_cast<ProcessorsOp>(op))
       setIndex(count, processors);
     else if (!isa<ViewOpInterface, IndexedKVOp, ConcatKVOp, KVSliceOp,
-                  memref::DeallocOp>(op))
+                  PlanPrefixesOp, memref::DeallocOp>(op))
       return interpret(op, environment);
     return Error::success();
   }
