@@ -1,8 +1,8 @@
 """Puts results into a Markdown page, and draws their charts beside it.
 
 What stands between `<!-- bench:SECTION -->` and `<!-- /bench -->` is replaced. The sections are
-decode, prefill, variants and sweep from `python -m bench`, and masks from `python -m bench.masks`.
-Those of a command whose results are not given stay as they are. A chart is images/SECTION.svg.
+decode, prefill, variants, sweep and shapes from `python -m bench`, and masks from
+`python -m bench.masks`. Those without results stay as they are. A chart is images/SECTION.svg.
 """
 
 import argparse
@@ -37,6 +37,8 @@ def _section(row: Row) -> str:
         return "variants"
     if row["group"].startswith("sweep"):
         return "sweep"
+    if row["group"] == "shapes":
+        return "shapes"
     return "prefill" if row["group"] in _PREFILL_GROUPS else "decode"
 
 
@@ -45,12 +47,10 @@ def render(results: Results, section: str) -> tuple[str, str | None]:
     rows = [row.copy() for row in results["rows"] if _section(row) == section]
     for row in rows:
         row.pop("required_us", None)  # Targets are no concern of users.
-    if not rows:
-        raise ValueError(f"the results have no row for the section '{section}'")
     if section == "variants":
         return format_comparisons(rows), None
     table = format_markdown(results | {"rows": rows})
-    if section == "sweep":
+    if section in ("sweep", "shapes"):
         table = f"<details><summary>All times</summary>\n\n{table}\n\n</details>"
     chart = (charts.grids if section == "sweep" else charts.bars)(results, rows)
     image = f"![{section}: speed relative to the fastest peer](images/{section}.svg)\n\n"
@@ -72,7 +72,8 @@ def render_all(paths: list[Path], sections: list[str]) -> dict[str, tuple[str, s
     rendered = {}
     if others := [read_results(path) for path in paths if path not in masks]:
         results = merge(others)
-        rendered = {name: render(results, name) for name in sections if name != "masks"}
+        present = set(map(_section, results["rows"]))
+        rendered = {name: render(results, name) for name in sections if name in present}
     if masks and "masks" in sections:
         rendered["masks"] = render_masks(mask_report.merge(list(masks.values())))
     return rendered

@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 # cuDNN's microseconds on the card for which targets.json was written.
 YARDSTICKS = {"llama8b-b64-4k": 343.0, "llama8b-4x4k": 903.0}
 
-SUITES = ("table", "variants", "sweep")
+SUITES = ("table", "variants", "sweep", "shapes")
 
 _MAX_DECODE_TOKENS = 16
 
@@ -26,6 +26,7 @@ _MAX_DECODE_TOKENS = 16
 _SWEPT_HEADS = {"qwen7b": (28, 4, 128), "gemma9b": (16, 8, 256)}
 _SWEPT_BATCHES = (1, 3, 8, 20, 64, 150, 512)
 _SWEPT_CONTEXTS = (128, 1024, 4096, 32768, 131072)
+_SWEPT_PAGES = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128)
 # A peer needs its own copy of the cache, and making that takes another.
 _MAX_SWEPT_BYTES = 17 << 30
 
@@ -53,7 +54,7 @@ class Workload:
     apart: bool = False
     """A small kernel comes before each call, so that no call overlaps the last."""
     features: dict[str, Any] = field(default_factory=dict)
-    """Further fields of the `Program`. Peers sit out a row that has any."""
+    """Further fields of the `Program`. A peer sits out a row unless it has them all."""
     baseline: "Workload | None" = None
     """The row that this one is compared with."""
     max_ratio: float | None = None
@@ -189,6 +190,15 @@ def load_workloads(path: Path) -> list[Workload]:
 
 @functools.cache
 def load_suite(suite: str) -> Sequence[Workload]:
+    if suite == "shapes":
+        heads = [
+            Workload(f"head-size-{size}", "shapes", 16, 4, size, None, True, [[4, 4096, 4096]])
+            for size in range(64, 257, 8)
+        ]
+        return heads + [
+            Workload(f"page-{page}", "shapes", 32, 8, 128, page, True, [[4, 2048, 2048]])
+            for page in _SWEPT_PAGES
+        ]
     if suite != "sweep":
         return load_workloads(HERE / ("workloads.json" if suite == "table" else "variants.json"))
     points = (

@@ -137,9 +137,9 @@ static bool hasPlainRows(AttentionOpInterface op) {
          });
 }
 
-/// A box must be whole periods of the swizzle, which are 8 rows.
 bool attn::suitsTensorCopies(AttentionOpInterface op) {
-  return hasPlainRows(op) && op.getKeys().getType().getPage() % 8 == 0 &&
+  return hasPlainRows(op) &&
+         op.getKeys().getType().getPage() % kFinestBox == 0 &&
          !op.isIndexed() && !hasRecords(op);
 }
 

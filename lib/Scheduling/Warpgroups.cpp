@@ -35,7 +35,9 @@ static constexpr int64_t kMaskedGroup = 4;
 /// decode is worth splitting, whatever else the batch holds.
 static constexpr int64_t kOverlappedKeys = 8192;
 
-static constexpr int64_t kShortWindow = 160;
+/// The keys of a tall tile's step for small heads, and of the widest step that
+/// its registers allow.
+static constexpr int64_t kTallKeys = 96, kShortWindow = 160;
 
 /// A run is the keys of one KV head of one sequence.
 static Scalar countRuns(ScalarBuilder &b, AttentionOpInterface op) {
@@ -148,7 +150,7 @@ static void addTallTiles(Candidates &candidates, const Traits &op) {
     return;
   int64_t dim = std::max(op.keyDim, op.valueDim);
   if (dim <= 64) {
-    addTile(candidates, op, {kTallRows, 96}, /*depth=*/2, /*cost=*/0);
+    addTile(candidates, op, {kTallRows, kTallKeys}, /*depth=*/2, /*cost=*/0);
     addTile(candidates, op, {kTallRows, 64}, /*depth=*/4, /*cost=*/0);
   } else if (dim <= 128 && mayTreatLargeCalls(op) && !op.hasCache &&
              (!op.isMasked || op.group >= kMaskedGroup)) {
@@ -162,21 +164,33 @@ static Scalar hasShortWindow(ScalarBuilder &b, AttentionOpInterface op) {
   return isBounded & (left <= kShortWindow);
 }
 
-/// An item then has two or three steps, all masked. Speculation and overlap
-/// have no time to pay, and the next items' loads must be under way.
+/// Whether a tall tile's queries see one such step of keys, but more than a
+/// usual one.
+static Scalar fitsOneWideStep(ScalarBuilder &b, AttentionOpInterface op) {
+  int64_t tokens = std::max<int64_t>(kTallRows / op.getGroup(), 1);
+  Scalar keys = getLeftBound(b, op) + (tokens + kFinestBox - 1);
+  Scalar fits = keys <= kShortWindow;
+  return fits & (keys > std::max(kTallKeys, tokens + kFinestBox - 2));
+}
+
+/// An item then has few steps, all masked, in which speculation and overlap
+/// have no time to pay.
 static void addShortWindows(Candidates &candidates, const Traits &op) {
+  bool isSmall = std::max(op.keyDim, op.valueDim) <= 64;
+  TileShape tile = isSmall ? TileShape{kTallRows, kShortWindow}
+                           : TileShape{kUsualRows, kShortWindow / 2};
   if (!op.hasWindow || !mayTreatLargeCalls(op) || op.hasScoreRegion ||
-      op.hasMaskRegion || std::max(op.keyDim, op.valueDim) > 64)
+      op.hasMaskRegion || (isSmall && kTallRows / op.group > kTallKeys))
     return;
   candidates.push_back({.cost = -1,
-                        .schedule = {.tile = {kTallRows, kShortWindow / 2},
-                                     .rowWarps = kTallRows / 16,
+                        .schedule = {.tile = tile,
+                                     .rowWarps = tile.rows / 16,
                                      .mma = MmaKind::Wgmma,
-                                     .depth = 4,
-                                     .queryDepth = 3,
+                                     .depth = 2,
+                                     .queryDepth = isSmall ? 3 : 2,
                                      .load = LoadKind::Tma,
                                      .persistent = true},
-                        .condition = hasShortWindow,
+                        .condition = isSmall ? fitsOneWideStep : hasShortWindow,
                         .staysWhole = true});
 }
 
@@ -184,9 +198,11 @@ static void addShortWindows(Candidates &candidates, const Traits &op) {
 static Candidates proposeWide(const Traits &op) {
   Candidates candidates;
   for (int64_t groups : {2, 3})
-    for (auto [keys, depth] : {std::pair(64, 2), {32, 4}, {32, 2}})
+    for (auto [keys, depth] : {std::pair(64, 2), {64, 1}, {32, 4}, {32, 2}})
       for (bool shares : {true, false})
-        if ((op.mostRows > 16 || op.hasRecords) && suitsPages(op, keys) &&
+        // Keys and values that are apart take turns, as two buffers would.
+        if ((depth > 1 || !op.hasValuesInKeys) &&
+            (op.mostRows > 16 || op.hasRecords) && suitsPages(op, keys) &&
             (op.suitsTensorCopies || groups == 2))
           candidates.push_back(
               {static_cast<double>(groups),

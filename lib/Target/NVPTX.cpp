@@ -105,7 +105,7 @@ static bool isUsable(StringRef ptxas, StringRef gpu) {
   std::string report = log.read();
   StringRef release = StringRef(report).split("release ").second;
   llvm::VersionTuple version;
-  return !version.tryParse(release.split(',').first) && version >= kOldestPtxas;
+  return !version.tryParse(release.take_until([](char c) { return c != '.' && !llvm::isDigit(c); })) && version >= kOldestPtxas;
 }
 
 std::string mlir::attn::findPtxas(ArrayRef<StringRef> gpus) {

@@ -1,6 +1,7 @@
 """The tests can fail: each way of breaking a generated kernel is caught."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -133,3 +134,20 @@ def test_a_descriptor_with_the_wrong_swizzle(hopper):
     flip = r"xor.b64 right, right, 0x8000000000000000; wgmma"
     with pytest.raises(Mismatch):
         hopper.check_with(hopper.executed(r"wgmma\.mma")[:1], "wgmma", flip)
+
+
+@pytest.mark.parametrize(
+    ("opcode", "kind"),
+    [
+        (r"barrier\.cluster\.wait", "missing wait: block .* may not have started"),
+        (r"barrier\.cluster\.arrive", "deadlock"),
+        (r"fence\.mbarrier_init", "race: reaches a block's shared memory"),
+        (r"mbarrier\.try_wait", "(missing wait|uninitialised)"),
+        (r"st\.async", "deadlock"),
+    ],
+)
+def test_a_removed_step_of_a_cluster(opcode, kind):
+    program = replace(KERNELS["decode"], schedule=KERNELS["decode"].schedule + ", cluster = 2")
+    subject = Subject(Backend("emulator", "sm_90a"), program)
+    with pytest.raises(attnc.DeviceError, match=kind):
+        subject.check_with(subject.executed(opcode)[:1], ".*", "")

@@ -45,6 +45,9 @@ private:
   AttentionOpInterface op;
 };
 
+/// The fewest rows of a tensor copy: one period of the swizzle.
+constexpr int64_t kFinestBox = 8;
+
 /// The partitions and columns that a GPU's warp merges in one step.
 constexpr TileShape kNarrowMerge{32, 16}, kWideMerge{8, 128};
 

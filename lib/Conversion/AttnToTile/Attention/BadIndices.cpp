@@ -20,12 +20,12 @@ Value BadIndices::getFirstFlag() {
   return b.i1(false);
 }
 
-Value BadIndices::updateFlag(Value flag, Scalar firstKey) {
+Value BadIndices::updateFlag(Value flag, Scalar firstKey, int64_t alignment) {
   if (!flag)
     return {};
   Access keys = KeyView(kernel, op.getKeys())
                     .access(item.keys, item.kvHead, firstKey, keysPerTile,
-                            /*begin=*/b.i32(0));
+                            /*begin=*/b.i32(0), alignment);
   int64_t perBox = keys.box[1];
   Value isBad = b.map(keys.gather, [&](const Elements &x) {
     Scalar first = x.row * perBox + firstKey;

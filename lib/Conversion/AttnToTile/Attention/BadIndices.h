@@ -28,7 +28,7 @@ public:
   /// The flag that the loop over the keys must carry; it may be null.
   Value getFirstFlag();
   /// Sets it if the tile that starts at `firstKey` has a bad page.
-  Value updateFlag(Value flag, Scalar firstKey);
+  Value updateFlag(Value flag, Scalar firstKey, int64_t alignment);
 
   /// After a loop within some `keys`: whether anything was bad. `isValid`
   /// covers what was found before it.

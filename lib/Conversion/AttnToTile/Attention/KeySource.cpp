@@ -8,7 +8,8 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-static constexpr int64_t kUnpagedAlignment = 8;
+/// A wider step is meant to hold a whole window.
+static constexpr int64_t kWidestUsualStep = 128;
 
 static Visibility::Range getOwnedKeys(TileBuilder &b, AttentionOpInterface op,
                                       const WorkItem &item, Scalar keys) {
@@ -37,6 +38,7 @@ KeySource::KeySource(KernelBuilder &kernel, AttentionOpInterface op,
                  {item.firstPosition, item.tokenCount},
                  getOwnedKeys(b, op, item, sequence.length)) {
   visited = visibility.seenByAny;
+  alignment = keysPerTile;
   isValid = segment == 0 ? b.i1(true) : sequence.isValid;
 }
 
@@ -53,7 +55,9 @@ AdjacentKeys::AdjacentKeys(KernelBuilder &kernel, AttentionOpInterface op,
     return;
   // A window's first tile starts at its edge, or as near as the pages allow.
   int64_t page = op.getKeys().getType().getPage();
-  alignment = std::gcd(page == 0 ? kUnpagedAlignment : page, keysPerTile);
+  alignment = std::gcd(page, keysPerTile);
+  if (page == 0 || keysPerTile > kWidestUsualStep)
+    alignment = std::gcd(alignment, kFinestBox);
   origin = visited.begin % keysPerTile / alignment * alignment;
   visited = {visited.begin - origin, (visited.end - origin).max(0)};
 }
@@ -78,7 +82,8 @@ Scalar AdjacentKeys::getFirstKey(Scalar step) {
 
 Access AdjacentKeys::access(ViewOpInterface view, Scalar first) {
   return KeyView(kernel, view)
-      .access(sequence, item.kvHead, first, keysPerTile, firstLiveKey);
+      .access(sequence, item.kvHead, first, keysPerTile, firstLiveKey,
+              alignment);
 }
 
 Value AdjacentKeys::mapScores(Value scores, Scalar first, ScoreFn body) {

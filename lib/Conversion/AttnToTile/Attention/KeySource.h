@@ -26,6 +26,8 @@ public:
   ViewOpInterface keys, values;
   /// No row sees a key whose number is outside this.
   Visibility::Range visited;
+  /// It divides the position of each tile's first key, if they are adjacent.
+  int64_t alignment;
   /// Whether nothing had to be clamped to find the keys.
   Scalar isValid;
 
@@ -88,10 +90,8 @@ private:
   }
 
   bool isBackward;
-  /// The position of the key with number 0, and what divides every tile's
-  /// first.
+  /// The position of the key with number 0.
   Scalar origin;
-  int64_t alignment = keysPerTile;
 
   /// No query of the sequence sees an earlier key, so those may be stale.
   Scalar firstLiveKey;

@@ -156,14 +156,14 @@ Scalar KeyView::fetchPage(const KeySequence &sequence, Scalar page) {
 }
 
 Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
-                       int64_t count, Scalar begin) {
+                       int64_t count, Scalar begin, int64_t alignment) {
   Value zero = b.i32(0);
   Access access;
   access.rowBegin = matchPattern(begin, m_Zero()) ? zero : begin - first;
   access.rowEnd = sequence.length - first;
   if (int64_t page = view.getViewType().getPage()) {
     // No box crosses the end of a page.
-    int64_t perBox = std::gcd(page, count);
+    int64_t perBox = std::gcd(std::gcd(page, count), alignment);
     access.wrap = perBox < page && perBox < count;
     Scalar firstBox = first / perBox;
     access.gather = b.generate({count / perBox, 1}, [&](const Elements &x) {

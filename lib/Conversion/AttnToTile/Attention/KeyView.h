@@ -37,10 +37,10 @@ public:
   /// Takes any number, and builds only pure scalar ops, so it works in a map.
   KeySequence locate(Scalar sequence);
 
-  /// `count` keys from `first`. Whatever divides both `count` and a page must
-  /// divide that. Those before `begin` and after the sequence read as zeros.
+  /// `count` keys from `first`, a multiple of `alignment`, or else of `count`.
+  /// Those before `begin` and after the sequence read as zeros.
   Access access(const KeySequence &sequence, Scalar head, Scalar first,
-                int64_t count, Scalar begin);
+                int64_t count, Scalar begin, int64_t alignment = 0);
 
   /// The keys at a column of `positions`. A negative one reads as zeros.
   Access gather(const KeySequence &sequence, Scalar head, Value positions);

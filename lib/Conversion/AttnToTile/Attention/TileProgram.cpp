@@ -154,7 +154,7 @@ private:
   Carried attendToTile(Value query, KeySource &source, Scalar step,
                        const Carried &carried) {
     Scalar first = source.getFirstKey(step);
-    Value flag = badIndices.updateFlag(carried.flag, first);
+    Value flag = badIndices.updateFlag(carried.flag, first, source.alignment);
 
     auto load = [&](ViewOpInterface view, Type element) {
       return loadKeys(b, view, source.access(view, first), tile.columns,

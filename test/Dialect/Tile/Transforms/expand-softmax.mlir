@@ -7,12 +7,15 @@
 // CHECK-LABEL: @always
 // CHECK: attn_tile.reduce max %arg0 : tensor<64x32xf32> -> tensor<64x1xf32>
 // CHECK-NOT: scf.if
-// The scaled score is rounded just as the base was.
+// The scaled maximum is rounded just as the base was.
 // CHECK: arith.mulf %arg5, %arg1
 // CHECK: %[[SCALED:.*]] = arith.mulf %arg5, %arg1
 // CHECK-NEXT: arith.subf %[[SCALED]], %arg6
-// CHECK-NOT: math.fma
-// CHECK: math.exp2
+// A score is scaled only as its distance to that maximum.
+// CHECK: attn_tile.map %arg0,
+// CHECK: %[[DISTANCE:.*]] = arith.subf %arg5, %arg6
+// CHECK-NEXT: math.fma %[[DISTANCE]]
+// CHECK-NEXT: math.exp2
 // CHECK: attn_tile.reduce add %{{.*}} -> tensor<64x8xf32>
 attn_tile.kernel @always(%s: !tile, %c: f32, %acc: !tile, %base: !column, %sums: !sums)
     attributes {schedule = #attn.schedule<tile = [64, 32]>} {
