@@ -31,7 +31,9 @@ def run(command, folder):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("name", ["flex-attention", "getting-started", "mods", "variants"])
+@pytest.mark.parametrize(
+    "name", ["flex-attention", "getting-started", "mods", "prefixes", "variants"]
+)
 def test_walk_through(name, tmp_path):
     page = ROOT / f"docs/{name}.md"
     for program in blocks(page, "mlir"):

@@ -128,6 +128,41 @@ def test_a_mixed_batch(is_head_major, v_size):
     tokens.check(Model(tokens, is_head_major=is_head_major).run(), visible=causal)
 
 
+@pytest.mark.parametrize("requests", [18, 300])
+def test_decodes_share_a_prefix(requests, monkeypatch):
+    shared = 2048 if requests == 18 else 256
+    tokens = Tokens("cpu", [(1, shared + 5)] * requests)
+    for rows in (tokens.k, tokens.v):
+        rows.unflatten(0, (requests, -1))[1:, :shared] = rows[:shared]
+    tokens.table[1:, : shared // 16] = tokens.table[0, : shared // 16]
+    slots = tokens.slots.view(requests, -1)
+    model, plans = Model(tokens), []
+    keys, values = model.layer.kv_cache.transpose(1, 2).tensor_split((64,), -1)
+    slots[1:, :shared] = -1
+    attnc.cache.write(tokens.k, tokens.v, keys, values, slots.flatten())
+
+    apply = model.builder.planner.apply
+    monkeypatch.setattr(
+        model.builder.planner, "apply", lambda b: plans.append(apply(b)) or plans[0]
+    )
+    k, v = (rows.unflatten(0, (requests, -1))[:, -1] for rows in (tokens.k, tokens.v))
+    counts, lengths = zip(*tokens.sequences, strict=True)
+    tokens.check(model.step(tokens.q, k, v, counts, lengths, slots[:, -1], True), visible=causal)
+    assert plans[0].prefixes[:, 0].tolist() == [shared] * requests + [0]
+
+
+def test_a_strict_run_does_without_the_kernels_for_prefixes(monkeypatch):
+    def find(name, *rest, find=attnc.kernels._find):
+        if "prefixes" in name:
+            raise attnc.NoKernelError(name)
+        return find(name, *rest)
+
+    monkeypatch.setattr(attnc.kernels, "_find", find)
+    tokens = Tokens("cpu")
+    with attnc.kernels.configure():
+        tokens.check(Model(tokens).run(), visible=causal)
+
+
 @pytest.mark.parametrize("flags", [True, False, (0, 1, 0, 1, 1, 0)], ids=str)
 def test_a_window_is_on_both_sides_unless_causal(flags):
     tokens, each = Tokens("cpu"), torch.tensor(flags).int().expand(6)

@@ -17,7 +17,9 @@ class Planner:
         self.buffer = torch.zeros(most_sequences, PLAN_COLUMNS, dtype=torch.int32, device=device)
 
     def apply(self, batch: Batch) -> Batch:
-        out = self.buffer[: len(batch.seq_lens)]
+        sequences = len(batch.seq_lens)
+        # Chunked local attention makes more of its requests, in steps that no graph captures.
+        out = self.buffer[:sequences] if sequences <= len(self.buffer) else None
         return replace(
             batch, prefixes=plan_prefixes(**batch.layout(), page_size=self.page_size, out=out)
         )
