@@ -8,9 +8,10 @@ using namespace mlir::attn;
 /// Warps divide the values' columns, and each computes the scores again.
 static Candidates proposeWide(int64_t rows) {
   Candidates candidates;
-  for (int64_t columns : {1, 2, 3, 4, 5, 7})
-    for (int64_t warps : {4, 2, 1})
-      for (auto [keys, depth] : {std::pair(32, 2), {32, 3}, {16, 2}, {16, 1}})
+  // Where ptxas spills, more warps cost less than fewer keys in flight.
+  for (auto [keys, depth] : {std::pair(32, 2), {32, 3}, {16, 2}, {16, 1}})
+    for (int64_t columns : {1, 2, 3, 4, 5, 7})
+      for (int64_t warps : {4, 2, 1})
         if (warps * columns <= 8 && (warps == 1 || 8 * warps < rows))
           candidates.push_back(
               {1 / static_cast<double>(warps) + (columns == 1 ? 0.1 : 0),

@@ -34,7 +34,7 @@ std::string attn::findObstacle(const Traits &op, const Chip &chip,
         return own;
   }
   if (schedule.cluster > 1 && !chip.hasClusters())
-    return chip.name.str() + " has no clusters";
+    return "the target " + chip.name.str() + " does not use clusters";
   if (schedule.cluster > 1 && (op.valueDim != op.accumulatorDim ||
                                op.valueDim % (8 * schedule.cluster) != 0))
     return "a cluster's blocks must each get a multiple of 8 columns, of a "

@@ -2,6 +2,7 @@
 
 #include "attn/Scheduling/Prefixes.h"
 #include "attn/Scheduling/Families.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -27,17 +28,21 @@ static bool knowsItsQuery(Region &score) {
          !arguments[kQueryPosition].use_empty();
 }
 
-static bool hasScalesBySequence(Value view) {
-  TypedValue<MemRefType> scales = getView(view).getScales();
-  return scales && scales.getType().getRank() == 2;
+/// Those that have a row for each sequence.
+static SmallVector<TypedValue<MemRefType>, 2>
+getScalesBySequence(AttentionOpInterface op) {
+  SmallVector<TypedValue<MemRefType>, 2> found;
+  for (Value view : {op.getKeys(), op.getValues()})
+    if (TypedValue<MemRefType> scales = getView(view).getScales();
+        scales && scales.getType().getRank() == 2)
+      found.push_back(scales);
+  return found;
 }
 
 bool attn::canSharePrefixes(AttentionOpInterface op) {
   return !isa<PartialOp>(op) && !op.getInvariant() && op.getWindow().empty() &&
          op.getMask().empty() && !knowsItsQuery(op.getScore()) &&
          !op.getKvHeads() && !op.getKeyMax() &&
-         !hasScalesBySequence(op.getKeys()) &&
-         !hasScalesBySequence(op.getValues()) &&
          2 * op.getGroup() <= getUsualRows(op);
 }
 
@@ -46,6 +51,12 @@ Scalar attn::mayRepaySharing(ScalarBuilder &b, AttentionOpInterface op,
   Scalar sequences = op.countSequences(b);
   Scalar repays = sequences >= kFewestSequences;
   repays = repays & (PrefixDivision(op).countTokens(b) <= kMostTokens);
+  // Common scales come as one row, repeated by a stride of 0.
+  for (Value scales : getScalesBySequence(op))
+    repays = repays & b.wrap(memref::ExtractStridedMetadataOp::create(b, scales)
+                                 .getStrides()
+                                 .front())
+                          .equals(0);
   if (!chip.isCpu()) {
     int64_t bytes = getBytesPerKey(op) * op.getKeys().getType().getHeads();
     // A smaller device reads less in that time.

@@ -53,7 +53,8 @@ def main(argv: list[str] | None = None) -> int:
     commands.add_parser("info", help="versions, tools, devices and settings")
     cache = commands.add_parser("cache", help="the cache's place and size")
     cache.add_argument("--clear", action="store_true", help="first delete its programs")
-    tune.add_options(commands.add_parser("tune", help="time schedules, and write a tuning table"))
+    job = "time schedules on a GPU, and write a tuning table"
+    tune.add_options(commands.add_parser("tune", help=job, description=job))
     options = parser.parse_args(argv)
 
     folder = Path(kernels.settings().cache_dir).expanduser()

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import attnc
+from attnc import kernels
 from harness.emulator import counting
 from harness.tolerance import check_logarithms, check_rows
 
@@ -31,7 +32,7 @@ class Step:
         pool = next(free)
         places = torch.randperm(pool)
         # So wide a table makes a call large enough to use a plan on any GPU.
-        width = (1 << 22) // len(rows) // page * (device.type == "cuda")
+        width = (1 << 22) // len(rows) // page * (kernels.target_for(device) != "cpu")
         table = torch.full((len(rows), max(width, *(len(pages) for pages, _ in rows))), -7)
         for row, (pages, _) in zip(table, rows, strict=True):
             row[: len(pages)] = places[pages]
@@ -103,6 +104,22 @@ def test_shared_keys_are_read_once(device):
         assert counters.traffic[name].bytes_read < 1.1 * step.k.nbytes
 
 
+@pytest.mark.devices("cpu", "cuda")
+@pytest.mark.parametrize("for_each", [False, True])
+def test_scales_must_be_common(device, for_each):
+    step = Step(ONE, device)
+    plan, table = step.plan(), step.layout["page_table"]
+    keys, values = (x.to(torch.float8_e4m3fn) for x in (step.k, step.v))
+    scales = torch.full((len(table), KV_HEADS), 0.5, device=device) if for_each else 0.5
+    # Only a call that uses the plan finds it stale.
+    table[3, 77] = table[3, 128]
+    step.k, step.v = keys, values
+    out = step.attend(plan, k_scale=scales, v_scale=2.0)
+    assert out[3].isnan().all() != for_each
+    step.k, step.v = keys.float() / 2, values.float() * 2
+    step.check(out, skip=() if for_each else (3,))
+
+
 @pytest.mark.devices("cpu")
 @pytest.mark.parametrize(
     ("runs", "shared"),
@@ -161,7 +178,7 @@ def test_some_calls_pass_the_plan_over(device, options):
 @pytest.mark.devices("cpu", "cuda")
 def test_decodes_without_offsets(device):
     step = Step(ONE, device)
-    del step.layout["q_starts"], step.layout["max_queries"]
+    step.layout |= {"q_starts": None, "max_queries": None}
     step.check(step.attend(step.plan()))
 
 

@@ -53,7 +53,7 @@ def plan_prefixes(
     page_size: int,
     *,
     q_starts: Tensor | None = None,
-    max_queries: int = 1,
+    max_queries: int | Tensor | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """Finds the decodes that begin with the same pages, for the `prefixes` of `attention`.
@@ -63,7 +63,7 @@ def plan_prefixes(
 
     Args:
         page_table, lengths, q_starts, max_queries: as `attention` gets them. Without `q_starts`,
-            each sequence has `max_queries` queries.
+            each sequence has `max_queries` queries, by default one.
         page_size: the tokens in a page.
         out: int32 [B, 16]; receives the plan, and is returned.
     """
@@ -71,5 +71,7 @@ def plan_prefixes(
         refuse_type("page_table", "a tensor", page_table)
     if out is None:
         out = page_table.new_empty((*page_table.shape[:1], PLAN_COLUMNS), dtype=torch.int32)
-    _op(page_table, lengths, page_size, q_starts, max_queries, out)
+    # Without a bound that the host can read, only single queries join a group.
+    most = 1 if max_queries is None or isinstance(max_queries, Tensor) else max_queries
+    _op(page_table, lengths, page_size, q_starts, most, out)
     return out

@@ -104,7 +104,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--function", default="", metavar="TEXT", help="only those whose names contain this")
     add("--gpu", type=int, default=0, metavar="N", help="default: 0")
     add("--target", help="default: the GPU's own")
-    add("--smem-budget", type=positive, metavar="BYTES")
+    add("--smem-budget", type=positive, metavar="BYTES", help="default: the GPU's own")
     for flag in _MODEL_FLAGS:
         add(f"--{flag}", help="with --model, as for attn-compile")
 

@@ -200,6 +200,6 @@ def positive(text: str) -> int:
 
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar="TABLE")
+    add("-o", "--output", type=Path, required=True, metavar="TABLE", help="to write or update")
     add("--limit", type=positive, metavar="N", help="only the N best-ranked schedules of each key")
     add("--schedule", action="append", default=[], help="one more to try; repeatable")

@@ -49,7 +49,7 @@ def require_updatable(path: Path) -> None:
         read_table(path)
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise ValueError(f"cannot update {path}: {error}") from None
+        raise ValueError(f"cannot update {path}: {error.strerror}") from None
 
 
 def update_table(path: Path, key: Entry, winner: Entry | None) -> None:

@@ -103,6 +103,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     `share_scores` needs several `col_warps`.
     Several `items` take no `wgmma`, and at most 16 warps together.
     A `cluster` has up to 8 blocks, and needs several `kv_warps` and one item.
+    The values' size must be a multiple of 16, and of 8 for each block.
 
     The CPU target honours `splits` alone.
 
