@@ -134,13 +134,14 @@ class _Override:
                 _scaled_dot_product, hand_back
             ),
         }
-        self._library = torch.library.Library("aten", "IMPL")
+        self._library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for name, kernel in kernels.items():
                 if hasattr(torch.ops.aten, name):
                     # Code that dynamo has left to Python may call the op.
-                    self._library.impl(name, torch.compiler.disable(kernel), key)
+                    eager = torch.compiler.disable(kernel)  # type: ignore[no-untyped-call]
+                    self._library.impl(name, eager, key)
 
     def remove(self) -> None:
         self._library._destroy()

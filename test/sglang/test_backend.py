@@ -1,4 +1,4 @@
-"""SGLang's layers, pools and batches against float64, where its kit has no case or a loose bound."""
+"""SGLang's layers, pools and batches against float64, beyond the cases and bounds of its kit."""
 
 import dataclasses
 

@@ -95,7 +95,8 @@ class Planner:
 
 def read_tree(drafts: Any, lengths: Tensor) -> Tensor:
     """[requests, n, n]: which of its n drafted tokens each of them sees."""
-    size, flat = drafts.draft_token_num, drafts.custom_mask
+    size: int = drafts.draft_token_num
+    flat: Tensor | None = drafts.custom_mask
     places = torch.arange(size, device=lengths.device)
     if flat is None:
         return (places <= places[:, None]).expand(len(lengths), size, size).contiguous()

@@ -149,7 +149,7 @@ class AttncBackend(AttentionBackend):  # type: ignore[misc]
 
     def _in_pages(self, rows: Tensor) -> Tensor:
         size = self._planner.page_size
-        return rows[: len(rows) // size * size].unflatten(0, (-1, size))
+        return torch.unflatten(rows[: len(rows) // size * size], 0, (-1, size))
 
     def _describe(self, layer: Any, step: Step) -> dict[str, Any]:
         """The arguments of `attention` that give the layer's scores and mask."""
