@@ -12,7 +12,19 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 # With 32 tokens a step, the first is divided. The second round finds its prefix in the cache.
 ROUNDS = [[list(range(3, 80)), [90, 7, 45]], [[*range(3, 60), 101, 102]]]
+WINDOWED = {"sliding_window": 20, "attn_logit_softcapping": 3.0, "hidden_act": "gelu_pytorch_tanh"}
 LATENT = {"num_key_value_heads": 4, "q_lora_rank": 32, "initializer_range": 0.08}
+# On a CPU, SGLang cannot cap the final logits, and has only YaRN for DeepSeek.
+WINDOWED["final_logit_softcapping"] = None
+LATENT["max_position_embeddings"] = 256
+LATENT["rope_parameters"] = {
+    "rope_type": "yarn",
+    "rope_theta": 1e4,
+    "factor": 4.0,
+    "original_max_position_embeddings": 64,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+}
 # MLA has no float32; 0.02 is about ten units of rounding in its logits.
 PRECISION = {"float32": 1e-3, "float16": 0.02}
 
@@ -21,7 +33,7 @@ PRECISION = {"float32": 1e-3, "float16": 0.02}
     ("kind", "fields", "dtype", "page_size"),
     [
         ("llama", {}, "float32", 1),
-        ("gemma2", {"sliding_window": 20, "attn_logit_softcapping": 3.0}, "float32", 16),
+        ("gemma2", WINDOWED, "float32", 16),
         ("deepseek_v3", LATENT, "float16", 1),
     ],
     ids=["llama", "gemma2", "deepseek_v3"],
