@@ -99,6 +99,9 @@ Scalar attn::countParts(Scalar members, Scalar extra) {
 }
 
 int64_t attn::getBytesPerKey(AttentionOpInterface op) {
+  if (op.packsBlocks())
+    return getView(op.getKeys()).getBlocks().getScales().getEnd() +
+           getView(op.getValues()).getBlocks().getScales().getEnd();
   KVType keys = op.getKeys().getType();
   int64_t columns = keys.getDim();
   if (getView(op.getValues()) != getView(op.getKeys()))
@@ -114,8 +117,9 @@ static bool holdsForAnyView(AttentionOpInterface op,
 }
 
 bool attn::hasRecords(AttentionOpInterface op) {
-  return holdsForAnyView(
-      op, [](ViewOpInterface view) { return bool(view.getRecordAttr()); });
+  return !op.packsBlocks() && holdsForAnyView(op, [](ViewOpInterface view) {
+    return bool(view.getRecordAttr());
+  });
 }
 
 bool attn::needsGain(AttentionOpInterface op) {

@@ -39,6 +39,8 @@ std::string attn::findObstacle(const Traits &op, const Chip &chip,
                                op.valueDim % (8 * schedule.cluster) != 0))
     return "a cluster's blocks must each get a multiple of 8 columns, of a "
            "head size that is a multiple of 16";
+  if (schedule.colWarps > 1 && op.packsBlocks)
+    return "col_warps cannot divide packed values";
   int64_t panel = std::gcd(op.valueTileDim, op.hasBytes ? 128 : 64);
   if (schedule.colWarps > 1 &&
       (op.isF32 || op.accumulatorDim % (schedule.colWarps * panel) != 0))

@@ -32,6 +32,15 @@ static constexpr int64_t kFewestClusterBytes = 64 << 10,
 /// More than any misfit.
 static constexpr double kSideBySideGain = 64;
 
+/// Instructions bound a cache of 4 bits, so an SM needs more warps to choose
+/// from. Sixteen would leave each too few registers.
+static constexpr int64_t kNibbleWarps = 12;
+
+static bool wantsMoreWarps(const Traits &op) {
+  return op.cacheBits == 4 && op.rows <= kProductRows &&
+         std::max(op.keyDim, op.valueDim) <= kDraftDim;
+}
+
 /// How far so many keys in flight are from the `wanted` bytes.
 static double getMisfit(const Traits &op, int64_t keys, double wanted) {
   return std::abs(
@@ -117,6 +126,9 @@ static Candidates propose(const Traits &op) {
           if (op.cacheBits == 16 && op.rows <= kProductRows)
             add(items, 8 / items, keys, depth, cost, /*occupancy=*/2);
           add(items, 8 / items, keys, depth, cost);
+          if (wantsMoreWarps(op) && keys == 32)
+            add(items, kNibbleWarps / items, keys, depth,
+                -kSideBySideGain - static_cast<double>(depth));
         }
   return candidates;
 }

@@ -47,6 +47,7 @@ static constexpr Property<bool> kFeatures[] = {
     {"kv_slice", &Traits::hasSlice},
     {"indexed", &Traits::isIndexed},
     {"records", &Traits::hasRecords},
+    {"packed", &Traits::packsBlocks},
     {"legacy_layout", &Traits::hasLegacyLayout},
     {"token_scales", &Traits::hasTokenScales},
     {"unaligned", &Traits::hasUnaligned}};

@@ -127,7 +127,7 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
   // A large call waits longer for its next queries than for its next keys.
   if (gainsFromQueryDepth(op)) {
     Schedule large = schedule;
-    large.widen = 1;
+    large.widen = op.cacheBits == 4 ? 2 : 1;
     large.queryDepth = 2;
     large.early = kFewestEarly;
     candidates.push_back({cost, large, isLargeCall<kRereadingTiles>});

@@ -22,11 +22,14 @@ double attn::getLargest(Type type) {
 
 Scalar attn::decode(ScalarBuilder &b, Scalar code, Type type) {
   Type f32 = b.getF32Type();
+  auto cut = [&](Scalar bits, unsigned width) {
+    return bits.to(withElement(bits.getType(), b.getIntegerType(width)));
+  };
   auto fromHalf = [&](Scalar bits) {
-    return bits.to(b.getI16Type()).reinterpret(b.getF16Type()).toF32();
+    return cut(bits, 16).reinterpret(b.getF16Type()).toF32();
   };
   if (isFormat(type))
-    return widenByte(b, code.to(b.getI8Type()), type);
+    return widenByte(b, cut(code, 8), type);
   if (isa<Float4E2M1FNType>(type))
     return fromHalf((code & 7) * (1 << 9) + (code & 8) * (1 << 12)) * 0x1p14;
   if (isa<Float8E8M0FNUType>(type)) {

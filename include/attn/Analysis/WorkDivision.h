@@ -71,6 +71,7 @@ Scalar countParts(Scalar members, Scalar extra);
 /// Of one head's key and value together.
 int64_t getBytesPerKey(AttentionOpInterface op);
 
+/// Whether records are unpacked on their way into shared memory.
 bool hasRecords(AttentionOpInterface op);
 
 /// Whether weights times the values' token scales may leave the range of their

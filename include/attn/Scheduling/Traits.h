@@ -35,6 +35,7 @@ public:
   bool hasMaskRegion = !op.getMask().empty();
   bool hasIrregularMask = !MaskBounds(op.getMask()).unreadable.empty();
   bool isIndexed = op.isIndexed(), hasRecords = attn::hasRecords(op);
+  bool packsBlocks = op.packsBlocks();
   bool hasHeadMap = bool(op.getKvHeads());
 
   int64_t group = op.getGroup(), kvHeads = type.getHeads();
@@ -52,10 +53,13 @@ public:
   bool hasSlice = bool(op.getValues().getDefiningOp<KVSliceOp>());
 
   int64_t queryBits = op.getQuery().getType().getElementTypeBitWidth();
-  int64_t cacheBits = type.getElementType().getIntOrFloatBitWidth();
+  int64_t cacheBits = packsBlocks
+                          ? keys.getBlocks().getBits()
+                          : type.getElementType().getIntOrFloatBitWidth();
   int64_t bytesPerKey = getBytesPerKey(op);
   bool isF32 = op.getProductTypes().scores.isF32();
-  bool hasBytes = isFormat(type.getElementType());
+  /// Tiles come into shared memory with 8 bits or fewer for an element.
+  bool hasBytes = cacheBits <= 8;
   bool hasValueTokenScales = bool(values.getTokenScales());
   bool needsGain = attn::needsGain(op);
   bool hasTokenScales = hasValueTokenScales || keys.getTokenScales();

@@ -22,7 +22,8 @@ namespace {
 class CopyLowering {
 public:
   CopyLowering(ThreadBuilder &b, CopyOp op, Converted<CopyOp> operands)
-      : b(b), op(op), operands(operands), type(op.getBuffer().getType()),
+      : b(b), op(op), operands(operands),
+        type(op.getBuffer().getType().getCodes()),
         element(type.getElementType()), chunk(getVectorWidth(op)),
         condition(op.getCondition() ? operands.getCondition().front()
                                     : Value()) {}
@@ -138,9 +139,42 @@ private:
 };
 } // namespace
 
+/// Each lane takes a row.
+void attn::copyScales(ThreadBuilder &b, TileLocator tail, BufferType type,
+                      Value buffer, int64_t warps, Value condition) {
+  int64_t count = type.getPacking().getScales().getCount();
+  int64_t width = getScalesWidth(type.getPacking());
+  Axis rows{.extent = type.getRows(), .lanes = kWarpSize, .warps = warps};
+  auto copyRow = [&](Position row) {
+    Place from = tail.locate(row, {b.i32(0), 1});
+    OpBuilder::InsertionGuard guard(b);
+    if (!row.isAlwaysBelow(rows.extent))
+      b.enterIf(row.get() < rows.extent);
+    for (int64_t at = 0; at < count; at += width)
+      ptx::copyAsync(b,
+                     getScaleAddress(b, type, buffer, row, {b.i32(0), 1, at}),
+                     from.address + at, width,
+                     from.isPresent.select(b.i32(width), 0), condition,
+                     /*evictFirst=*/false);
+  };
+  OpBuilder::InsertionGuard guard(b);
+  if (b.frame.hasRoles()) {
+    Scalar first = b.enterRolledLoop(rows.extent, rows.getPeriod());
+    return copyRow({rows.getPosition(b, 0).base + first,
+                    rows.getCount() * rows.getPeriod()});
+  }
+  for (int64_t index : llvm::seq(rows.getCount()))
+    copyRow(rows.getPosition(b, index));
+}
+
 static Values lowerCopy(ThreadBuilder &b, CopyOp op,
                         Converted<CopyOp> operands) {
-  if (op.getRecord())
+  BufferType type = op.getBuffer().getType();
+  if (type.getPacking())
+    copyScales(b, TileLocator(b, op, operands, op.getTail()), type,
+               operands.getBuffer().front(), op.getWarpsAttr().getInt(),
+               op.getCondition() ? operands.getCondition().front() : Value());
+  if (op.getRecord() && !type.getPacking())
     copyRecords(b, op, operands);
   else
     CopyLowering(b, op, operands).lower();

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Patterns.h"
+#include "TileLocator.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -28,7 +28,7 @@ static SmallVector<Scalar> getOrigin(ThreadBuilder &b, BulkCopyOp op,
 static void copyBox(ThreadBuilder &b, BulkCopyOp op,
                     Converted<BulkCopyOp> operands, ArrayRef<Scalar> origin,
                     Scalar box, Value index) {
-  BufferType type = op.getBuffer().getType();
+  BufferType type = op.getBuffer().getType().getCodes();
   int64_t rows = cast<attn_tile::AccessOpInterface>(*op).getRowsPerBox();
   Values coordinates(origin.begin(), origin.end());
   coordinates.back() = index;
@@ -50,7 +50,10 @@ static void copyBox(ThreadBuilder &b, BulkCopyOp op,
 static Values lowerBulkCopy(ThreadBuilder &b, BulkCopyOp op,
                             Converted<BulkCopyOp> operands) {
   auto access = cast<attn_tile::AccessOpInterface>(*op);
-  BufferType type = op.getBuffer().getType();
+  BufferType whole = op.getBuffer().getType(), type = whole.getCodes();
+  if (whole.getPacking())
+    copyScales(b, TileLocator(b, op, operands, op.getTail()), whole,
+               operands.getBuffer().front(), /*warps=*/1, /*condition=*/{});
   int64_t boxes = access.getCoveredRows() / access.getRowsPerBox();
   SmallVector<Scalar> origin = getOrigin(b, op, operands.getIndices());
   auto enterOneLane = [&] { b.enterIf(ptx::elect(b)); };

@@ -34,14 +34,18 @@ struct BytePair {
 };
 } // namespace
 
-/// The same 16 bits in both halves.
-static Scalar twice(ScalarBuilder &b, uint32_t bits) {
+Scalar attn::twice(ScalarBuilder &b, uint32_t bits) {
   return b.i32(static_cast<int32_t>(bits << 16 | bits));
 }
 
-static Scalar twice(ScalarBuilder &b, double number, Type element) {
+Scalar attn::twice(ScalarBuilder &b, double number, Type element) {
   APInt bits = b.getFloatAttr(element, number).getValue().bitcastToAPInt();
   return twice(b, bits.getZExtValue());
+}
+
+Value attn::multiplyPairs(ScalarBuilder &b, Value pair, Value factors,
+                          Type element) {
+  return ptx::fmaPairs(b, pair, factors, twice(b, -0.0, element), element);
 }
 
 /// Below a fixed exponent, an integer's bits are a float that is too large by a
@@ -71,8 +75,7 @@ static Value shiftE4M3(BytePair pair, Type element) {
   unsigned shift = APFloat::semanticsPrecision(wide) - 1 - kFraction;
   int bias = APFloat::semanticsMaxExponent(wide);
   auto multiply = [&](Value x, double factor) {
-    return ptx::fmaPairs(b, x, twice(b, factor, element),
-                         twice(b, -0.0, element), element);
+    return multiplyPairs(b, x, twice(b, factor, element), element);
   };
   Scalar placed =
       (pair.signExtended() * (1 << shift)) & twice(b, 0x8000 | 0x7f << shift);

@@ -15,7 +15,7 @@ namespace mlir::attn {
 enum class Pairing : uint8_t {
   /// (0, 1) and (2, 3).
   Neighbours,
-  /// (0, 2) and (1, 3).
+  /// (0, 2) and (1, 3): the same place in each half of the register.
   Alternate
 };
 
@@ -25,6 +25,13 @@ Values widenBytes(ThreadBuilder &b, Value bytes, Type format, Type element,
 
 /// One register from four `f32`, which are rounded as by `narrowToByte`.
 Value narrowToBytes(ThreadBuilder &b, ValueRange values, Type format);
+
+/// The same 16 bits in both halves of a register.
+Scalar twice(ScalarBuilder &b, uint32_t bits);
+Scalar twice(ScalarBuilder &b, double number, Type element);
+
+/// `pair * factors`, rounded once.
+Value multiplyPairs(ScalarBuilder &b, Value pair, Value factors, Type element);
 
 } // namespace mlir::attn
 

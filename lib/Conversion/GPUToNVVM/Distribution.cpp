@@ -81,6 +81,5 @@ Distribution::Distribution(Type type) {
   }
   columns.parts = layout.getParts();
   columns.partWarps = warps;
-  if (layout.getDoubled())
-    columns.vector *= 2;
+  columns.vector *= layout.getStretch();
 }

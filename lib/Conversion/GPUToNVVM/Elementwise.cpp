@@ -113,14 +113,18 @@ static Values narrowTransposed(ThreadBuilder &b, ConvertOp op,
           b, ptx::packPair(b, input[from.getRegister(row, column)],
                            input[from.getRegister(row + 1, column)],
                            op.getType().getElementType())));
-  // If doubled, one block had the even columns and the next the odd ones.
-  for (size_t even = 0; from.columns.vector > 1 && even < results.size();
-       even += 2) {
-    Value first = results[even], second = results[even + 1];
-    results[even] = ptx::permuteBytes(b, first, second, {0, 1, 4, 5});
-    results[even + 1] = ptx::permuteBytes(b, first, second, {2, 3, 6, 7});
-  }
-  return results;
+  int64_t stretch = from.columns.vector;
+  if (stretch == 1)
+    return results;
+  // Each of so many blocks had every second column, or every fourth.
+  Values ordered;
+  for (int64_t first = 0; first < std::ssize(results); first += stretch)
+    for (int half : {0, 2})
+      for (int64_t block = first; block < first + stretch; block += 2)
+        ordered.push_back(
+            ptx::permuteBytes(b, results[block], results[block + 1],
+                              {half, half + 1, half + 4, half + 5}));
+  return ordered;
 }
 
 /// Widens to 16 bits, and from there to 32; narrows from 32 bits.

@@ -28,6 +28,21 @@ static bool canReduce(const Axis &from, const Axis &to) {
          (to.extent == 1 ? from.warps == 1 : to.extent % to.getPeriod() == 0);
 }
 
+static LogicalResult checkPacking(Operation *op) {
+  if (!isa<attn_gpu::CopyOp, attn_gpu::BulkCopyOp>(op))
+    return success();
+  auto access = cast<AccessOpInterface>(op);
+  RecordAttr record = access.getRecordAttr();
+  FieldAttr packing =
+      cast<attn_gpu::BufferType>(op->getOperand(0).getType()).getPacking();
+  if (!packing && record && isa<attn_gpu::BulkCopyOp>(op))
+    return op->emitOpError("cannot unpack records");
+  if (packing && (!record || packing != record.getBlocks(access.getMemref(),
+                                                         access.getTail())))
+    return op->emitOpError("needs the records that its buffer packs");
+  return success();
+}
+
 static LogicalResult checkSupport(Operation *op) {
   for (Type type : op->getResultTypes()) {
     auto tile = dyn_cast<RankedTensorType>(type);
@@ -52,9 +67,11 @@ static LogicalResult checkSupport(Operation *op) {
   if (isa<SliceOp, ConcatOp>(op) &&
       Distribution(op->getResultTypes().front()).columns.getPeriod() > 8)
     return op->emitOpError("would move columns between threads in this layout");
+  if (failed(checkPacking(op)))
+    return failure();
   if (auto access = dyn_cast<AccessOpInterface>(op);
       access && access.getRecordAttr() &&
-      !isa<attn_gpu::CopyOp, attn_gpu::PrefetchOp>(op))
+      !isa<attn_gpu::CopyOp, attn_gpu::BulkCopyOp, attn_gpu::PrefetchOp>(op))
     return op->emitOpError(
         "can bring records only to the right operand of a dot");
   if (auto copy = dyn_cast<attn_gpu::CopyOp>(op);

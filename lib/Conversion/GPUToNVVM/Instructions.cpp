@@ -2,6 +2,7 @@
 
 #include "Instructions.h"
 #include "attn/Dialect/Attn/IR/Schedule.h"
+#include "attn/Support/Formats.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -201,7 +202,7 @@ Values ptx::loadShared(ScalarBuilder &b, Value address, Type type,
                        int64_t count) {
   return unpackVector(b, LLVM::LoadOp::create(b, VectorType::get(count, type),
                                               toSharedPointer(b, address),
-                                              4 * count));
+                                              countBytes(count, type)));
 }
 
 Value ptx::loadSharedIf(ScalarBuilder &b, Value address, Value condition) {
@@ -421,25 +422,50 @@ Values ptx::unpackPair(ScalarBuilder &b, Value pair, Type element) {
       b, LLVM::FPExtOp::create(b, VectorType::get(2, b.getF32Type()), narrow));
 }
 
+/// Assembly without side effects, from words to a word.
+static Scalar compute(ScalarBuilder &b, const Twine &text, ValueRange inputs) {
+  SmallVector<StringRef> constraints(inputs.size(), "r");
+  return b.wrap(LLVM::InlineAsmOp::create(b, b.getI32Type(), inputs, text.str(),
+                                          "=r," + llvm::join(constraints, ","),
+                                          /*has_side_effects=*/false,
+                                          /*is_align_stack=*/false,
+                                          LLVM::TailCallKind::None,
+                                          LLVM::AsmDialectAttr(), ArrayAttr())
+                    .getRes());
+}
+
+static StringRef getPairType(Type element) {
+  return element.isF16() ? "f16x2" : "bf16x2";
+}
+
+// As assembly, so that LLVM neither splits the pairs nor widens them.
 Value ptx::fmaPairs(ScalarBuilder &b, Value a, Value factor, Value addend,
                     Type element) {
-  // As assembly, so that LLVM neither splits the pairs nor widens them.
-  return LLVM::InlineAsmOp::create(
-             b, b.getI32Type(), ValueRange{a, factor, addend},
-             element.isF16() ? "fma.rn.f16x2 $0, $1, $2, $3;"
-                             : "fma.rn.bf16x2 $0, $1, $2, $3;",
-             "=r,r,r,r", /*has_side_effects=*/false, /*is_align_stack=*/false,
-             LLVM::TailCallKind::None, LLVM::AsmDialectAttr(), ArrayAttr())
-      .getRes();
+  return compute(b, "fma.rn." + getPairType(element) + " $0, $1, $2, $3;",
+                 {a, factor, addend});
+}
+
+Value ptx::maxPairs(ScalarBuilder &b, Value first, Value second, Type element) {
+  return compute(b, "max." + getPairType(element) + " $0, $1, $2;",
+                 {first, second});
+}
+
+Scalar ptx::selectBits(ScalarBuilder &b, Value mask, Value yes, Value no) {
+  return compute(b, "lop3.b32 $0, $1, $2, $3, 0xCA;", {mask, yes, no});
 }
 
 Scalar ptx::permuteBytes(ScalarBuilder &b, Value low, Value high,
                          std::array<int, 4> choices) {
+  return permuteBytes(b, low, high, choices, b.i32(0));
+}
+
+Scalar ptx::permuteBytes(ScalarBuilder &b, Value low, Value high,
+                         std::array<int, 4> choices, Scalar skip) {
   int64_t selector = 0;
   for (int choice : llvm::reverse(choices))
     selector = selector * 16 + choice;
   return b.wrap(NVVM::PermuteOp::create(b, b.getI32Type(), low, high,
-                                        b.i32(selector),
+                                        skip * 0x1111 + selector,
                                         NVVM::PermuteMode::DEFAULT));
 }
 

@@ -36,12 +36,20 @@ Values unpackPair(ScalarBuilder &b, Value pair, Type element);
 /// `a * factor + addend`, on pairs of `element`.
 Value fmaPairs(ScalarBuilder &b, Value a, Value factor, Value addend,
                Type element);
+Value maxPairs(ScalarBuilder &b, Value first, Value second, Type element);
+
+/// The bits of `yes` where `mask` has ones, and elsewhere those of `no`. LLVM
+/// cannot take this apart, nor move a shift across it.
+Scalar selectBits(ScalarBuilder &b, Value mask, Value yes, Value no);
 
 /// In a choice of `permuteBytes`: fill the byte with the chosen one's sign.
 constexpr int kSignOf = 8;
 /// Chooses each byte, lowest first, from those of `low` and then of `high`.
 Scalar permuteBytes(ScalarBuilder &b, Value low, Value high,
                     std::array<int, 4> choices);
+/// The same, with `skip` added to each choice.
+Scalar permuteBytes(ScalarBuilder &b, Value low, Value high,
+                    std::array<int, 4> choices, Scalar skip);
 
 /// Two pairs of f16 from four bytes.
 Values widenE4M3(ScalarBuilder &b, Value bytes);

@@ -2,6 +2,7 @@
 
 #include "KernelFrame.h"
 #include "Instructions.h"
+#include "attn/Dialect/GPU/IR/GPU.h"
 #include "attn/Dialect/GPU/Transforms/SharedMemory.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -27,8 +28,8 @@ static Value getParameterAddress(ScalarBuilder &b, attn_tile::KernelOp kernel,
 KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
     : kernel(kernel), chip(chip), schedule(kernel.getSchedule()),
       parameters(kernel.getArgumentTypes()) {
-  kernel.walk([&](attn_tile::AccessOpInterface access) {
-    hasRecords |= bool(access.getRecordAttr());
+  kernel.walk([&](attn_gpu::CopyOp copy) {
+    hasRecords |= copy.getRecord() && !copy.getBuffer().getType().getPacking();
   });
   ScalarBuilder b(kernel);
   b.setInsertionPointToStart(kernel.getBody());

@@ -8,12 +8,16 @@
 // ldmatrix moves 16-bit units, so of an 8-bit operand each lane gets twice as
 // many adjacent columns as the instruction expects. No lane exchanges them:
 // they are widened into two blocks, and the tile that has the same columns
-// takes a `doubled` layout. Where a doubled tile meets the operand's rows
-// instead, the lanes ask for those rows in its order.
+// takes a layout with a `stretch` of 2. Where such a tile meets the operand's
+// rows instead, the lanes ask for those rows in its order.
+//
+// With 4 bits it is four blocks, whose pairs are the same place in each half of
+// a register. Along the contraction, the left operand is paired to match.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Bytes.h"
+#include "BlockScales.h"
+#include "Blocks.h"
 
 using namespace mlir;
 using namespace mlir::attn;
@@ -22,9 +26,9 @@ using namespace mlir::attn_gpu;
 /// Instructions that need none of each other's results, to fill the pipeline.
 static constexpr int64_t kIndependentProducts = 4;
 
-static bool isDoubled(Value operand) {
+static int64_t getStretch(Value operand) {
   LayoutAttr layout = getLayout(operand.getType());
-  return layout && layout.getDoubled();
+  return layout ? layout.getStretch() : 1;
 }
 
 namespace {
@@ -33,6 +37,8 @@ public:
   MmaLowering(ThreadBuilder &b, MmaOp op, Converted<MmaOp> operands)
       : b(b), op(op), operands(operands), acc(op.getType()),
         rhsType(op.getRhs().getType()), element(getOperandElement(op.getLhs())),
+        stretch(16 / rhsType.getStoredBits()),
+        scales(b, rhsType, operands.getRhs().front(), !op.getTransposed()),
         swapped(getLayout(op.getType()).getKind() == LayoutKind::Transposed) {}
 
   Values lower() {
@@ -84,7 +90,7 @@ private:
   Scalar getPlainRow(Scalar down) { return ptx::getLane(b) % 8 + down * 8; }
 
   Scalar getRightRow(Scalar down) {
-    if (!isDoubled(op.getTransposed() ? op.getAcc() : op.getLhs()))
+    if (getStretch(op.getTransposed() ? op.getAcc() : op.getLhs()) == 1)
       return getPlainRow(down);
     Scalar index = ptx::getLane(b) % 8;
     return op.getTransposed() ? index * 2 + down
@@ -97,24 +103,36 @@ private:
     int64_t column = 16 * (rowsContract ? square : step);
     auto load = [&](int64_t first, bool asPairs) {
       return loadSquare(
-          rhsType,
-          getOwnPart(b, rhsType, operands.getRhs().front(), acc,
+          rhsType.getCodes(),
+          getOwnPart(b, rhsType.getCodes(), operands.getRhs().front(), acc,
                      op.getTransposed()),
           row, [&](Scalar down) { return getRightRow(down); }, first,
           rowsContract, asPairs);
     };
-    if (!isFormat(rhsType.getElementType()))
+    if (stretch == 1)
       return load(column, /*asPairs=*/!swapped);
 
-    // One load serves two squares, each an upper and a lower register.
-    Values &bytes = byteSquares[{row, column / 32}];
+    // One load brings two chunks of 16 bytes, each an upper and a lower
+    // register.
+    int64_t chunk = column / (8 * stretch);
+    Values &bytes = byteSquares[{row, chunk / 2}];
     if (bytes.empty())
-      bytes = load(column / 32 * 32, /*asPairs=*/rowsContract);
+      bytes = load(chunk / 2 * 32, /*asPairs=*/rowsContract);
+    Pairing pairing =
+        rowsContract || stretch == 4 ? Pairing::Alternate : Pairing::Neighbours;
     Values blocks;
-    for (Value four : ArrayRef(bytes).slice(column / 16 % 2 * 2, 2))
-      blocks.append(
-          widenBytes(b, four, rhsType.getElementType(), element,
-                     rowsContract ? Pairing::Alternate : Pairing::Neighbours));
+    for (int64_t down : {0, 1}) {
+      Value codes = bytes[chunk % 2 * 2 + down];
+      Values &pairs = widened[codes];
+      if (pairs.empty())
+        pairs = rhsType.getPacking()
+                    ? widenCodes(b, codes, scales.get(row + 8 * down, chunk),
+                                 rhsType, pairing)
+                    : widenBytes(b, codes, rhsType.getElementType(), element,
+                                 pairing);
+      llvm::append_range(blocks,
+                         ArrayRef(pairs).slice(column / 8 % stretch, 2));
+    }
     if (rowsContract != swapped)
       std::swap(blocks[1], blocks[2]);
     return blocks;
@@ -122,18 +140,33 @@ private:
 
   /// For each 8 of the warp's rows, the two blocks of this step.
   SmallVector<Values> getLeftPairs(int64_t step) {
+    if (!op.getTransposed() || stretch < 4)
+      return getLeftBlocks(step, 2);
+    // The codes' pairs are columns j and j + 4 of a lane's eight.
+    SmallVector<Values> pairs = getLeftBlocks(step / 2 * 2, 4);
+    for (Values &row : pairs) {
+      Value low = row[step % 2], high = row[step % 2 + 2];
+      row = {ptx::permuteBytes(b, low, high, {0, 1, 4, 5}),
+             ptx::permuteBytes(b, low, high, {2, 3, 6, 7})};
+    }
+    return pairs;
+  }
+
+  /// The same as they lie: so many `blocks`, from this step's first.
+  SmallVector<Values> getLeftBlocks(int64_t step, int64_t blocks) {
     SmallVector<Values> pairs;
     ValueRange lhs = operands.getLhs();
     auto buffer = dyn_cast<BufferType>(op.getLhs().getType());
     if (!buffer) {
       Distribution tile(op.getLhs().getType());
       for (int64_t row : llvm::seq(tile.rows.getCount()))
-        pairs.emplace_back(lhs.slice(tile.getRegister(row, 4 * step), 2));
+        pairs.emplace_back(lhs.slice(tile.getRegister(row, 4 * step), blocks));
       return pairs;
     }
-    if (op.getTransposed() && isFormat(rhsType.getElementType())) {
-      // ldmatrix cannot give a doubled layout.
-      Position column{ptx::getLane(b) % 4 * 4, 13, 16 * step};
+    if (op.getTransposed() && stretch > 1) {
+      // ldmatrix cannot give a stretched layout.
+      Position column{ptx::getLane(b) % 4 * (2 * stretch), 6 * stretch + 1,
+                      16 * step};
       Axis rows{.extent = buffer.getRows(), .lanes = 8, .laneStride = 4};
       for (int64_t row : llvm::seq(buffer.getRows() / acc.rows.warps / 8))
         pairs.push_back(ptx::loadShared(
@@ -141,7 +174,7 @@ private:
             getSharedAddress(b, buffer, lhs.front(),
                              (swapped ? rows : acc.rows).getPosition(b, row),
                              column),
-            b.getI32Type(), 2));
+            b.getI32Type(), blocks));
       return pairs;
     }
     int64_t warps = acc.rows.warps;
@@ -184,9 +217,9 @@ private:
     }
     for (int64_t r = 0; r < std::ssize(lhs); r += 2)
       for (int64_t half : {0, 1}) {
-        // Doubled, the first pair has the even columns and the second the odd.
-        int64_t apart = isDoubled(op.getAcc()) ? 2 : 1;
-        int64_t c = 4 * square + 2 * half / apart;
+        // Stretched, neighbouring pairs take turns with the columns.
+        int64_t apart = getStretch(op.getAcc()), pair = 2 * square + half;
+        int64_t c = pair / apart * 2 * apart + pair % apart;
         update({lhs[r][0], lhs[r + 1][0], lhs[r][1], lhs[r + 1][1]},
                {rhs[2 * half], rhs[2 * half + 1]},
                {{r, c}, {r, c + apart}, {r + 1, c}, {r + 1, c + apart}});
@@ -199,6 +232,11 @@ private:
   Distribution acc;
   BufferType rhsType;
   Type element;
+  /// Elements of the right operand in 16 bits.
+  int64_t stretch;
+  BlockScales scales;
+  /// The pairs that each register of codes has become.
+  DenseMap<Value, Values> widened;
   /// 16 rows of 32 bytes, by their first row and column.
   DenseMap<std::pair<int64_t, int64_t>, Values> byteSquares;
   bool swapped;

@@ -72,6 +72,12 @@ void addWidenLowering(Lowerings &lowerings);
 void copyRecords(ThreadBuilder &b, attn_gpu::CopyOp op,
                  Converted<attn_gpu::CopyOp> operands);
 
+class TileLocator;
+/// Starts the copies of a packed buffer's scales, which `tail` locates.
+/// `condition` may be null.
+void copyScales(ThreadBuilder &b, TileLocator tail, attn_gpu::BufferType type,
+                Value buffer, int64_t warps, Value condition);
+
 /// Numbers and lowers barriers and turns.
 LogicalResult lowerBarriers(attn_tile::KernelOp kernel,
                             const KernelFrame &frame);
@@ -103,9 +109,13 @@ Scalar getOwnPart(ThreadBuilder &b, attn_gpu::BufferType type, Value buffer,
 Scalar getSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
                         Value buffer, Position row, Position column);
 
-/// The same for 16 bytes, ending in an XOR. ptxas 13.0 folds a uniform addend
-/// into a `cp.async`, and if that has a cache hint, encodes an illegal
-/// instruction.
+/// The address of a packed buffer's scale, by its number in the row.
+Scalar getScaleAddress(ScalarBuilder &b, attn_gpu::BufferType type,
+                       Value buffer, Position row, Position scale);
+
+/// `getSharedAddress` for 16 bytes, ending in an XOR. ptxas 13.0 folds a
+/// uniform addend into a `cp.async`, and if that has a cache hint, encodes an
+/// illegal instruction.
 Scalar getOpaqueSharedAddress(ScalarBuilder &b, attn_gpu::BufferType type,
                               Value buffer, Position row, Position column);
 

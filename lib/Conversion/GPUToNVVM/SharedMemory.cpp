@@ -42,6 +42,13 @@ Scalar attn::getSharedAddress(ScalarBuilder &b, BufferType type, Value buffer,
   return at.start + (at.column ^ at.swizzle) + buffer + at.offset;
 }
 
+Scalar attn::getScaleAddress(ScalarBuilder &b, BufferType type, Value buffer,
+                             Position row, Position scale) {
+  int64_t count = type.getPacking().getScales().getCount();
+  return row.base * count + scale.base + buffer +
+         (type.getCodes().getBytes() + row.offset * count + scale.offset);
+}
+
 Scalar attn::getOpaqueSharedAddress(ScalarBuilder &b, BufferType type,
                                     Value buffer, Position row,
                                     Position column) {
@@ -81,7 +88,8 @@ static Values lowerPick(ThreadBuilder &b, PickOp op,
 static void
 forEachVector(ThreadBuilder &b, const Distribution &tile,
               function_ref<void(Position, Position, int64_t, int64_t)> visit) {
-  int64_t width = std::min(tile.columns.vector, tile.columns.extent);
+  int64_t width =
+      std::min({tile.columns.vector, tile.columns.extent, 4 * tile.packing});
   for (int64_t row : llvm::seq(tile.rows.getCount()))
     for (int64_t column = 0; column < tile.columns.getCount(); column += width)
       visit(tile.rows.getPosition(b, row), tile.columns.getPosition(b, column),

@@ -1,12 +1,12 @@
-//===- Widen.cpp - From an 8-bit buffer to a 16-bit one -------------------===//
+//===- Widen.cpp - From an 8-bit or packed buffer to a 16-bit one ---------===//
 //
-// Each thread turns 16 bytes into 32 at a time. Eight neighbouring lanes take
-// the same columns of eight rows, which the swizzles of both buffers spread
-// over all banks.
+// Each thread turns 16 columns into 32 bytes at a time. Eight neighbouring
+// lanes take the same columns of eight rows, which the swizzles of both buffers
+// spread over all banks.
 //
 //===----------------------------------------------------------------------===//
 
-#include "Bytes.h"
+#include "Blocks.h"
 
 #include <numeric>
 
@@ -15,7 +15,7 @@ using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
 static constexpr int64_t kChunkColumns = 16;
-/// Loads run this many chunks ahead. Each takes four registers.
+/// Loads run this many chunks ahead. Each takes up to five registers.
 static constexpr size_t kLookahead = 2;
 
 namespace {
@@ -28,8 +28,36 @@ struct Step {
     return rows / 8 * type.getGroupStride() +
            columns / type.getPanelColumns() * type.getPanelStride();
   }
+
+  /// Of 4-bit codes, a step may be half a panel.
+  Scalar moveInCodes(Scalar address, BufferType type) const {
+    BufferType codes = type.getCodes();
+    int64_t bytes = columns * type.getStoredBits() / 8;
+    return (address ^ (bytes % codes.getPanelColumns())) +
+           Step{rows, bytes}.getBytes(codes);
+  }
 };
 } // namespace
+
+/// `chunk` is the registers of 16 codes and then, if `from` is packed, their
+/// scale. Stores them as 16-bit elements, 16 bytes at a time.
+static void widenChunk(ThreadBuilder &b, BufferType from, Type element,
+                       ArrayRef<Value> chunk,
+                       function_ref<void(int64_t half, ValueRange)> store) {
+  Value scales;
+  if (from.getPacking()) {
+    Scalar scale = b.wrap(chunk.consume_back()).toI32();
+    scales = widenScales(b, ptx::permuteBytes(b, scale, scale, {}), from)[0];
+  }
+  for (int64_t half : {0, 1}) {
+    Values pairs;
+    for (Value codes : chunk.slice(half * chunk.size() / 2, chunk.size() / 2))
+      pairs.append(scales
+                       ? widenCodes(b, codes, scales, from, Pairing::Neighbours)
+                       : widenBytes(b, codes, from.getElementType(), element));
+    store(half, pairs);
+  }
+}
 
 static Values lowerWiden(ThreadBuilder &b, WidenOp op,
                          Converted<WidenOp> operands) {
@@ -42,16 +70,29 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
   Position column{thread / 8 % across * kChunkColumns,
                   (across - 1) * kChunkColumns + 1};
 
+  FieldAttr packing = from.getPacking();
+  int64_t bits = from.getStoredBits();
+  Value buffer = operands.getFrom().front();
+
   // LLVM would take these sums apart, and keep each part in a register.
   Values starts = ptx::pin(
-      b, {getSharedAddress(b, from, operands.getFrom().front(), row, column),
+      b, {getSharedAddress(b, from.getCodes(), buffer, row,
+                           column.divide(b, 8 / bits).first),
           getSharedAddress(b, to, operands.getTo().front(), row, column)});
   Scalar source = b.wrap(starts[0]), target = b.wrap(starts[1]);
+  Scalar scales;
+  if (packing)
+    scales = b.wrap(
+        ptx::pin(b, getScaleAddress(b, from, buffer, row,
+                                    column.divide(b, packing.getGroup()).first))
+            .front());
   int64_t span = across * kChunkColumns, unrolled = from.getRows();
   // Given all chunks of wide rows at once, ptxas runs out of registers.
   if (span < from.getColumns() || from.getRows() % period != 0) {
     Scalar first = b.enterRolledLoop(from.getRows(), period);
-    source = source + first * (from.getGroupStride() / 8);
+    source = source + first * (from.getCodes().getGroupStride() / 8);
+    if (packing)
+      scales = scales + first * packing.getScales().getCount();
     target = target + first * (to.getGroupStride() / 8);
     unrolled = period;
     if (from.getRows() % period != 0)
@@ -62,20 +103,28 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
     for (int64_t along = 0; along < from.getColumns(); along += span)
       steps.push_back({down, along});
 
+  auto load = [&](Step step) {
+    Values chunk = ptx::loadShared(b, step.moveInCodes(source, from),
+                                   b.getI32Type(), kChunkColumns * bits / 32);
+    if (packing)
+      chunk.append(
+          ptx::loadShared(b,
+                          scales + (step.rows * packing.getScales().getCount() +
+                                    step.columns / packing.getGroup()),
+                          b.getI8Type(), 1));
+    return chunk;
+  };
   SmallVector<Values> loaded;
   for (auto [index, step] : llvm::enumerate(steps)) {
     for (Step next : ArrayRef(steps)
                          .take_front(index + 1 + kLookahead)
                          .drop_front(loaded.size()))
-      loaded.push_back(
-          ptx::loadShared(b, source + next.getBytes(from), b.getI32Type(), 4));
-    for (int64_t half : {0, 1}) {
-      Values pairs;
-      for (Value bytes : ArrayRef(loaded[index]).slice(2 * half, 2))
-        pairs.append(
-            widenBytes(b, bytes, from.getElementType(), to.getElementType()));
-      ptx::storeShared(b, (target ^ (16 * half)) + step.getBytes(to), pairs);
-    }
+      loaded.push_back(load(next));
+    widenChunk(b, from, to.getElementType(), loaded[index],
+               [&](int64_t half, ValueRange pairs) {
+                 ptx::storeShared(b, (target ^ (16 * half)) + step.getBytes(to),
+                                  pairs);
+               });
   }
   return {};
 }

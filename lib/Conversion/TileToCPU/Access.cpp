@@ -1,6 +1,7 @@
 //===- Access.cpp - Reading and writing the caller's buffers --------------===//
 
 #include "CpuBuilder.h"
+#include "attn/Support/Codes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -79,11 +80,50 @@ static void prefetch(CpuBuilder &b, const Row &row, int64_t bytes) {
                            /*rw=*/0, /*hint=*/3, /*cache=*/1);
 }
 
+/// A vector of the codes from `column` on, of 4 bits or of 8.
+static Scalar loadCodes(CpuBuilder &b, Value record, int64_t bits,
+                        Scalar column) {
+  Value address = b.advance(record, b.getI8Type(), column * bits / 8);
+  if (bits == 8)
+    return b
+        .wrap(LLVM::LoadOp::create(b, VectorType::get(kLanes, b.getI8Type()),
+                                   address, 1))
+        .to(VectorType::get(kLanes, b.getI32Type()));
+  Value word = LLVM::LoadOp::create(b, b.getI32Type(), address, 1);
+  Value shifts = arith::ConstantOp::create(
+      b, b.getI32VectorAttr({0, 4, 8, 12, 16, 20, 24, 28}));
+  return (b.broadcast(word) >> shifts) & 15;
+}
+
+/// Unlike other records, these go a vector at a time.
+static void unpackBlocks(CpuBuilder &b, attn_tile::LoadOp op, FieldAttr field,
+                         Value record, Value tail, Scalar row,
+                         const Tile &result) {
+  FieldAttr scales = field.getScales();
+  b.loop(scales.getCount(), 1, [&](Scalar block) {
+    Scalar code = b.load(b.advance(tail, b.getI8Type(), block), b.getI8Type());
+    Scalar scale = decode(b, code.toI32() & 0xff, scales.getCodeType());
+    if (op.getPacked())
+      scale = scale * field.getPackedFactor();
+    for (int64_t first = 0; first < field.getGroup(); first += kLanes) {
+      Scalar column = block * field.getGroup() + first;
+      Scalar values = decode(b, loadCodes(b, record, field.getBits(), column),
+                             field.getCodeType()) *
+                      b.broadcast(scale);
+      b.write(b.round(values, op.getType().getElementType()), result, row,
+              column);
+    }
+  });
+}
+
 static void unpackRecord(CpuBuilder &b, attn_tile::LoadOp op,
                          const Tile *gather, Scalar row, const Tile &result) {
   int64_t bytes = op.getBox().back(), first = 0;
   Value record = locateRow(b, op, gather, row).address;
   Value tail = locateRow(b, op, gather, row, op.getTail()).address;
+  if (FieldAttr field =
+          op.getRecordAttr().getBlocks(op.getMemref(), op.getTail()))
+    return unpackBlocks(b, op, field, record, tail, row, result);
   auto readByte = [&](FieldAttr field, Scalar byte) {
     bool isInTail = field.getOffset() >= bytes;
     return b.load(b.advance(isInTail ? tail : record, b.getI8Type(),

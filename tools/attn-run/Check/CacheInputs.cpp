@@ -61,7 +61,15 @@ public:
   void visit(WriteRecordsOp op) {
     for (Value source : op.getSources())
       draw.makeNormal(source, tokens);
-    draw.create(op.getTail(), makeCache(op.getCache(), op.getPositions()));
+    SmallVector<int64_t> shape = makeCache(op.getCache(), op.getPositions());
+    draw.create(op.getTail(), shape);
+    if (!op.getScales())
+      return;
+    Index heads = Index(shape).take_back(op.getScales().getType().getRank());
+    if (Tensor *scales = draw.create(op.getScales(), llvm::to_vector(heads)))
+      scales->forEachIndex(0, [&](Index at) {
+        scales->set(at, std::exp(draw.drawNormal() / 2));
+      });
   }
 
   void visit(ReadRecordsOp op) {

@@ -69,15 +69,19 @@ public:
       std::vector<double> columns;
       for (Value source : op.getSources())
         llvm::append_range(columns, read(source)->getRow(index));
+      if (const Tensor *scales = read(op.getScales()))
+        for (double &column : columns)
+          column /= scales->get(Index(place).take_back(scales->getRank())).real;
       auto encode = [&](double error) {
         RecordBytes bytes =
             getRecord(*read(op.getCache()), read(op.getTail()), place);
         encodeRecord(op.getRecord(), columns, bytes, error);
         return bytes;
       };
+      double error = op.getScales() ? 2 * FLT_EPSILON : FLT_EPSILON;
       Row row;
       for (auto [byte, low, high] :
-           llvm::zip(encode(0), encode(-FLT_EPSILON), encode(FLT_EPSILON)))
+           llvm::zip(encode(0), encode(-error), encode(error)))
         row.push_back({byte, low == high ? 0.0 : UINT8_MAX});
       store(op.getCache(), place, row);
       if (op.getTail())

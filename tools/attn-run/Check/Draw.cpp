@@ -192,7 +192,8 @@ void Draw::makeSegment(TypedValue<KVType> value, ArrayRef<int64_t> lengths) {
   create(op.getTail(), shape);
 
   auto drawScale = [&] {
-    return std::uniform_real_distribution(0.4, 1.4)(random) / kScaledDeviation;
+    return std::uniform_real_distribution(0.4, 1.4)(random) /
+           (op.getRecordAttr() ? 1 : kScaledDeviation);
   };
   if (TypedValue<MemRefType> buffer = op.getScales()) {
     int64_t extents[] = {std::ssize(lengths), heads};

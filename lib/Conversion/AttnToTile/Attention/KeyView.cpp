@@ -218,6 +218,13 @@ Value attn::loadKeys(TileBuilder &b, ViewOpInterface view, const Access &access,
       element);
 }
 
+Value attn::loadPackedKeys(TileBuilder &b, ViewOpInterface view,
+                           const Access &access, int64_t count, Type element) {
+  Value tile = b.load(access, {count, view.getViewType().getDim()}, element);
+  tile.getDefiningOp<attn_tile::LoadOp>().setPacked(true);
+  return tile;
+}
+
 Access KeyView::addColumns(Access access, Scalar head) {
   Value zero = b.i32(0);
   access.memref = view.getMemory();

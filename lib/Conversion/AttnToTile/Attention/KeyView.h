@@ -70,6 +70,10 @@ Scalar countPages(KernelBuilder &kernel, ViewOpInterface keys,
 Value loadKeys(TileBuilder &b, ViewOpInterface view, const Access &access,
                int64_t count, Type element);
 
+/// The same for block-scaled records, as a `packed` load.
+Value loadPackedKeys(TileBuilder &b, ViewOpInterface view, const Access &access,
+                     int64_t count, Type element);
+
 } // namespace mlir::attn
 
 #endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_KEYVIEW_H

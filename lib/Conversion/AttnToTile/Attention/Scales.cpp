@@ -14,21 +14,24 @@ static constexpr double kFreshFactor = 0x1p5;
 /// So large that the first scale of any use replaces it.
 static constexpr double kFirstGain = 0x1p80;
 
-/// The scale that all the item's tokens of `view` share, or null.
-static Value fetchCommonScale(TileBuilder &b, Value view,
-                              const WorkItem &item) {
+/// What all the item's tiles of `view` are to be multiplied by, or null.
+static Value fetchCommonScale(TileBuilder &b, AttentionOpInterface op,
+                              Value view, const WorkItem &item) {
+  double factor =
+      op.packsBlocks() ? 1 / getView(view).getBlocks().getPackedFactor() : 1;
   TypedValue<MemRefType> scales = getView(view).getScales();
   if (!scales)
-    return {};
+    return factor == 1 ? Value() : b.f32(factor);
   SmallVector<Value> indices = {item.sequence, item.kvHead};
-  return b.fetch(scales,
-                 ArrayRef(indices).take_back(scales.getType().getRank()));
+  Scalar scale =
+      b.fetch(scales, ArrayRef(indices).take_back(scales.getType().getRank()));
+  return factor == 1 ? scale : scale * factor;
 }
 
 Scales::Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item)
     : b(b), needsGain(attn::needsGain(op)), scoreFactor(op.getScale()),
-      valueScale(fetchCommonScale(b, op.getValues(), item)) {
-  if (Value keyScale = fetchCommonScale(b, op.getKeys(), item))
+      valueScale(fetchCommonScale(b, op, op.getValues(), item)) {
+  if (Value keyScale = fetchCommonScale(b, op, op.getKeys(), item))
     scoreFactor = b.wrap(keyScale) * scoreFactor;
 }
 

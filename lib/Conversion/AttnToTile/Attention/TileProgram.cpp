@@ -157,8 +157,8 @@ private:
     Value flag = badIndices.updateFlag(carried.flag, first, source.alignment);
 
     auto load = [&](ViewOpInterface view, Type element) {
-      return loadKeys(b, view, source.access(view, first), tile.columns,
-                      element);
+      return (op.packsBlocks() ? loadPackedKeys : loadKeys)(
+          b, view, source.access(view, first), tile.columns, element);
     };
     auto loadScales = [&](ViewOpInterface view) {
       return loadTokenScales(b, view, source.access(view, first), tile.columns);

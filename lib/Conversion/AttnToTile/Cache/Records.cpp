@@ -87,6 +87,9 @@ public:
 
   void build() {
     place = TokenPosition(kernel, op.getPositions()).locateIn(op.getCache());
+    if (op.getScales() && op.getScales().getType().getRank() == 1)
+      kernel.requireExtent(op.getScales(), 0, kernel.host.dim(op.getCache(), 2),
+                           "the number of heads");
     auto source = op.getSources().begin();
     int64_t column = 0, earlier = 0;
     for (FieldAttr field : fields) {
@@ -104,6 +107,15 @@ public:
   }
 
 private:
+  /// Divides by the op's scale for the head in `row`, if there is one.
+  Scalar unscale(Scalar value, Scalar row) {
+    TypedValue<MemRefType> scales = op.getScales();
+    if (!scales)
+      return value;
+    SmallVector<Value> head(scales.getType().getRank(), kernel.firstHead + row);
+    return divideByReciprocal(value, b.fetch(scales, head));
+  }
+
   /// The lowest byte of each element of `bytes` goes to `field`.
   void store(Value bytes, FieldAttr field, Scalar first) {
     auto [buffer, before] = records.find(field);
@@ -125,7 +137,8 @@ private:
     Value largest = b.reduce(attn_tile::Reduction::Max, sizes,
                              {attn_tile::getTileShape(values).rows, 1});
     Value scales = b.map(largest, [&](const Elements &x) {
-      Scalar wanted = divideByReciprocal(x[0], b.f32(getLargest(codes)));
+      Scalar size = op.getScales() ? unscale(x[0], x.row).abs() : x[0];
+      Scalar wanted = divideByReciprocal(size, b.f32(getLargest(codes)));
       return encodeScale(b, (x[0] < HUGE_VAL).select(wanted, double{NAN}),
                          type);
     });
@@ -155,6 +168,7 @@ private:
         Scalar value = b.fetch(source, {kernel.token, kernel.firstHead + x.row,
                                         firstColumn + column})
                            .toF32();
+        value = unscale(value, x.row);
         if (field.getScales())
           value = divideByReciprocal(value, x[1]);
         return encode(b, value, field.getCodeType());

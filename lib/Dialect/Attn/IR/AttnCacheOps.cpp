@@ -144,7 +144,14 @@ static LogicalResult verifyRecords(Op op, ValueRange tokens) {
 }
 
 LogicalResult WriteRecordsOp::verify() {
-  return verifyRecords(*this, getSources());
+  if (failed(verifyRecords(*this, getSources())))
+    return failure();
+  // A dynamic extent is checked with each call.
+  if (!getScales() || !getScales().getType().hasStaticShape())
+    return success();
+  SmallVector<int64_t> shape(getScales().getType().getRank(),
+                             getCache().getType().getDimSize(2));
+  return verifyBuffer(*this, "the scales", getScales(), shape);
 }
 
 LogicalResult ReadRecordsOp::verify() { return verifyRecords(*this, getOut()); }

@@ -142,6 +142,20 @@ static Type getWideQueryType(AttentionOpInterface op) {
   return Float16Type::get(query.getContext());
 }
 
+// Warps divide wider values, and MLA's tile is read twice. So those are better
+// unpacked once, into shared memory.
+bool AttentionOpInterface::packsBlocks() {
+  constexpr int64_t kWidestValues = 256;
+  auto canPack = [](TypedValue<KVType> operand) {
+    FieldAttr blocks = getView(operand).getBlocks();
+    return !isa<KVSliceOp, ConcatKVOp>(operand.getDefiningOp()) && blocks &&
+           blocks.widensExactlyTo(operand.getType().getElementType());
+  };
+  return canPack(getKeys()) && canPack(getValues()) &&
+         getView(getKeys()) != getView(getValues()) &&
+         getValues().getType().getDim() <= kWidestValues;
+}
+
 AttentionOpInterface::ProductTypes AttentionOpInterface::getProductTypes() {
   Type wide = getWideQueryType(*this);
   ViewOpInterface values = getView(getValues());
@@ -150,7 +164,10 @@ AttentionOpInterface::ProductTypes AttentionOpInterface::getProductTypes() {
   bool prefersF16 = wide.isBF16() && !values.getTokenScales() &&
                     isFormat(values.getViewType().getElementType()) &&
                     values != getView(getKeys());
-  return {wide, prefersF16 ? Float16Type::get(wide.getContext()) : wide};
+  Type half = Float16Type::get(wide.getContext());
+  if (packsBlocks())
+    prefersF16 = values.getBlocks().widensExactlyTo(half);
+  return {wide, prefersF16 ? half : wide};
 }
 
 static LogicalResult verifyElements(AttentionOpInterface op) {

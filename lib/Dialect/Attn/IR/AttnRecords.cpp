@@ -38,6 +38,24 @@ LogicalResult FieldAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+bool FieldAttr::widensExactlyTo(Type element) const {
+  if (!getScales() || (getGroup() != 16 && getGroup() != 32))
+    return false;
+  bool isNibbles = isa<Float4E2M1FNType>(getCodeType());
+  // cp.async moves no fewer than 4 bytes.
+  if (getScales().getCount() % 4 != 0 ||
+      !(isNibbles || isa<Float8E4M3FNType>(getCodeType())))
+    return false;
+  if (isa<Float8E8M0FNUType>(getScales().getCodeType()))
+    return element.isBF16();
+  return isNibbles && isa<Float8E4M3FNType>(getScales().getCodeType()) &&
+         (element.isF16() || element.isBF16());
+}
+
+double FieldAttr::getPackedFactor() const {
+  return isa<Float8E4M3FNType>(getScales().getCodeType()) ? 0x1p-7 : 1;
+}
+
 Scalar FieldAttr::read(ScalarBuilder &b, Scalar index,
                        function_ref<Scalar(FieldAttr, Scalar)> readByte) const {
   Scalar first = index * getBits() / 8 + getOffset(), code = b.i32(0);
@@ -82,6 +100,20 @@ LogicalResult RecordAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 int64_t RecordAttr::getColumns() const {
   return llvm::sum_of(llvm::map_range(
       getFields(), [](FieldAttr field) { return field.getCount(); }));
+}
+
+FieldAttr RecordAttr::getBlocks(Value memory, Value tail) const {
+  FieldAttr field = getFields().front(), scales = field.getScales();
+  if (getFields().size() > 1 || !scales || scales.getBits() != 8 || !tail)
+    return {};
+  auto getBytes = [](Value buffer) {
+    return cast<MemRefType>(buffer.getType()).getShape().back();
+  };
+  bool fillsBuffers = field.getOffset() == 0 &&
+                      field.getEnd() == getBytes(memory) &&
+                      scales.getOffset() == field.getEnd() &&
+                      scales.getCount() == getBytes(tail);
+  return fillsBuffers && field.getGroup() <= 32 ? field : FieldAttr();
 }
 
 LogicalResult RecordAttr::verifyBuffers(Operation *op, Value memory,

@@ -37,8 +37,8 @@ static int64_t getStoredDim(ViewOpInterface op) {
 static LogicalResult verifyRecords(ViewOpInterface op, int64_t rank) {
   KVType view = op.getViewType();
   RecordAttr record = op.getRecordAttr();
-  if (op.getScales() || op.getTokenScales())
-    return op.emitOpError("takes records or scales, not both");
+  if (op.getTokenScales())
+    return op.emitOpError("takes records or token_scales, not both");
   if (getBits(view.getElementType()) != 16 ||
       view.getDim() != record.getColumns())
     return op.emitOpError() << "must view its records as "
@@ -55,7 +55,7 @@ static LogicalResult verifyScales(ViewOpInterface op,
   TypedValue<MemRefType> tokenScales = op.getTokenScales();
   if (!scales && !tokenScales)
     return success();
-  if (!isFormat(op.getViewType().getElementType()))
+  if (!isFormat(op.getViewType().getElementType()) && !op.getRecordAttr())
     return op.emitOpError("takes scales only for 8-bit elements");
   if (scales && tokenScales)
     return op.emitOpError("takes scales or token_scales, not both");
@@ -81,7 +81,8 @@ static LogicalResult verifyView(ViewOpInterface op, ArrayRef<int64_t> tokens) {
     return op.emitOpError()
            << "result must have " << (paged ? "a" : "no") << " page size";
   if (op.getRecordAttr())
-    return verifyRecords(op, std::ssize(tokens) + 1);
+    return failure(failed(verifyRecords(op, std::ssize(tokens) + 1)) ||
+                   failed(verifyScales(op, tokens)));
   if (op.getTail())
     return op.emitOpError("takes a tail only with records");
   Type element = op.getMemory().getType().getElementType();

@@ -27,7 +27,7 @@ struct LayoutAliases : OpAsmDialectInterface {
     auto layout = dyn_cast<LayoutAttr>(attr);
     if (!layout)
       return AliasResult::NoAlias;
-    os << (layout.getDoubled() ? "doubled_" : "")
+    os << (layout.getStretch() > 1 ? "stretched_" : "")
        << stringifyLayoutKind(layout.getKind());
     return AliasResult::FinalAlias;
   }
@@ -52,9 +52,11 @@ void AttnGPUDialect::initialize() {
 
 LogicalResult LayoutAttr::verify(function_ref<InFlightDiagnostic()> emitError,
                                  LayoutKind kind, int64_t warps, int64_t lanes,
-                                 bool doubled, int64_t parts) {
+                                 int64_t stretch, int64_t parts) {
   if (warps < 1 || parts < 1)
     return emitError() << "warps and parts must be positive";
+  if (!llvm::is_contained({1, 2, 4}, stretch))
+    return emitError() << "a stretch is 1, 2 or 4";
   if (kind == LayoutKind::Linear && (lanes < 1 || attn::kWarpSize % lanes != 0))
     return emitError() << "the lanes of a linear layout must divide a warp";
   return success();
@@ -80,6 +82,10 @@ int64_t attn_gpu::getVectorWidth(attn_tile::AccessOpInterface access) {
   return std::gcd(access.getTransposed() ? access.getAdjacentRows()
                                          : access.getAdjacentColumns(),
                   attn::countElements(kVectorBytes, access.getStoredElement()));
+}
+
+int64_t attn_gpu::getScalesWidth(attn::FieldAttr packing) {
+  return std::gcd(packing.getScales().getCount(), kVectorBytes);
 }
 
 bool attn_gpu::hasWholeRows(attn_tile::AccessOpInterface access) {
@@ -118,13 +124,16 @@ Type BufferType::parse(AsmParser &parser) {
     return {};
   bool interleaved = false, padded = false;
   int64_t panel = kLineBytes;
+  attn::FieldAttr packing;
   while (succeeded(parser.parseOptionalComma())) {
     if (succeeded(parser.parseOptionalKeyword("interleaved")))
       interleaved = true;
     else if (succeeded(parser.parseOptionalKeyword("padded")))
       padded = true;
-    else if (parser.parseKeyword("panel") || parser.parseEqual() ||
-             parser.parseInteger(panel))
+    else if (succeeded(parser.parseOptionalKeyword("packed"))
+                 ? failed(parser.parseCustomAttributeWithFallback(packing))
+                 : parser.parseKeyword("panel") || parser.parseEqual() ||
+                       parser.parseInteger(panel))
       return {};
   }
   if (parser.parseGreater())
@@ -135,7 +144,7 @@ Type BufferType::parse(AsmParser &parser) {
   }
   return parser.getChecked<BufferType>(location, parser.getContext(), shape[0],
                                        shape[1], element, interleaved, panel,
-                                       padded);
+                                       padded, packing);
 }
 
 void BufferType::print(AsmPrinter &printer) const {
@@ -144,13 +153,21 @@ void BufferType::print(AsmPrinter &printer) const {
           << (getPadded() ? ", padded" : "");
   if (getWidestPanel() != kLineBytes)
     printer << ", panel = " << getWidestPanel();
+  if (getPacking()) {
+    printer << ", packed ";
+    printer.printStrippedAttrOrType(getPacking());
+  }
   printer << '>';
 }
 
 LogicalResult BufferType::verify(function_ref<InFlightDiagnostic()> emitError,
                                  int64_t rows, int64_t columns, Type element,
                                  bool interleaved, int64_t widestPanel,
-                                 bool padded) {
+                                 bool padded, attn::FieldAttr packing) {
+  if (packing && (packing.getCount() != columns || columns % 64 != 0 ||
+                  !packing.widensExactlyTo(element) || interleaved || padded))
+    return emitError() << "a packed buffer holds what a packed load gives, and "
+                          "is neither interleaved nor padded";
   if (widestPanel < kVectorBytes || kLineBytes % widestPanel != 0)
     return emitError() << "a panel has 16, 32, 64 or 128 bytes";
   if (rows < 1 || columns < 1)
@@ -191,9 +208,24 @@ BufferType attn_gpu::getBarrierType(MLIRContext *context) {
 }
 
 BufferType BufferType::get(ShapedType tile, bool interleaved,
-                           int64_t widestPanel, bool padded) {
+                           int64_t widestPanel, bool padded,
+                           attn::FieldAttr packing) {
   return get(tile.getContext(), tile.getDimSize(0), tile.getDimSize(1),
-             tile.getElementType(), interleaved, widestPanel, padded);
+             tile.getElementType(), interleaved, widestPanel, padded, packing);
+}
+
+BufferType BufferType::getCodes() const {
+  if (!getPacking())
+    return *this;
+  return get(
+      RankedTensorType::get({getRows(), getColumns() * getStoredBits() / 8},
+                            IntegerType::get(getContext(), 8)),
+      /*interleaved=*/false, getWidestPanel());
+}
+
+int64_t BufferType::getStoredBits() const {
+  return getPacking() ? getPacking().getBits()
+                      : attn::getBits(getElementType());
 }
 
 RankedTensorType BufferType::getTileType() const {
@@ -228,12 +260,18 @@ int64_t BufferType::getGroupStride() const {
 }
 
 int64_t BufferType::getBytes() const {
+  if (attn::FieldAttr packing = getPacking())
+    return llvm::divideCeilSigned(getCodes().getBytes() +
+                                      getRows() *
+                                          packing.getScales().getCount(),
+                                  getAlignment()) *
+           getAlignment();
   return getPanels() * getRows() * getPitch();
 }
 
 int64_t BufferType::getAlignment() const {
   // A swizzle repeats every 8 rows.
-  return isSwizzled() ? 8 * getPitch() : 16;
+  return isSwizzled() ? 8 * getCodes().getPitch() : 16;
 }
 
 //===----------------------------------------------------------------------===//
@@ -251,10 +289,13 @@ static LogicalResult verifyTransfer(Operation *op, RankedTensorType tile,
 LogicalResult WidenOp::verify() {
   BufferType from = getFrom().getType(), to = getTo().getType();
   const attn::Format *format = attn::Format::lookup(from.getElementType());
-  if (!format || !format->widensTo(to.getElementType()) || !to.isSwizzled() ||
+  bool widens = from.getPacking()
+                    ? from.getElementType() == to.getElementType()
+                    : format && format->widensTo(to.getElementType());
+  if (!widens || !to.isSwizzled() || to.getPacking() ||
       from.getRows() != to.getRows() || from.getColumns() != to.getColumns())
-    return emitOpError(
-        "goes from an 8-bit buffer to a 16-bit one of the same shape");
+    return emitOpError("goes from an 8-bit or packed buffer to a 16-bit one of "
+                       "the same shape");
   return success();
 }
 
@@ -303,6 +344,10 @@ static LogicalResult verifyOperandShapes(Op op) {
     return op.emitOpError()
            << "takes its left operand as a buffer or a "
            << (kIsFma ? "tile laid out like the accumulator" : "fragment");
+  if ((buffer && buffer.getPacking()) ||
+      (op.getRhs().getType().getPacking() &&
+       (!std::is_same_v<Op, MmaOp> || layout.getParts() != 1)))
+    return op.emitOpError("cannot take that operand packed");
   ShapedType lhs = buffer ? buffer.getTileType() : cast<ShapedType>(given);
   ShapedType rhs = op.getRhs().getType().getTileType();
   if (kIsFma ? !lhs.getElementType().isF32()
@@ -331,10 +376,14 @@ LogicalResult MmaOp::verify() {
     return failure();
   LayoutAttr columns =
       getLayout(getTransposed() ? getLhs().getType() : getType());
-  if (columns && columns.getDoubled() !=
-                     attn::isFormat(getRhs().getType().getElementType()))
-    return emitOpError("needs a doubled layout for the columns of rhs exactly "
-                       "if that has 8 bits");
+  if (int64_t stretch = 16 / getRhs().getType().getStoredBits();
+      columns && columns.getStretch() != stretch)
+    return emitOpError() << "needs a layout with a stretch of " << stretch
+                         << " for the columns of rhs";
+  LayoutAttr rows = getLayout(getTransposed() ? getType() : getLhs().getType());
+  if (rows && rows.getStretch() > (getRhs().getType().getPacking() ? 1 : 2))
+    return emitOpError(
+        "cannot read the rows of rhs in the order of that stretch");
   return success();
 }
 
@@ -344,7 +393,7 @@ LogicalResult MmaAsyncOp::verify() {
   RankedTensorType acc = getAcc().getType();
   LayoutAttr layout = getLayout(acc);
   if (!layout || layout.getKind() != LayoutKind::Fragment ||
-      layout.getDoubled() || layout.getWarps() % attn::kWarpgroup != 0 ||
+      layout.getStretch() > 1 || layout.getWarps() % attn::kWarpgroup != 0 ||
       acc.getDimSize(0) != 16 * layout.getWarps() ||
       acc.getDimSize(1) > 256 * layout.getParts())
     return emitOpError("accumulates up to 256 columns in a fragment layout of "

@@ -23,16 +23,22 @@ static bool hasColumns(Value value) {
   return isTile(value) && cast<ShapedType>(value.getType()).getDimSize(1) > 1;
 }
 
-/// Whether the right operand of `dot` stays in 8 bits until `ldmatrix` has
-/// dealt it out.
-static bool takesBytes(DotOp dot, attn::ScheduleAttr schedule) {
+/// How many elements of the right operand of `dot` share 16 bits, when
+/// `ldmatrix` deals them out.
+static int64_t getStretch(DotOp dot, attn::ScheduleAttr schedule) {
+  if (schedule.getMma() == attn::MmaKind::Wgmma)
+    return 1;
+  if (auto load = dot.getRhs().getDefiningOp<LoadOp>();
+      load && load.getPacked())
+    return 16 / load.getPacking().getBits();
   auto slice = dot.getRhs().getDefiningOp<SliceOp>();
   auto widening =
       (slice ? slice.getInput() : dot.getRhs()).getDefiningOp<ConvertOp>();
-  return widening &&
-         attn::isFormat(widening.getInput().getType().getElementType()) &&
-         widening.getType().getElementTypeBitWidth() == 16 &&
-         schedule.getMma() != attn::MmaKind::Wgmma;
+  bool takesBytes =
+      widening &&
+      attn::isFormat(widening.getInput().getType().getElementType()) &&
+      widening.getType().getElementTypeBitWidth() == 16;
+  return takesBytes ? 2 : 1;
 }
 
 /// Equal splats may have been merged, but their users need not share a layout.
@@ -86,7 +92,7 @@ private:
 
 /// Tiles with the same rows share a kind of layout. Those among them that also
 /// have the same columns, unlike a dot's left operand and its result, agree
-/// on whether they are doubled.
+/// on their stretch.
 class LayoutSolver {
 public:
   explicit LayoutSolver(KernelOp kernel) : kernel(kernel) {}
@@ -170,9 +176,9 @@ private:
     // The rows of the right operand can be read in any order, but not its
     // columns.
     Value sharesColumns = dot.getTransposed() ? dot.getLhs() : dot.getResult();
-    bool doubled = takesBytes(dot, kernel.getSchedule());
+    int64_t stretch = getStretch(dot, kernel.getSchedule());
     return failure(failed(demand(dot, dot, getLayout(kind, warps))) ||
-                   failed(sameColumns.demand(dot, sharesColumns, doubled)) ||
+                   failed(sameColumns.demand(dot, sharesColumns, stretch)) ||
                    failed(demand(dot, dot.getRhs(), nullptr)));
   }
 
@@ -195,8 +201,8 @@ private:
   }
 
   LayoutAttr getLayout(LayoutKind kind, int64_t warps, int64_t lanes = 0,
-                       bool doubled = false, int64_t parts = 1) {
-    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes, doubled,
+                       int64_t stretch = 1, int64_t parts = 1) {
+    return LayoutAttr::get(kernel.getContext(), kind, warps, lanes, stretch,
                            parts);
   }
 
@@ -239,14 +245,14 @@ private:
       tile.setType(type.cloneWithEncoding(getLayout(
           isOperand ? LayoutKind::Fragment : layout.getKind(),
           layout.getWarps(), layout.getLanes(),
-          sameColumns.getDemand(tile).value_or(false), countParts(tile))));
+          sameColumns.getDemand(tile).value_or(1), countParts(tile))));
     }
   }
 
   KernelOp kernel;
   SmallVector<DotOp> dots;
   Groups<LayoutAttr> sameRows;
-  Groups<bool> sameColumns;
+  Groups<int64_t> sameColumns;
 };
 
 struct AssignLayouts : attn_gpu::impl::AssignLayoutsBase<AssignLayouts> {

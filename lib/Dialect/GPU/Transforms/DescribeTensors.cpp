@@ -30,7 +30,8 @@ namespace {
 class MapBuilder {
 public:
   MapBuilder(LaunchOp launch, BulkCopyOp copy)
-      : b(launch), box(copy.getBox()), buffer(copy.getBuffer().getType()),
+      : b(launch), box(copy.getBox()),
+        buffer(copy.getBuffer().getType().getCodes()),
         memref(launch.getKernelOperands()[cast<BlockArgument>(copy.getMemref())
                                               .getArgNumber()]),
         memrefStrides(
@@ -136,8 +137,7 @@ static LogicalResult describe(KernelOp kernel, ArrayRef<LaunchOp> launches) {
                        "to 256, and pages of at least 8 rows");
     if (copy.getTransposed() || copy.getColumnDims() > 1 ||
         getVectorWidth(access) !=
-            attn::countElements(kVectorBytes,
-                                access.getTileType().getElementType()))
+            attn::countElements(kVectorBytes, access.getStoredElement()))
       return emitError(
           copy.getLoc(),
           "a tensor copy needs rows that are contiguous and aligned");

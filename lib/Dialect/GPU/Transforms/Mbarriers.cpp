@@ -32,7 +32,9 @@ public:
       : roles(roles), ring(ring), b(ring), depth(ring.getType().getSize()),
         stack(buildStack(b, ring)), cursor(b, ring, stack),
         feedsWgmma(isReadBy<MmaAsyncOp>(ring)),
-        isReadByLanes(isFilled(ring) && isReadBy<WidenOp, ReadOp>(ring)),
+        isPacked(ring.getType().getBuffer().getPacking()),
+        isReadByLanes(isFilled(ring) &&
+                      (isPacked || isReadBy<WidenOp, ReadOp>(ring))),
         isGathered(llvm::any_of(ring->getUsers(), isCopiedByCrew)) {}
 
   void run() {
@@ -137,7 +139,7 @@ private:
   /// would survive a weight of zero. So a broken tile goes by cp.async.
   void lower(FillOp fill) {
     auto access = cast<attn_tile::AccessOpInterface>(*fill);
-    if (fill.getRecord())
+    if (fill.getRecord() && !isPacked)
       return unpackRecords(fill);
     Value buffer = reserve(), full = getFull(cursor.getIndex(b));
     if (isCopiedByCrew(fill)) {
@@ -161,7 +163,7 @@ private:
     b.enterElse(isWhole, [&] {
       BulkCopyOp::create(b, buffer, access.getAccess(), full);
       if (isReadByLanes)
-        ArriveOp::create(b, full, /*eachLane=*/true);
+        ArriveOp::create(b, full, /*eachLane=*/true, /*afterCopies=*/isPacked);
     });
     copyByThreads(fill, buffer, full);
   }
@@ -219,6 +221,8 @@ private:
   Value stack;
   Cursor cursor;
   bool feedsWgmma;
+  /// Its scales come by cp.async, even beside tensor copies.
+  bool isPacked;
   /// It is filled for threads, rather than tensor cores, to read. All lanes
   /// then arrive: compute-sanitizer cannot see that one speaks for a warp.
   bool isReadByLanes;

@@ -16,10 +16,15 @@ using attn::Scalar;
 /// The most elements of a kernel's argument that are accessed at once.
 static int64_t getWidestAccess(Value argument) {
   int64_t widest = 1;
-  for (Operation *user : argument.getUsers())
+  for (Operation *user : argument.getUsers()) {
     if (auto access = dyn_cast<AccessOpInterface>(user);
         access && access.getMemref() == argument)
       widest = std::max(widest, getVectorWidth(access));
+    // Each tensor copy has such a copy beside it, for broken tiles.
+    if (auto copy = dyn_cast<CopyOp>(user); copy && copy.getTail() == argument)
+      if (attn::FieldAttr packing = copy.getBuffer().getType().getPacking())
+        widest = std::max(widest, getScalesWidth(packing));
+  }
   return widest;
 }
 

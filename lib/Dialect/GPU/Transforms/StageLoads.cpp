@@ -77,6 +77,9 @@ static BufferType getBufferType(LoadOp load, attn::ScheduleAttr schedule) {
   constexpr int64_t kLine = BufferType::kLineBytes, kHalf = kLine / 2,
                     kSector = 32;
   RankedTensorType tile = load.getType();
+  if (load.getPacked())
+    return BufferType::get(tile, /*interleaved=*/false, kLine, /*padded=*/false,
+                           load.getPacking());
   Type element = tile.getElementType();
   int64_t bytes = attn::countBytes(tile.getDimSize(1), element);
   bool straddles =
@@ -111,8 +114,8 @@ static Block *getTeamEntry(Operation *op) {
 /// share a ring.
 static bool areAlike(LoadOp a, LoadOp b) {
   return a.getMemref() == b.getMemref() && a.getBox() == b.getBox() &&
-         a.getType() == b.getType() && a->getBlock() != b->getBlock() &&
-         getTeamEntry(a) == getTeamEntry(b) &&
+         a.getType() == b.getType() && a.getPacking() == b.getPacking() &&
+         a->getBlock() != b->getBlock() && getTeamEntry(a) == getTeamEntry(b) &&
          a->getParentOfType<scf::IfOp>() == b->getParentOfType<scf::IfOp>() &&
          (*a->user_begin())->getBlock() == a->getBlock() &&
          (*b->user_begin())->getBlock() == b->getBlock();
@@ -133,7 +136,8 @@ static bool follows(LoadOp load, ArrayRef<LoadOp> earlier) {
 static Type getWideType(LoadOp load, attn::ScheduleAttr schedule) {
   auto dot = dyn_cast<DotOp>(*load->user_begin());
   if (!dot || schedule.getWiden() == 0 ||
-      load.getType().getElementType() == getLeftElement(dot))
+      (load.getType().getElementType() == getLeftElement(dot) &&
+       !load.getPacked()))
     return {};
   return getLeftElement(dot);
 }
@@ -155,7 +159,8 @@ static LogicalResult verifyFitsBuffer(LoadOp load) {
   return BufferType::verify(
       [&] { return load.emitOpError("cannot be staged: "); },
       tile.getDimSize(0), tile.getDimSize(1), tile.getElementType(),
-      /*interleaved=*/false, BufferType::kLineBytes, /*padded=*/false);
+      /*interleaved=*/false, BufferType::kLineBytes, /*padded=*/false,
+      load.getPacking());
 }
 
 static void stage(ArrayRef<LoadOp> loads, attn::ScheduleAttr schedule,

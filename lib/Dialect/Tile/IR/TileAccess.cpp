@@ -71,6 +71,21 @@ static LogicalResult verifyRecords(AccessOpInterface access) {
   return record.verifyBuffers(access, access.getMemref(), access.getTail());
 }
 
+attn::FieldAttr LoadOp::getPacking() {
+  return getPacked() && getRecord()
+             ? getRecordAttr().getBlocks(getMemref(), getTail())
+             : nullptr;
+}
+
+LogicalResult LoadOp::verify() {
+  attn::FieldAttr packing = getPacking();
+  if (getPacked() &&
+      !(packing && packing.widensExactlyTo(getType().getElementType())))
+    return emitOpError("can pack only block-scaled records that its elements "
+                       "hold exactly, with a multiple of 4 scales");
+  return success();
+}
+
 LogicalResult attn_tile::detail::verifyAccess(Operation *op) {
   auto access = cast<AccessOpInterface>(op);
   MemRefType memory = access.getMemref().getType();

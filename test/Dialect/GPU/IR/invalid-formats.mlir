@@ -2,7 +2,7 @@
 
 !acc = tensor<16x16xf32, #attn_gpu.layout<fragment>>
 func.func @f(%a: !attn_gpu.buffer<16x16xf16>, %b: !attn_gpu.buffer<16x16xi8>, %acc: !acc) {
-  // expected-error @below {{needs a doubled layout for the columns of rhs exactly if that has 8 bits}}
+  // expected-error @below {{needs a layout with a stretch of 2 for the columns of rhs}}
   %c = attn_gpu.mma %a, %b, %acc : !attn_gpu.buffer<16x16xf16>, !attn_gpu.buffer<16x16xi8> -> !acc
   return
 }
@@ -38,7 +38,7 @@ func.func @f(%a: !attn_gpu.buffer<64x16xf16>, %b: !attn_gpu.buffer<16x16xi8>, %a
 // -----
 
 func.func @f(%from: !attn_gpu.buffer<16x32xi8>, %to: !attn_gpu.buffer<16x16xf16>) {
-  // expected-error @below {{goes from an 8-bit buffer to a 16-bit one of the same shape}}
+  // expected-error @below {{goes from an 8-bit or packed buffer to a 16-bit one of the same shape}}
   attn_gpu.widen %from, %to : <16x32xi8> -> <16x16xf16>
   return
 }

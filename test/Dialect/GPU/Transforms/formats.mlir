@@ -8,13 +8,13 @@
 !bytes = memref<?x32xi8>
 !floats = memref<?x32xf32>
 
-// Bytes stay in the ring. Only the tiles that share their columns are doubled.
+// Bytes stay in the ring. Only the tiles that share their columns are stretched.
 // CHECK-LABEL: @sync
 // CHECK-NOT: tensor<16x32xi8
-// CHECK: attn_gpu.mma {{.*}} : tensor<16x32xbf16, #attn_gpu.layout<fragment, doubled = true>>,
+// CHECK: attn_gpu.mma {{.*}} : tensor<16x32xbf16, #attn_gpu.layout<fragment, stretch = 2>>,
 // CHECK-SAME: buffer<16x32xi8> -> tensor<16x16xf32, #attn_gpu.layout<fragment>>
 // CHECK: attn_gpu.mma {{.*}} : tensor<16x16xbf16, #attn_gpu.layout<fragment>>,
-// CHECK-SAME: buffer<16x32xi8> -> tensor<16x32xf32, #attn_gpu.layout<fragment, doubled = true>>
+// CHECK-SAME: buffer<16x32xi8> -> tensor<16x32xf32, #attn_gpu.layout<fragment, stretch = 2>>
 // CHECK: attn_tile.reduce {{.*}} -> tensor<16x1xf32, #attn_gpu.layout<fragment>>
 attn_tile.kernel @sync(%a: !halves, %b: !bytes, %i: i32, %x: f32)
     attributes {schedule = #attn.schedule<tile = [16, 16], query = registers>} {

@@ -78,7 +78,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
     | `query_depth` | Tiles of Q in shared memory | `attn-stage-loads` |
     | `load` | `async`: `cp.async`. `streaming`: the same, first to leave the cache. `tma`: tensor copies by warps of their own. `gather`: the same for queries, but a warpgroup of its own copies keys row by row, and decodes records | `attn-partition`, `attn-tile`, `attn-stage-loads`, `attn-specialize-warps`, `attn-lower-sync`, `convert-attn-gpu-to-nvvm` |
-    | `widen` | 8-bit tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `convert-attn-gpu-to-nvvm` |
+    | `widen` | 8-bit or packed tiles of K, and of V, that wait for a warpgroup of its own to widen them for `wgmma`; 0 for no such warpgroup | `attn-stage-loads`, `convert-attn-gpu-to-nvvm` |
     | `rescale` | `always`. `lazy`: when a maximum grows by 2^8. `speculative`: no maximum is taken unless a sum passes 2^14 | `attn-tile`, `attn-expand-softmax` |
     | `backward` | The last tile of keys comes first. Where a bias favours near keys, the maximum then stops growing at once | `attn-tile` |
     | `overlap` | A step's softmax starts while the step before still multiplies by V | `attn-rotate-loop`, `attn-stage-loads` |

@@ -165,7 +165,8 @@ def Attn_WriteRecordsOp : Attn_Op<"write_records", [AttrSizedOperandSegments]> {
     Places and sources are those of `attn.cache_write`, and no field spans both
     sources. A group's scale makes its largest finite element the largest code; a
     scale of 8 bits is rounded up. Codes round to nearest even and saturate. Where they
-    cannot hold NaN, the scale of the group does.
+    cannot hold NaN, the scale of the group does. With `scales`, of the shape `[]` or
+    `[heads]`, the sources are divided by them first.
 
     ```mlir
     attn.write_records %latent, %rotary into %bytes[%at] record(#attn.record<
@@ -176,8 +177,10 @@ def Attn_WriteRecordsOp : Attn_Op<"write_records", [AttrSizedOperandSegments]> {
   let arguments = !con(
     (ins Arg<Variadic<Attn_Buffer<Attn_Floats, 3>>, "[tokens, heads, dim]",
              [MemRead]>:$sources),
-    Attn_Records<MemWrite>.arguments);
+    Attn_Records<MemWrite>.arguments,
+    (ins Arg<Optional<MemRefRankOf<[F32], [0, 1]>>, "", [MemRead]>:$scales));
   let assemblyFormat = !strconcat("$sources `into`", Attn_RecordsFormat,
+      "(`scales` `(` $scales^ `:` type($scales) `)`)?",
       "attr-dict `:` type($sources) `->` type($cache)");
   let hasVerifier = 1;
 }

@@ -23,6 +23,10 @@ def Attn_ViewOpInterface : OpInterface<"ViewOpInterface"> {
   ];
   let extraClassDeclaration = [{
     KVType getViewType() { return cast<KVType>(getOperation()->getResult(0).getType()); }
+    /// The field of block-scaled records; otherwise null.
+    FieldAttr getBlocks() {
+      return getRecordAttr() ? getRecordAttr().getBlocks(getMemory(), getTail()) : nullptr;
+    }
   }];
 }
 
@@ -76,6 +80,8 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
       Type scores, values;
     };
     ProductTypes getProductTypes();
+    /// Whether keys and values are block-scaled records whose tiles are loaded `packed`.
+    bool packsBlocks();
     /// Neighbouring query heads that are known to read the same KV head.
     int64_t getGroup() {
       return getKvHeads() ? 1 : getHeads() / getKeys().getType().getHeads();

@@ -28,6 +28,11 @@ def Attn_FieldAttr : AttrDef<Attn_Dialect, "Field"> {
     int64_t getEnd() const { return getOffset() + getCount() * getBits() / 8; }
     /// The codes that share a scale.
     int64_t getGroup() const { return getCount() / getScales().getCount(); }
+    /// Whether a packed tile can hold this field as `element`s.
+    bool widensExactlyTo(Type element) const;
+    /// The power of two by which a packed tile's values are multiplied. It lets
+    /// one instruction apply a scale and the bias that a code's exponent lacks.
+    double getPackedFactor() const;
     /// Builds the `f32` that a code stands for. `readByte` gives a byte of the
     /// record, as an `i8`, and is told which field it belongs to.
     Scalar read(ScalarBuilder &b, Scalar index,
@@ -52,6 +57,9 @@ def Attn_RecordAttr : AttrDef<Attn_Dialect, "Record"> {
     page. Those are a second buffer, the *tail*, whose bytes are numbered after
     those of the first.
 
+    A record is *block-scaled* if it has one field, with a scale of 8 bits for every 16 or
+    32 codes, and those scales are its tail. NVFP4, MXFP4 and MXFP8 are such records.
+
     ```mlir
     #attn.record<<512 of f8E4M3FN at 0 times <4 of f32 at 512>>, <64 of bf16 at 528>>
     ```
@@ -61,6 +69,8 @@ def Attn_RecordAttr : AttrDef<Attn_Dialect, "Record"> {
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     int64_t getColumns() const;
+    /// The one field of a block-scaled record in these buffers; otherwise null.
+    FieldAttr getBlocks(Value memory, Value tail) const;
     /// Checks that these buffers can hold such records. `tail` may be null.
     LogicalResult verifyBuffers(Operation *op, Value memory, Value tail) const;
   }];

@@ -66,8 +66,8 @@ def Attn_PagedKVOp : Attn_ViewOp<"paged_kv", Attn_Pool,
     one. `scales` has the shape `[]`, `[heads]` or `[sequences, heads]`.
     `token_scales` has the shape of the memory without `dim`, and its unused
     slots may hold anything. With `record`, the memory holds
-    [records](#recordattr) instead, and the view has 16-bit elements. The other
-    views take scales and records in the same way.
+    [records](#recordattr) instead, and the view has 16-bit elements, which
+    `scales` may multiply too. The other views take scales and records in the same way.
 
     ```mlir
     %k = attn.paged_kv %pool[%table] lengths(%lengths)

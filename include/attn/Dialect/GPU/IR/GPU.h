@@ -53,6 +53,9 @@ constexpr int64_t kVectorBytes = 16;
 /// attn-require-alignment has the host check what that assumes.
 int64_t getVectorWidth(attn_tile::AccessOpInterface access);
 
+/// The same for the scales of a packed buffer, in bytes.
+int64_t getScalesWidth(attn::FieldAttr packing);
+
 /// Whether each row of the tile is one run of memory.
 bool hasWholeRows(attn_tile::AccessOpInterface access);
 

@@ -52,8 +52,9 @@ def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
     With `parts`, there are that many sets of `warps` warps, and each holds one
     contiguous part of the columns. Otherwise further sets hold copies.
 
-    In a `doubled` fragment or transposed layout, a lane's runs of adjacent
-    columns are twice as long. That is how `ldmatrix` deals out 8-bit elements.
+    In a fragment or transposed layout with a `stretch` of 2 or 4, a lane's runs of
+    adjacent columns are so many times as long. That is how `ldmatrix` deals out
+    elements of 8 and of 4 bits.
 
     ```mlir
     tensor<128x64xf32, #attn_gpu.layout<fragment, warps = 4>>
@@ -62,9 +63,9 @@ def AttnGPU_LayoutAttr : AttrDef<AttnGPU_Dialect, "Layout"> {
   let parameters = (ins EnumParameter<AttnGPU_Pattern>:$kind,
                         DefaultValuedParameter<"int64_t", "1">:$warps,
                         DefaultValuedParameter<"int64_t", "0">:$lanes,
-                        DefaultValuedParameter<"bool", "false">:$doubled,
+                        DefaultValuedParameter<"int64_t", "1">:$stretch,
                         DefaultValuedParameter<"int64_t", "1">:$parts);
-  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes, $doubled, $parts)^)? `>`";
+  let assemblyFormat = "`<` $kind (`,` struct($warps, $lanes, $stretch, $parts)^)? `>`";
   let genVerifyDecl = 1;
 }
 
@@ -83,20 +84,30 @@ def AttnGPU_BufferType : TypeDef<AttnGPU_Dialect, "Buffer"> {
     If the buffer is `padded`, panels have just that width, and the last has room
     to spare.
 
+    A `packed` buffer holds the result of a packed `attn_tile.load` as it lies in
+    memory: its codes, like a buffer of `i8`, and then the scales of one row after another.
+
     ```mlir
     !attn_gpu.buffer<64 x 128 x bf16>
     ```
   }];
   let parameters = (ins "int64_t":$rows, "int64_t":$columns, "Type":$elementType,
-                        "bool":$interleaved, "int64_t":$widestPanel, "bool":$padded);
+                        "bool":$interleaved, "int64_t":$widestPanel, "bool":$padded,
+                        OptionalParameter<"attn::FieldAttr">:$packing);
   let hasCustomAssemblyFormat = 1;
   let genVerifyDecl = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t kLineBytes = 128;
     static BufferType get(ShapedType tile, bool interleaved = false,
-                          int64_t widestPanel = kLineBytes, bool padded = false);
+                          int64_t widestPanel = kLineBytes, bool padded = false,
+                          attn::FieldAttr packing = {});
+    /// The bytes of a packed buffer's codes. Any other buffer is its own.
+    BufferType getCodes() const;
+    /// What an element takes, without any scale.
+    int64_t getStoredBits() const;
     RankedTensorType getTileType() const;
     bool isSwizzled() const { return attn::getBits(getElementType()) <= 16; }
+    /// This and the next four do not describe a packed buffer, but its codes.
     int64_t getPanelColumns() const;
     int64_t getPanels() const;
     /// Bytes from one row to the next, within a panel.

@@ -152,7 +152,7 @@ def AttnGPU_CopyOp : AttnGPU_Op<"copy", [Tile_AccessOpInterface,
     What `attn-lower-sync` makes of a fill. `warps` warps share the work.
     What is `streaming` is the first to leave the L2 cache. A tile whose strides
     or alignment rule out `cp.async` goes through registers, element by element.
-    So do records, 16 columns at a time. Their first loads need not wait for the
+    So do records, 16 columns at a time, unless the buffer is packed. Their first loads need not wait for the
     buffer, so `after` takes the operands of an `attn_gpu.wait` for it.
 
     ```mlir
@@ -187,7 +187,8 @@ def AttnGPU_BulkCopyOp : AttnGPU_Op<"bulk_copy", [Tile_AccessOpInterface,
   let description = [{
     One warp runs this. It reads whole boxes, whatever the range of rows, and
     leaves rows beyond them as they are. `barrier` completes a phase when all
-    has arrived. `attn-describe-tensors` adds the map.
+    has arrived. `attn-describe-tensors` adds the map. The scales of a packed buffer
+    come by `cp.async` instead.
 
     ```mlir
     attn_gpu.bulk_copy %buffer, %a[%row, %c0] box [64, 128] rows %c0 to %n
@@ -255,7 +256,7 @@ def AttnGPU_TensorMapOp : AttnGPU_Op<"tensor_map", [Pure, AttrSizedOperandSegmen
 }
 
 def AttnGPU_WidenOp : AttnGPU_Op<"widen"> {
-  let summary = "Converts an 8-bit buffer into a 16-bit one";
+  let summary = "Converts an 8-bit or packed buffer into a 16-bit one";
   let description = [{
     ```mlir
     attn_gpu.widen %bytes, %halves : <64x128xf8E4M3FN> -> <64x128xbf16>
@@ -368,8 +369,8 @@ def AttnGPU_MmaOp : AttnGPU_ProductOp<"mma", [AllTypesMatch<["acc", "result"]>]>
     16-row operand, and `lhs` needs only 8 rows. If `rhs` is not transposed, columns
     that it has beyond the accumulator's are left out.
 
-    An 8-bit `rhs` is widened in registers. The tile that has its columns, which is
-    `lhs` if it is `transposed` and else the accumulator, has a `doubled` layout.
+    An 8-bit or packed `rhs` is widened in registers. The tile that has its columns, which
+    is `lhs` if it is `transposed` and else the accumulator, has a layout with a `stretch`.
 
     ```mlir
     %s = attn_gpu.mma %q, transposed %k, %zero

@@ -279,7 +279,9 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_AccessOpInterface,
     along the second dimension in the same way; the box's extent there is 1.
 
     With `record`, each row of the box is a record, and the tile holds its values. The
-    same indices lead to its `tail`.
+    same indices lead to its `tail`. Block-scaled records may be `packed`: a GPU then
+    widens them only on their way out of shared memory. Such a tile holds each value
+    exactly, but times 2^-7 if the scales are `f8E4M3FN`.
 
     Only rows from `rowBegin` up to `rowEnd` are read; either may lie beyond the
     tile. Those rows must otherwise be in bounds. The other rows, and rows and
@@ -292,13 +294,16 @@ def Tile_LoadOp : Tile_Op<"load", [Tile_AccessOpInterface,
         : memref<?x16x8x128xbf16> -> tensor<64x128xbf16>
     ```
   }];
-  let arguments = Tile_Access<MemRead>.arguments;
+  let arguments = !con(Tile_Access<MemRead>.arguments, (ins UnitAttr:$packed));
   let results = (outs Tile_Number:$result);
   let assemblyFormat = Tile_AccessFormat #
-      "attr-dict `:` type($memref) `->` type($result)";
+      "(`packed` $packed^)? attr-dict `:` type($memref) `->` type($result)";
   let extraClassDeclaration = [{
     ShapedType getTileType() { return getType(); }
+    /// The field of its records, if it is `packed`.
+    attn::FieldAttr getPacking();
   }];
+  let hasVerifier = 1;
 }
 
 def Tile_StoreOp : Tile_Op<"store", [Tile_AccessOpInterface,
