@@ -3,6 +3,7 @@
 import itertools
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from harness.program import DTYPES, LEGACY, Partitions, Program
@@ -87,6 +88,21 @@ def draw_choices(draw: random.Random) -> list[int]:
 def fields_of(choices: Sequence[int]) -> Fields:
     chosen = (each[choice] for each, choice in zip(FACTORS.values(), choices, strict=True))
     return {name: value for fields in chosen for name, value in fields.items()}
+
+
+def with_blocks(program: Program, blocks: str) -> Program:
+    """The nearest program whose cache has that block-scaled format."""
+    return replace(
+        program,
+        blocks=blocks,
+        dtype="bf16" if program.dtype == "f32" else program.dtype,
+        kv_dtype=None,
+        scales=None if program.scales == "token" else program.scales,
+        head_size=-(-program.head_size // 64) * 64,
+        v_head_size=-(-program.v_size // 64) * 64,
+        layouts=("rows", "rows"),
+        unaligned=False,
+    )
 
 
 def orders_for(program: Program) -> list[Order]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness import storage
+from harness import sparse, storage
 from harness.placement import place
 from harness.program import DTYPES, SCALES_OF, Program
 
@@ -88,7 +88,11 @@ class Problem:
             return self.read("keys", sequence, positions, heads)[..., : program.v_size]
         at = (*(index[:, None] for index in self.slots(sequence, positions)), heads)
         cache = self.arguments[name]
-        stored: Tensor = storage.raw(cache)[at].view(cache.dtype).flatten(2).double()
+        stored: Tensor = storage.raw(cache)[at].view(cache.dtype).flatten(2)
+        if record := program.records.get(name):
+            whole = torch.cat([stored, self.arguments[f"{name}_tail"][at]], -1)
+            stored = sparse.read_field(storage.raw(whole), record.fields[0])
+        stored = stored.double()
         if not program.scales:
             return stored
         index = {"tensor": (), "head": heads, "sequence": (sequence, heads), "token": at}
@@ -130,6 +134,9 @@ class Problem:
         arguments |= indices
         unused = self._find_unused(slots, live) if self._poison else None
 
+        if program.blocks:
+            self._draw_blocks(slots, unused)
+            return
         for name, (size, layout) in program.caches.items():
             cache, scales = storage.draw_cache(program, slots, size, len(live), self._random)
             if unused is not None:
@@ -147,6 +154,19 @@ class Problem:
         if self._layout == "interleaved" and is_pair:
             pair = storage.interleave(arguments["keys"], arguments["values"])
             arguments["keys"], arguments["values"] = pair
+
+    def _draw_blocks(self, slots: tuple[int, ...], unused: Tensor | None) -> None:
+        program = self.program
+        for name, record in program.records.items():
+            parts = storage.draw_blocks(record, (*slots, program.kv_heads), self._random)
+            for argument, part in zip((name, f"{name}_tail"), parts, strict=True):
+                if unused is not None:
+                    # These bits are a NaN in either type of scale.
+                    part[unused] = -1
+                self.arguments[argument] = storage.arrange(part, "rows", self._layout, 1)
+            if program.scales:
+                scales = storage.draw_scales(program, slots, len(self.sequences), self._random)
+                self.arguments[SCALES_OF[name]] = scales
 
     def _add_outputs(self, count: int | None) -> None:
         program = self.program

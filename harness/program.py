@@ -6,6 +6,7 @@ from typing import Literal
 
 import torch
 
+from attnc.records import Record, mxfp4, mxfp8, nvfp4
 from harness.regions import MASKS, SCORES, Region
 
 DTYPES = {
@@ -23,6 +24,8 @@ View = Literal[
 Scales = Literal["tensor", "head", "sequence", "token"]
 Layout = Literal["rows", "packed", "columns"]
 """What is dense in a page: a token's columns, 16 bytes of them, or a column's tokens."""
+
+BLOCKS = {"nvfp4": nvfp4, "mxfp4": mxfp4, "mxfp8": mxfp8}
 
 LEGACY: tuple[Layout, Layout] = ("packed", "columns")
 
@@ -63,8 +66,10 @@ class Program:
     dtype: str = "f16"
     """The queries' type."""
     kv_dtype: str | None = None
+    blocks: str | None = None
+    """Instead, a key of `BLOCKS`. Each cache is then its codes, and has a tail of scales."""
     scales: Scales | None = None
-    """What has a scale of its own, in an 8-bit cache."""
+    """What has a scale of its own, in an 8-bit or block-scaled cache."""
     out_dtype: str | None = None
     """For a merge, or for FP8 queries, where the default is bf16."""
     page_size: int | None = 16
@@ -118,7 +123,7 @@ class Program:
 
     @property
     def cache_dtype(self) -> str:
-        return self.kv_dtype or self.dtype
+        return self.precision if self.blocks else self.kv_dtype or self.dtype
 
     @property
     def precision(self) -> str:
@@ -135,6 +140,16 @@ class Program:
         keys = {"keys": (self.head_size, self.layouts[0])}
         return keys if self.kv_slice else keys | {"values": (self.v_size, self.layouts[1])}
 
+    @property
+    def records(self) -> dict[str, Record]:
+        """Of each block-scaled cache."""
+        make = BLOCKS[self.blocks] if self.blocks else None
+        return {name: make(size) for name, (size, _) in self.caches.items() if make}
+
+    @property
+    def tails(self) -> list[str]:
+        return [f"{name}_tail" for name in self.records]
+
     def pack(self, size: int) -> int:
         """The columns that lie together in the `packed` layout."""
         return math.gcd(size, 16 // DTYPES[self.cache_dtype].itemsize)
@@ -147,6 +162,10 @@ class Program:
         """The type of each argument, in order."""
         types = {"q": _rows(f"?x{self.q_heads}x{self.head_size}", self.dtype)}
         types |= {name: self._cache_type(*cache) for name, cache in self.caches.items()}
+        for name, record in self.records.items():
+            heads = f"{self._slots()}x{self.kv_heads}"
+            types[name] = _rows(f"{heads}x{record.size - record.tail}", "i8")
+            types[f"{name}_tail"] = _rows(f"{heads}x{record.tail}", "i8")
         if self.op == "prefill":
             types["q_starts"] = _LIST
         if self.page_size:
@@ -255,6 +274,8 @@ class Program:
     def _view(self, name: str) -> str:
         types = self.signature()
         clauses = " ".join(f"{clause}(%{argument})" for clause, argument in self._lists().items())
+        if record := self.records.get(name):
+            clauses += f" record({record}) tail(%{name}_tail : {types[f'{name}_tail']})"
         if self.scales:
             keyword = "token_scales" if self.scales == "token" else "scales"
             clauses += f" {keyword}(%{SCALES_OF[name]} : {self._scales_type()})"

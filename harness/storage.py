@@ -7,6 +7,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from attnc.records import Record
 from harness.program import DTYPES, Layout, Program
 
 Order = Literal["NHD", "HND", "interleaved"]
@@ -47,6 +48,35 @@ def poison(tensor: Tensor, where: Tensor) -> None:
     raw(tensor).masked_fill_(where, 0x7F if tensor.itemsize == 1 else math.nan)
 
 
+def draw_scales(
+    program: Program, slots: tuple[int, ...], sequences: int, random: torch.Generator
+) -> Tensor:
+    """Those that `program.scales` names, over two octaves."""
+    heads = program.kv_heads
+    shapes = {"tensor": (), "head": (heads,), "sequence": (sequences, heads)}
+    shape = shapes.get(str(program.scales), (*slots, heads))
+    scales: Tensor = 2 ** (2 * torch.rand(shape, generator=random, device=random.device) - 1.5)
+    return scales
+
+
+def draw_blocks(
+    record: Record, lead: tuple[int, ...], random: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """The codes and the scales of block-scaled records whose values are about 1, as int8."""
+    shape, device = (*lead, record.size - record.tail), random.device
+    (field,) = record.fields
+    if field.bits == 4:
+        spread = 3
+        codes = torch.randint(-128, 128, shape, generator=random, dtype=torch.int8, device=device)
+    else:
+        spread = 40
+        codes = normal(shape, field.code, spread, random).view(torch.int8)
+    octaves = 2 * torch.rand(*lead, record.tail, generator=random, device=device) - 1.5
+    is_power = field.scales and field.scales.code == "f8E8M0FNU"
+    scales = (2**octaves / spread).to(torch.float8_e8m0fnu if is_power else torch.float8_e4m3fn)
+    return codes, scales.view(torch.int8)
+
+
 def draw_cache(
     program: Program, slots: tuple[int, ...], size: int, sequences: int, random: torch.Generator
 ) -> tuple[Tensor, Tensor | None]:
@@ -54,11 +84,9 @@ def draw_cache(
     dtype, heads = program.cache_dtype, program.kv_heads
     if not program.scales:
         return normal((*slots, heads, size), dtype, 2 if dtype == "i8" else 1, random), None
-    shapes = {"tensor": (), "head": (heads,), "sequence": (sequences, heads)}
-    shape = shapes.get(program.scales, (*slots, heads))
-    octaves = 2 * torch.rand(shape, generator=random, device=random.device) - 1.5
+    scales = draw_scales(program, slots, sequences, random)
     stored = normal((*slots, heads, size), dtype, _SPREAD[dtype], random)
-    return stored, 2**octaves / _SPREAD[dtype]
+    return stored, scales / _SPREAD[dtype]
 
 
 def reorder(tensor: Tensor, *dimensions: int) -> Tensor:

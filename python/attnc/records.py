@@ -19,6 +19,9 @@ __all__ = [
     "INDEXER",
     "Field",
     "Record",
+    "mxfp4",
+    "mxfp8",
+    "nvfp4",
 ]
 
 Code = Literal["bf16", "f16", "f32", "f8E4M3FN", "f8E5M2", "f8E8M0FNU", "f4E2M1FN", "i8"]
@@ -75,7 +78,7 @@ class Record:
     fields: tuple[Field, ...]
     tail: int = 0
     """So many of the last bytes, which hold only scales, lie apart: a page has the other bytes of
-    all its tokens first, and then their tails."""
+    all its tokens and heads first, and then their tails in the same order."""
     key: str = dataclasses.field(init=False, repr=False, compare=False)
     """Stands for the record among the arguments of a torch op."""
 
@@ -114,6 +117,28 @@ class Record:
     def __str__(self) -> str:
         """As the `attn` dialect writes it."""
         return f"#attn.record<{', '.join(map(str, self.fields))}>"
+
+
+def _block_scaled(columns: int, code: Code, block: int, scale: Code) -> Record:
+    is_whole = type(columns) is int and columns > 0 and columns % 64 == 0
+    _require(is_whole, "a block-scaled head has a multiple of 64 columns", columns)
+    body, blocks = columns * _BITS.get(code, 8) // 8, columns // block
+    return Record(body + blocks, (Field(columns, code, 0, Field(blocks, scale, body)),), blocks)
+
+
+def nvfp4(columns: int) -> Record:
+    """e2m1 codes, and an e4m3 scale for every 16."""
+    return _block_scaled(columns, "f4E2M1FN", 16, "f8E4M3FN")
+
+
+def mxfp4(columns: int) -> Record:
+    """e2m1 codes, and a power of two for every 32."""
+    return _block_scaled(columns, "f4E2M1FN", 32, "f8E8M0FNU")
+
+
+def mxfp8(columns: int) -> Record:
+    """e4m3 codes, and a power of two for every 32."""
+    return _block_scaled(columns, "f8E4M3FN", 32, "f8E8M0FNU")
 
 
 DEEPSEEK_V32 = Record(

@@ -11,7 +11,7 @@ from dataclasses import replace
 import pytest
 
 from harness import LEGACY, Backend, CompileError, Partitions, Program, features
-from harness.program import DTYPES
+from harness.program import BLOCKS, DTYPES
 from harness.regions import MASKS, SCORES
 
 DRAWS = int(os.environ.get("ATTN_DRAWS", "80"))
@@ -36,6 +36,11 @@ def sometimes(draw, value, chance=0.25):
 
 
 def has_bytes(program):
+    """Whether its tiles come into shared memory with 8 bits an element, or fewer."""
+    if program.blocks:
+        has_words = all(record.tail % 4 == 0 for record in program.records.values())
+        is_exact = program.blocks == "nvfp4" or program.precision == "bf16"
+        return has_words and is_exact and not program.kv_slice and program.v_size <= 256
     return DTYPES[program.cache_dtype].itemsize == 1
 
 
@@ -60,7 +65,7 @@ def draw_warpgroups(draw, program):
     fields |= {"rescale": rescale, "section": draw.choice([0, 1]), "splits": draw.choice([1, 1, 3])}
     fields["prefetch"] = draw.choice([0, 0, 1, 3])
     fields["backward"] = draw.choice(["false", "true"])
-    if widen or (suits_tensor_copies(program) and draw.random() < 0.75):
+    if widen or (suits_tensor_copies(program) and not program.blocks and draw.random() < 0.75):
         fields |= {"load": "tma", "query_depth": query_depth, "widen": widen}
         switches = ["overlap", "persistent", *["ping_pong"] * (warps > 4)]
         fields |= {name: "true" for name in switches if draw.random() < 0.6}
@@ -136,8 +141,10 @@ def draw_fields(draw):
     return fields | {"layouts": fields.get("layouts") or ("rows", "rows")}
 
 
-def draw_program(draw, target):
+def draw_program(draw, target, has_blocks=False):
     program = Program(**draw_fields(draw))
+    if has_blocks:
+        program = features.with_blocks(program, draw.choice(["nvfp4", *BLOCKS]))
     # Large heads leave few schedules, and the budget chooses among those.
     if target == "cpu" or program.head_size > 256 or program.dtype == "f32":
         return program
@@ -183,10 +190,19 @@ def fit_budget(backend, program, flags, budget):
 
 @pytest.mark.parametrize("seed", range(DRAWS))
 def test_draw_matches_float64(seed):
+    check_draw(seed)
+
+
+@pytest.mark.parametrize("seed", range(DRAWS // 16))
+def test_draw_with_a_block_scaled_cache_matches_float64(seed):
+    check_draw(seed, has_blocks=True)
+
+
+def check_draw(seed, has_blocks=False):
     draw = random.Random(seed)
     target = draw.choice(["sm_80", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_90a", "sm_90a"])
     backend = Backend(f"emulator:seed={seed},processors={draw.choice([1, 4, 13, 132])}", target)
-    program = draw_program(draw, target)
+    program = draw_program(draw, target, has_blocks)
     problem = draw_problem(draw, backend, program)
     flags = ["--ptxas=none"]
     flags += [f"--skip-pass={name}" for name in OPTIONAL_PASSES if draw.random() < 0.3]

@@ -19,6 +19,7 @@ def schedule(blocks, more=""):
 @programs(
     Program(head_size=256, q_heads=12, schedule=schedule(8), sinks=True),
     Program(head_size=96, kv_dtype="f8E4M3FN", schedule=schedule(3, ", splits = 2")),
+    Program(head_size=128, blocks="nvfp4", scales="tensor", schedule=schedule(8)),
 )
 def test_any_length(backend, program):
     backend.check(backend.problem(program, [(1, 0), (1, 17), (1, 256), (1, 700)]))

@@ -1,11 +1,15 @@
 """On a GPU, every two features work together. Elsewhere test/emulator draws from them."""
 
+import itertools
+
 import pytest
 from cases import programs
 
-from harness.features import orders_for, pairwise
+from harness.features import orders_for, pairwise, with_blocks
+from harness.program import BLOCKS
 
-PROGRAMS = pairwise()
+PLAIN = pairwise()
+PROGRAMS = [*PLAIN, *map(with_blocks, PLAIN[::2], itertools.cycle(BLOCKS))]
 
 
 @programs(*PROGRAMS)
@@ -20,6 +24,6 @@ def test_features_combine(backend, program):
 
 
 def test_the_set_is_small_and_has_rare_pairs():
-    assert len(PROGRAMS) < 100
+    assert len(PLAIN) < 100
     assert any(p.kv_slice and p.scales == "token" for p in PROGRAMS)
     assert any(p.dtype == "f32" and p.layouts[0] == "packed" for p in PROGRAMS)

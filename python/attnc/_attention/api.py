@@ -52,6 +52,7 @@ def attention(
     granule: int = 1,
     skip_outside: bool = False,
     record: Record | None = None,
+    v_record: Record | None = None,
     extra_k: Tensor | None = None,
     extra_slots: Tensor | None = None,
     extra_counts: Tensor | None = None,
@@ -111,7 +112,8 @@ def attention(
         prefixes: with paged keys, from `plan_prefixes`; decodes then read shared pages once.
         v_head_size: instead of v, the values are this many leading columns of k, as in MLA.
         kv_head_map: [H], the KV head of each query head; by default h // (H / Hk).
-        record: with `v_head_size`, the last dimension of k is the bytes of such a record.
+        record: the last dimension of k and of v is the bytes of such a record, as in NVFP4.
+        v_record: that of v, if it is another.
 
     In sparse attention, each query sees only the keys that it lists:
         indices: positions in its sequence, [T, K] or for each KV head [T, Hk, K], where T stands
@@ -171,6 +173,7 @@ def attention(
         prefixes=prefixes, k_starts=k_starts, rows=rows, left_padding=left_padding,
         indices=indices, slots=slots, counts=counts, granule=granule,
         skip_outside=bool(skip_outside), record=get_key("record", record),
+        v_record=get_key("v_record", v_record),
         extra_k=extra_k, extra_slots=extra_slots, extra_counts=extra_counts,
         extra_record=get_key("extra_record", extra_record), key_lse=key_lse, key_max=key_max,
         v_head_size=v_head_size, kv_head_map=kv_head_map,

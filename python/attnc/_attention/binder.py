@@ -86,13 +86,13 @@ class Binder:
         out_dtype = self.bind_out_dtype(k)
         keys = self.bind_keys("k", "record", out_dtype)
         if self.has("v_head_size"):
-            operands.forbid("with 'v_head_size'", "v", "v_scale", "v_token_scales")
+            operands.forbid("with 'v_head_size'", "v", "v_record", "v_scale", "v_token_scales")
             values: Memory | int = operands.integer("v_head_size", 1, self.head_size)
             if self.q.dtype == torch.float32:
                 refuse("v_head_size", "None, as MLA takes no float32 queries", values)
         else:
-            operands.forbid("without 'v_head_size'", "record", "extra_k")
-            values = self.bind_memory("v", out_dtype, None)
+            operands.forbid("without 'v_head_size'", "extra_k")
+            values = self.bind_values(out_dtype)
         self.v_head_size = values if isinstance(values, int) else values.head_size
         self.check_head_sizes(isinstance(values, int))
 
@@ -221,11 +221,28 @@ class Binder:
         if not self.has(record_name):
             return self.bind_memory(name, wide, self.head_size)
         record = Record.from_key(operands.values[record_name])
-        operands.forbid(f"with '{record_name}'", "k_scale", "k_token_scales")
         if record.columns != self.head_size:
             refuse(record_name, f"{self.head_size} columns, like 'q'", record.columns)
+        return self.bind_records(name, record, wide)
+
+    def bind_values(self, wide: torch.dtype) -> Memory:
+        given = self.operands.values
+        if not self.has("record"):
+            self.operands.forbid("without 'record'", "v_record")
+            return self.bind_memory("v", wide, None)
+        return self.bind_records("v", Record.from_key(given["v_record"] or given["record"]), wide)
+
+    def bind_records(self, name: str, record: Record, wide: torch.dtype) -> Memory:
+        operands, scale = self.operands, f"{name}_scale"
+        if wide == torch.float32:
+            refuse("q", "elements of 16 bits or 8, beside records", wide)
         bind_records(operands, name, record, self.slots)
-        return Memory(wide, self.head_size, record=record)
+        if name != "extra_k":
+            operands.forbid("with 'record'", f"{name}_token_scales")
+            if self.has(scale):
+                operands.factors(scale, [self.sequences, self.kv_heads])
+                return Memory(wide, record.columns, scales="scale", record=record)
+        return Memory(wide, record.columns, record=record)
 
     def bind_list(self, name: str, counts: str) -> KeyList | None:
         if not self.has(name):

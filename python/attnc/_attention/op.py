@@ -12,6 +12,7 @@ from attnc._attention.program import Program
 from attnc._launch.operands import Operands
 from attnc._launch.plan import launch
 from attnc._runtime.ops import Op, names_in
+from attnc.records import Record
 
 _SCHEMA = (
     "Tensor q, Tensor k, Tensor? v, Tensor(a0!)? out, Tensor(a1!)? lse, float? scale, "
@@ -26,7 +27,7 @@ _SCHEMA = (
     "Tensor(a4!)? partial_sum, SymInt partition_size, Tensor? indices, Tensor? slots, "
     "Tensor? counts, SymInt granule, bool skip_outside, str? record, Tensor? extra_k, "
     "Tensor? extra_slots, Tensor? extra_counts, str? extra_record, Tensor(a5!)? key_lse, "
-    "Tensor(a6!)? key_max, Tensor? prefixes"
+    "Tensor(a6!)? key_max, Tensor? prefixes, str? v_record"
 )
 
 Call = cast(Any, collections.namedtuple("Call", names_in(_SCHEMA)))
@@ -35,8 +36,8 @@ Call = cast(Any, collections.namedtuple("Call", names_in(_SCHEMA)))
 _FIELDS, _OUT = len(Call._fields), Call._fields.index("out")
 
 # A cache of records may be two buffers.
-_NAMES = (*Call._fields, "k_tail", "extra_k_tail")
-_CACHES = operator.itemgetter(*map(Call._fields.index, ("k", "extra_k")))
+_NAMES = (*Call._fields, "k_tail", "v_tail", "extra_k_tail")
+_CACHES = operator.itemgetter(*map(Call._fields.index, ("k", "v", "extra_k")))
 
 
 def _bind(operands: Operands) -> list[Program]:
@@ -63,6 +64,8 @@ class _Attention(Op):
         if out is None:
             if v is None:
                 size = call.v_head_size or 0
+            elif call.record:
+                size = Record.from_key(call.v_record or call.record).columns
             else:
                 size = v.shape[-2] * v.shape[-1] if v.ndim == 5 else v.shape[-1]
             out = q.new_empty((*q.shape[:-1], size), dtype=result_type(q, k))

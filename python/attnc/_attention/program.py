@@ -58,7 +58,7 @@ class Program(FunctionBuilder):
             op += self.clause("last_page", "last_page") or f" lengths({self.use('lengths')})"
 
         if memory.scales == "scale":
-            clauses = self.typed_clause("scales", f"{name}_scale", strided("f32", 2))
+            clauses += self.typed_clause("scales", f"{name}_scale", strided("f32", 2))
         elif memory.scales:
             clauses = self.typed_clause("token_scales", f"{name}_token_scales", _floats(lead))
         result = self.view_type(memory, memory.head_size, page)

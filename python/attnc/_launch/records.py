@@ -17,16 +17,20 @@ def get_key(name: str, record: Record | None) -> str | None:
     return None if record is None else record.key
 
 
+def _has_heads_outside(cache: Tensor) -> bool:
+    return not cache[:1].is_contiguous() and cache[:1].transpose(1, 2).is_contiguous()
+
+
 def split_page(cache: Tensor, *, before: int, size: int) -> Tensor:
     """Of pages that hold `before` bytes for each token and head, the next `size` for each."""
     pages, page, heads, _ = cache.shape
     offset = int(cache.storage_offset()) + page * heads * before
-    strides = (cache.stride(0), heads * size, size, 1)
-    return cache.as_strided((pages, page, heads, size), strides, offset)
+    inner = (size, page * size) if _has_heads_outside(cache) else (heads * size, size)
+    return cache.as_strided((pages, page, heads, size), (cache.stride(0), *inner, 1), offset)
 
 
 def require_dense_pages(name: str, cache: Tensor) -> None:
-    if len(cache) and not cache[0].is_contiguous():
+    if not (cache[:1].is_contiguous() or _has_heads_outside(cache)):
         expected = "contiguous pages, as their scales lie at their ends"
         refuse(name, expected, f"strides {cache.stride()}")
 

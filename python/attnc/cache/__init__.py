@@ -103,14 +103,22 @@ def write_mla(
 
 @replayed()
 def write_records(
-    key: Tensor, cache: Tensor, slots: Tensor, record: Record, *, rest: Tensor | None = None
+    key: Tensor,
+    cache: Tensor,
+    slots: Tensor,
+    record: Record,
+    *,
+    rest: Tensor | None = None,
+    scale: Tensor | float | None = None,
 ) -> None:
     """Like `write`, stores `key` [tokens, heads, size] in a cache of records, with their scales.
 
     `rest` has further columns, such as MLA's rotary ones. The dimension of one head may be left out
-    of any argument. Tokens after the last of `slots` are left out.
+    of any argument. Tokens after the last of `slots` are left out. The tokens are first divided by
+    `scale`, a number or a tensor for each head, which `attnc.attention` must then be given too.
     """
-    _records.write_records(key, rest, cache, slots, get_key("record", record))
+    factor = as_factor(scale, key)
+    _records.write_records(key, rest, cache, slots, get_key("record", record), factor)
 
 
 @replayed()

@@ -43,6 +43,10 @@ def _bind_write(operands: Operands) -> list[Program]:
     at = program.slots("rest")
     sources = list(filter(operands.has, ("key", "rest")))
     clauses, cache = _declare_cache(program, sources)
+    if operands.has("scale"):
+        operands.factors("scale", [program.lead[-1]])
+        program.words.append("scale")
+        clauses += f" scales({program.buffer('scale', ['?'])})"
     kinds = ", ".join(program.heads(name) for name in sources)
     program.lines += [
         f"attn.write_records {', '.join(f'%{name}' for name in sources)} into %cache[{at}]",
@@ -79,7 +83,7 @@ def _bind_read(operands: Operands) -> list[Program]:
 
 write_records = define(
     "write_records",
-    "Tensor key, Tensor? rest, Tensor(a!) cache, Tensor slots, str record",
+    "Tensor key, Tensor? rest, Tensor(a!) cache, Tensor slots, str record, Tensor? scale",
     _bind_write,
     with_tail="cache",
 )
