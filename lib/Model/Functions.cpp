@@ -117,10 +117,17 @@ static std::string writeView(FunctionText &f, const AttentionCall &call,
   slots += text("x{0}", call.kvHeads);
   f.words.push_back(
       text("{0}{1}{2}", name == "v" ? "v" : "k", size, storage.element));
+  bool hasScale = isFp8(storage.element) ||
+                  (storage.blocks && storage.blocks->hasCommonScale);
+  if (hasScale)
+    f.words.push_back("scale");
   std::string format,
       types = buffer(text("{0}x{1}", slots, size), storage.element);
-  if (storage.record)
-    std::tie(format, types) = addRecords(f, name, *storage.record, slots);
+  if (storage.record || storage.blocks)
+    std::tie(format, types) = addRecords(
+        f, name,
+        storage.record ? *storage.record : storage.blocks->getRecord(size),
+        slots);
 
   std::string memory = f.use(name, types), op;
   if (call.layout == Pooled) {
@@ -142,10 +149,9 @@ static std::string writeView(FunctionText &f, const AttentionCall &call,
     f.words.push_back("token_scales");
     format = text(" token_scales({0})", f.useTyped(name + "_token_scales",
                                                    buffer(slots, "f32", "?")));
-  } else if (isFp8(storage.element)) {
-    f.words.push_back("scale");
-    format = text(" scales({0})",
-                  f.useTyped(name + "_scale", buffer("?x?", "f32", "?")));
+  } else if (hasScale) {
+    format += text(" scales({0})",
+                   f.useTyped(name + "_scale", buffer("?x?", "f32", "?")));
   }
   return text("attn.{0}{1}\n      : {2} -> {3}", op, format, types,
               getViewType(storage, call.kvHeads, size));
@@ -399,16 +405,35 @@ std::string mlir::attn::writeLatentWrite(StringRef element, StringRef stored,
   return f.finish();
 }
 
-std::string mlir::attn::writeRecordWrite(StringRef element,
-                                         const RecordFormat &record,
-                                         int64_t keySize, int64_t restSize) {
-  FunctionText f = beginWrite("write_records", 1);
-  auto [clauses, cache] = addRecords(f, "cache", record, "?x?x1");
-  auto [names, types] =
-      addSources(f, element, 1, {{"key", keySize}, {"rest", restSize}});
+static std::string writeRecords(StringRef element, const RecordFormat &record,
+                                int64_t heads, Sources sources, bool hasScale) {
+  FunctionText f = beginWrite("write_records", heads);
+  auto [clauses, cache] =
+      addRecords(f, "cache", record, text("?x?x{0}", heads));
+  if (hasScale) {
+    f.words.push_back("scale");
+    clauses +=
+        text(" scales({0})", f.useTyped("scale", buffer("?", "f32", "?")));
+  }
+  auto [names, types] = addSources(f, element, heads, sources);
   f.add(text("attn.write_records {0} into %cache[%at]{1}\n      : {2} -> {3}",
              names, clauses, types, cache));
   return f.finish();
+}
+
+std::string mlir::attn::writeRecordWrite(StringRef element,
+                                         const RecordFormat &record,
+                                         int64_t keySize, int64_t restSize) {
+  return writeRecords(element, record, 1,
+                      {{"key", keySize}, {"rest", restSize}},
+                      /*hasScale=*/false);
+}
+
+std::string mlir::attn::writeBlockWrite(StringRef element,
+                                        const BlockFormat &format,
+                                        int64_t heads, int64_t size) {
+  return writeRecords(element, format.getRecord(size), heads, {{"key", size}},
+                      format.hasCommonScale);
 }
 
 //===----------------------------------------------------------------------===//

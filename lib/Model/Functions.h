@@ -24,6 +24,8 @@ struct Storage {
   /// 0 if it has no pages.
   int64_t page = 0;
   const RecordFormat *record = nullptr;
+  /// In place of a `record`, for heads of any size.
+  const BlockFormat *blocks = nullptr;
 };
 
 /// How each query lists its keys.
@@ -75,6 +77,10 @@ std::string writeLatentWrite(llvm::StringRef element, llvm::StringRef stored,
 std::string writeRecordWrite(llvm::StringRef element,
                              const RecordFormat &record, int64_t keySize,
                              int64_t restSize = 0);
+
+/// The same for a block-scaled cache.
+std::string writeBlockWrite(llvm::StringRef element, const BlockFormat &format,
+                            int64_t heads, int64_t size);
 
 /// `attnc.deep_gemm`'s logits, on ragged keys if `page` is 0. `ranges` names
 /// the arguments that bound each query's keys.

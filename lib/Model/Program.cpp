@@ -29,6 +29,27 @@ static const RecordFormat *getLatentRecord(const Layer &layer) {
   return layer.ropeSize == 64 ? &kV32Record : nullptr;
 }
 
+/// Null unless `format` is block-scaled.
+static const BlockFormat *getBlocks(CacheFormat format) {
+  switch (format) {
+  case CacheFormat::Nvfp4:
+    return &kNvfp4;
+  case CacheFormat::Mxfp4:
+    return &kMxfp4;
+  case CacheFormat::Mxfp8:
+    return &kMxfp8;
+  default:
+    return nullptr;
+  }
+}
+
+/// The columns of each paged cache that a dense layer has.
+static SmallVector<int64_t, 2> getCachedSizes(const Layer &layer) {
+  if (layer.latentSize != 0)
+    return {layer.latentSize + layer.ropeSize};
+  return {layer.headSize, layer.valueSize};
+}
+
 namespace {
 /// Layers that differ only in their attention share a cache write.
 using Functions =
@@ -96,7 +117,9 @@ private:
                 isLatent ? layer.latentSize + layer.ropeSize : layer.headSize,
             .valueSize = isLatent ? layer.latentSize : layer.valueSize,
             .isSlice = isLatent || layout == Pooled,
-            .storage = hasPages ? Storage{getStored(), page} : Storage{element},
+            .storage = hasPages ? Storage{getStored(), page, nullptr,
+                                          getBlocks(format)}
+                                : Storage{element},
             .features = std::move(features)};
   }
 
@@ -110,6 +133,12 @@ private:
   }
 
   void addCacheWrite() {
+    if (const BlockFormat *blocks = getBlocks(format)) {
+      for (int64_t size : getCachedSizes(layer))
+        functions.insert(writeBlockWrite(
+            element, *blocks, layer.latentSize != 0 ? 1 : layer.kvHeads, size));
+      return;
+    }
     std::string stored = getStored();
     if (layer.latentSize == 0) {
       functions.insert(writeCacheWrite(element, stored, layer.kvHeads,
@@ -334,6 +363,23 @@ static Expected<SmallVector<int64_t>> listPages(const Model &model,
   return chosen ? SmallVector<int64_t>{*chosen} : pages;
 }
 
+static Error requireBlocksFit(const Model &model) {
+  if (is_contained(model.elements, "f32"))
+    return createStringError("a block-scaled cache needs a model in float16 or "
+                             "bfloat16; choose one with --dtype");
+  for (const Layer &layer : model.layers) {
+    if (!is_contained({Reach::Full, Reach::Window, Reach::Chunk}, layer.reach))
+      return createStringError("the backends of sparse models take no cache in "
+                               "nvfp4, mxfp4 or mxfp8");
+    for (int64_t size : getCachedSizes(layer))
+      if (size % 64 != 0)
+        return createStringError(formatv("a block-scaled cache needs heads of "
+                                         "a multiple of 64 columns, not {0}",
+                                         size));
+  }
+  return Error::success();
+}
+
 /// Those that `chosen` stands for in this model.
 static Expected<SmallVector<CacheFormat>> listFormats(const Model &model,
                                                       CacheFormat chosen) {
@@ -349,6 +395,9 @@ static Expected<SmallVector<CacheFormat>> listFormats(const Model &model,
                                "--kv-cache-dtype must be fp8_ds_mla");
     return Formats{chosen == Fp4Records ? Fp4Records : Records};
   }
+  if (getBlocks(chosen))
+    if (Error error = requireBlocksFit(model))
+      return error;
   bool hasRecords = any_of(model.layers, getLatentRecord);
   if (chosen == Records && !hasRecords)
     return createStringError(

@@ -42,6 +42,26 @@ inline constexpr RecordFormat kV41Fp4Record = {
 inline constexpr RecordFormat kIndexerRecord = {
     132, 4, {128, "f8E4M3FN", 0}, {1, "f32", 128}};
 
+/// A format that a head of any multiple of 64 columns can have.
+struct BlockFormat {
+  llvm::StringRef code;
+  int64_t bits;
+  /// Each `block` of columns has one `scale`.
+  llvm::StringRef scale;
+  int64_t block;
+  /// Whether each cache has one more scale, as an FP8 cache does.
+  bool hasCommonScale = false;
+
+  RecordFormat getRecord(int64_t columns) const {
+    int64_t body = columns * bits / 8, blocks = columns / block;
+    return {body + blocks, blocks, {columns, code, 0}, {blocks, scale, body}};
+  }
+};
+
+inline constexpr BlockFormat kNvfp4 = {"f4E2M1FN", 4, "f8E4M3FN", 16, true};
+inline constexpr BlockFormat kMxfp4 = {"f4E2M1FN", 4, "f8E8M0FNU", 32};
+inline constexpr BlockFormat kMxfp8 = {"f8E4M3FN", 8, "f8E8M0FNU", 32};
+
 } // namespace mlir::attn
 
 #endif // ATTN_LIB_MODEL_RECORDS_H

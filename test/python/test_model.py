@@ -11,7 +11,7 @@ from model_files import check_refusal, compile_model, list_functions
 
 import attnc
 import attnc.transformers
-from attnc import cache, kernels
+from attnc import cache, kernels, records
 
 LLAMA = {
     "model_type": "llama",
@@ -253,6 +253,8 @@ def test_quantisation_may_be_declared_beside_the_config(tmp_path):
         (LLAMA | {"position_embedding_type": "relative_key"}, [], "'position_embedding_type' must"),
         (declaring(kv_cache_scheme=FP8 | {"num_bits": 4}), [], "'kv_cache_scheme' must be FP8"),
         (LLAMA, ["--tensor-parallel=3"], "cannot be divided among 3 devices"),
+        (LLAMA | {"head_dim": 96}, ["--kv-cache-dtype=nvfp4"], "a multiple of 64 columns, not 96"),
+        (LLAMA, ["--kv-cache-dtype=mxfp8", "--dtype=float32"], "needs a model in float16 or"),
         (LLAMA, ["--kv-cache-dtype=fp4"], "unknown --kv-cache-dtype 'fp4'"),
     ],
 )
@@ -330,6 +332,30 @@ def test_bundle_serves_the_model_in_strict_mode(tmp_path, fields, cached, stored
     # A variant is written alike for every layout, so the paged calls stand for the rest.
     compared = ahead[:2] if options else ahead
     assert all(map(same_bits, compared, serve(stored, fields is MLA, options)))
+
+
+@pytest.mark.parametrize(
+    ("cached", "fields"),
+    [("nvfp4", {"head_dim": 64}), ("mxfp8", MLA | {"qk_rope_head_dim": 64})],
+)
+def test_bundle_serves_a_block_scaled_cache(tmp_path, cached, fields):
+    result = compile_model(tmp_path, SMALL | fields, f"--kv-cache-dtype={cached}")
+    assert result.returncode == 0, result.stderr
+    is_mla = "kv_lora_rank" in fields
+    kv_heads, size = (1, 128) if is_mla else (2, 64)
+    record, scale = getattr(records, cached)(size), None if is_mla else 0.5
+    q, rows = torch.randn(3, 4, size).half(), torch.randn(3, kv_heads, size).half()
+    pool = torch.zeros(1, 16, kv_heads, record.size, dtype=torch.uint8)
+    call = {"record": record, "page_table": ints([0]), "lengths": ints(3), "k_scale": scale}
+    call |= {"v_head_size": 64} if is_mla else {"v": pool, "v_scale": scale}
+    with kernels.configure(strict=True, cache_dir=tmp_path), kernels.add_bundle(tmp_path / "out"):
+        cache.write_records(rows, pool, torch.arange(3), record, scale=scale)
+        prompt = attnc.attention(q, pool, q_starts=ints(0, 3), causal=True, **call)
+        last = attnc.attention(q[2:], pool, **call)
+    # The first token sees only itself.
+    want = rows[0, :, :64].repeat_interleave(4 // kv_heads, 0)
+    assert (prompt[0] - want).norm() < 0.15 * want.norm()
+    torch.testing.assert_close(last, prompt[2:], rtol=0, atol=4e-3)
 
 
 @pytest.mark.parametrize(

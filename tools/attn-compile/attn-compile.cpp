@@ -67,8 +67,8 @@ struct Flags {
       cl::value_desc("type"), cat};
   cl::opt<std::string> cacheDtype{
       "kv-cache-dtype",
-      cl::desc("fp8_e4m3, fp8_e5m2, int8, fp8_ds_mla, nvfp4_ds_mla or none; by "
-               "default as the model declares"),
+      cl::desc("fp8_e4m3, fp8_e5m2, int8, nvfp4, mxfp4, mxfp8, fp8_ds_mla, "
+               "nvfp4_ds_mla or none; by default as the model declares"),
       cl::value_desc("type"), cat};
   cl::opt<unsigned> pageSize{
       "page-size", cl::desc("Tokens in a page of the model's cache"), cat};
@@ -163,6 +163,9 @@ static FailureOr<std::string> writeModelProgram(const Flags &flags) {
           .Cases({"fp8", "fp8_e4m3"}, CacheFormat::E4M3)
           .Case("fp8_e5m2", CacheFormat::E5M2)
           .Case("int8", CacheFormat::Int8)
+          .Case("nvfp4", CacheFormat::Nvfp4)
+          .Case("mxfp4", CacheFormat::Mxfp4)
+          .Case("mxfp8", CacheFormat::Mxfp8)
           .Case("fp8_ds_mla", CacheFormat::Records)
           .Case("nvfp4_ds_mla", CacheFormat::Fp4Records)
           .Default(std::nullopt);

@@ -18,6 +18,10 @@ enum class CacheFormat : uint8_t {
   E4M3,
   E5M2,
   Int8,
+  /// Block-scaled records.
+  Nvfp4,
+  Mxfp4,
+  Mxfp8,
   /// fp8_ds_mla
   Records,
   /// nvfp4_ds_mla
