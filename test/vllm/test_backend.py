@@ -13,9 +13,11 @@ from tokens import E4M3, Tokens, alibi, causal, deal, merge, softcap, window
 from vllm.config import AttentionConfig, CacheConfig, VllmConfig, set_current_vllm_config
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.layers.attention import Attention
+from vllm.model_executor.layers.quantization.utils.nvfp4_emulation_utils import break_fp4_bytes
 from vllm.model_executor.models.config import MODELS_CONFIG_MAP
 from vllm.utils.torch_utils import set_default_torch_dtype
 from vllm.v1.attention.backend import AttentionCGSupport, CommonAttentionMetadata
+from vllm.v1.attention.backends.flashinfer import NVFP4AttentionSpec
 from vllm.v1.attention.backends.registry import AttentionBackendEnum
 from vllm.v1.attention.backends.utils import get_dcp_local_seq_lens
 from vllm.v1.attention.selector import AttentionSelectorConfig
@@ -24,6 +26,7 @@ from vllm.v1.kv_cache_interface import AttentionSpec, compute_layer_kv_cache_sha
 import attnc.vllm
 from attnc._adapters.shards import Shard
 from attnc._attention.binder import is_head_size
+from attnc._launch.operands import identify
 from attnc.vllm._batch import Batch
 from attnc.vllm._layer import Layer
 from attnc.vllm.backend import AttncBackend
@@ -300,6 +303,37 @@ def test_a_scale_for_each_token(name, most):
         rows[..., 0] = most
         rows *= 2.0 ** -torch.randint(5, 9, (len(rows), 2, 1))
     tokens.check(Model(tokens, name).run(), visible=causal)
+
+
+@pytest.mark.parametrize("is_head_major", [False, True])
+def test_nvfp4_pages_are_those_of_vllms_own_backend(is_head_major):
+    tokens, sinks = Tokens("cpu"), torch.randn(4)
+    model = Model(tokens, "nvfp4", is_head_major, sinks=sinks)
+    model.layer._k_scale.fill_(0.02)
+    model.layer._v_scale.fill_(0.5)
+    out, pages = model.run(), model.layer.kv_cache
+
+    sizes = {"block_size": 16, "num_kv_heads": 2, "head_size": 64, "dtype": torch.uint8}
+    parts = NVFP4AttentionSpec(**sizes).split(pages)
+    own = model.builder.kv_cache_spec.split(pages)
+    assert list(map(identify, own.values())) == [identify(parts[name]) for name in own]
+    for name, scale in (("k", 0.02), ("v", 0.5)):
+        codes, factors = (
+            parts[f"{name}_{part}"].transpose(1, 2).flatten(0, 1)[tokens.slots]
+            for part in ("data", "scale")
+        )
+        stored = break_fp4_bytes(codes.flatten(0, 1), torch.float64).view(-1, 2, 4, 16)
+        stored = (stored * factors.view(E4M3).double()[..., None] * scale).flatten(2)
+        assert (stored - getattr(tokens, name)).norm() < 0.13 * stored.norm()
+        setattr(tokens, name, stored)
+    tokens.check(out, visible=causal, sinks=sinks)
+
+
+def test_nvfp4_refuses_other_heads_at_start_up():
+    with pytest.raises(ValueError, match="head size is a multiple of 64"):
+        Model(Tokens("cpu", size=96), "nvfp4")
+    with pytest.raises(ValueError, match="'head_size_v': expected the keys' 128"):
+        Model(Tokens("cpu", size=128, v_size=64), "nvfp4")
 
 
 def test_an_encoder():

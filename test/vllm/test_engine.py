@@ -3,7 +3,10 @@
 import pytest
 import torch
 from engines import NEW_TOKENS, TINY, check, generate, serving
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+from attnc import cache, records
 
 # With 32 tokens a step, the first is divided, and steps mix prompts with decodes.
 PROMPTS = [
@@ -65,6 +68,30 @@ def test_mla_with_an_fp8_cache_compiles_nothing_later(tmp_path):
         firsts = generate(llm, [{"prompt_token_ids": [5, 6, 7, 8]}], count=1)
     assert all(len(result.outputs[0].token_ids) == NEW_TOKENS for result in results)
     check(firsts[0], lambda tokens: model(tokens).logits, torch.float16)
+
+
+def attend_in_nvfp4(module, query, key, value, mask, **options):
+    def round_trip(rows):
+        record, slots = records.nvfp4(64), torch.arange(rows.shape[2])
+        pool = torch.empty(1, len(slots), 1, record.size, dtype=torch.uint8)
+        cache.write_records(rows[0, 0].half(), pool, slots, record)
+        return cache.gather_records(pool, record, slots).float().view(rows.shape)
+
+    return sdpa_attention_forward(
+        module, query, round_trip(key), round_trip(value), mask, **options
+    )
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_nvfp4_cache(tmp_path, ranks):
+    # In a deeper model, small errors would tip the rounding of later layers' keys.
+    model = save(tmp_path, "llama", torch.float16, num_hidden_layers=1, initializer_range=0.08)
+    AttentionInterface.register("nvfp4", attend_in_nvfp4)
+    model.set_attn_implementation("nvfp4")
+    with serving(tmp_path, "ATTNC", torch.float16, ranks, kv_cache_dtype="nvfp4") as llm:
+        results = generate(llm, PROMPTS)
+    for result in results:
+        check(result, lambda tokens: model(tokens).logits, torch.float16)
 
 
 def test_a_window_with_context_parallelism(tmp_path):

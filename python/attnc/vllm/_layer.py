@@ -12,6 +12,7 @@ from attnc import cache
 from attnc._adapters import adapt
 from attnc._adapters.qv import join_columns
 from attnc._attention.api import attention
+from attnc.vllm import _nvfp4
 from attnc.vllm._batch import Batch
 from attnc.vllm._masks import Sight, arguments
 from attnc.vllm_ops import _formats
@@ -52,7 +53,11 @@ class Layer:
         self, scales: Scales, key: Tensor, value: Tensor, kv_cache: Tensor, slots: Tensor
     ) -> None:
         keys, values, quantisation = self._split(scales, kv_cache)
-        cache.write(key, value, keys, values, slots, **quantisation)
+        if record := quantisation.get("record"):
+            cache.write_records(key, keys, slots, record, scale=scales._k_scale)
+            cache.write_records(value, values, slots, record, scale=scales._v_scale)
+        else:
+            cache.write(key, value, keys, values, slots, **quantisation)
 
     def attend(
         self,
@@ -104,6 +109,9 @@ class Layer:
 
     def _split(self, scales: Scales, kv_cache: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
         """The keys, the values, and the arguments that give their scales."""
+        if self.kv_cache_dtype == _nvfp4.NAME:
+            given = {"k_scale": scales._k_scale, "v_scale": scales._v_scale}
+            return *_nvfp4.split(kv_cache), given | {"record": _nvfp4.get_record(self.head_size)}
         rows, size = kv_cache.transpose(1, 2), self.head_size
         if self.kv_cache_dtype in PER_TOKEN:
             rows = rows.view(PER_TOKEN[self.kv_cache_dtype])

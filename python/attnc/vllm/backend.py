@@ -28,6 +28,7 @@ from attnc._adapters.adapt import unsupported
 from attnc._adapters.shards import Shard
 from attnc._attention.binder import is_head_size
 from attnc._runtime.errors import NoKernelError
+from attnc.vllm import _nvfp4
 from attnc.vllm._batch import Batch
 from attnc.vllm._images import find_images
 from attnc.vllm._layer import PER_TOKEN, SCALE_BYTES, Layer, Scales
@@ -59,7 +60,7 @@ class Capabilities:
 
 class AttncBackend(Capabilities, AttentionBackend):
     supported_dtypes: ClassVar = [torch.float16, torch.bfloat16, torch.float32]
-    supported_kv_cache_dtypes: ClassVar = [*PLAIN, *QUANTISED, *PER_TOKEN]
+    supported_kv_cache_dtypes: ClassVar = [*PLAIN, *QUANTISED, *PER_TOKEN, _nvfp4.NAME]
     forward_includes_kv_cache_update = False
     supports_attn_type = supports_sliding_window = staticmethod(_always)
     supports_sink = supports_per_head_quant_scales = staticmethod(_always)
@@ -86,6 +87,10 @@ class AttncBackend(Capabilities, AttentionBackend):
 
     @classmethod
     def customize_spec(cls, spec: AttentionSpec) -> AttentionSpec:
+        if spec.state_content_bytes is None and spec.kv_quant_mode.is_nvfp4:
+            from attnc.vllm._nvfp4_spec import Nvfp4Spec
+
+            return Nvfp4Spec.of(spec)
         if spec.state_content_bytes is not None or not spec.kv_quant_mode.is_per_token_head:
             return spec
         return replace(spec, state_content_bytes=spec.head_size + spec.head_size_v + SCALE_BYTES)
@@ -105,6 +110,10 @@ class AttncBackend(Capabilities, AttentionBackend):
             reasons.append("a step with an image has its own kernel, which is not batch invariant")
         if options.get("use_rswa") and options.get("use_dcp"):
             reasons.append("a reference window cannot have decode context parallelism")
+        if options["kv_cache_dtype"] == _nvfp4.NAME and (
+            options["head_size"] % 64 or options["dtype"] == torch.float32
+        ):
+            reasons.append("nvfp4 needs a 16-bit model whose head size is a multiple of 64")
         return reasons
 
 
