@@ -34,9 +34,9 @@ class Case:
         if workload.max_keys and workload.page_size:
             spare = workload.max_keys // workload.page_size - arguments["table"].shape[1]
             arguments["table"] = torch.nn.functional.pad(arguments["table"], (0, spare))
-        self.rotated = {
-            name: self.replicate(arguments[name]) for name in ("q", *self.problem.program.caches)
-        }
+        program = self.problem.program
+        names = ("q", *program.caches, *program.tails)
+        self.rotated = {name: self.replicate(arguments[name]) for name in names}
         self.q, self.keys = self.rotated["q"], self.rotated["keys"]
         self.values = self.rotated.get("values", self.keys)
 

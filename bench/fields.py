@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, get_args
 
-from harness.program import DTYPES, Layout, Scales, View
+from harness.program import BLOCKS, DTYPES, Layout, Scales, View
 from harness.regions import MASKS, SCORES
 
 
@@ -66,6 +66,7 @@ ROW = {
 FEATURES = {
     "dtype": _one_of(*DTYPES),
     "kv_dtype": _one_of(*DTYPES).or_null(),
+    "blocks": _one_of(*BLOCKS).or_null(),
     "out_dtype": _one_of(*DTYPES).or_null(),
     "scales": _one_of(*get_args(Scales)).or_null(),
     "view": _one_of(*get_args(View)),

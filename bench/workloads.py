@@ -103,6 +103,8 @@ class Workload:
         columns = sum(size for size, _ in program.caches.values())
         scales = 4 * len(program.caches) if program.scales == "token" else 0
         key = self.kv_heads * (columns * (1 if program.kv_dtype else 2) + scales)
+        if program.blocks:
+            key = self.kv_heads * sum(record.size for record in program.records.values())
         query = self.q_heads * self._width * 2
         return sum(n * (q * query + min(k, q + self._reach(k)) * key) for n, q, k in self.seqs)
 
@@ -134,7 +136,14 @@ def _check_together(workload: Workload) -> None:
     if not is_paged and ("csr" in view or set(layouts) - {"rows"}):
         raise ValueError("its 'view' or its 'layouts' need a paged cache")
     program = workload.program()
-    if program.scales and DTYPES[program.cache_dtype].itemsize > 1:
+    if program.records and (
+        program.kv_dtype
+        or program.scales == "token"
+        or set(layouts) - {"rows"}
+        or workload.real_scores
+    ):
+        raise ValueError("'blocks' takes no 'kv_dtype', 'layouts', 'real_scores' or token scales")
+    if program.scales and not program.blocks and DTYPES[program.cache_dtype].itemsize > 1:
         raise ValueError("'scales' needs an 8-bit 'kv_dtype'")
     if program.kv_slice and program.v_size > program.head_size:
         raise ValueError("with 'kv_slice', 'v_head_size' must be at most 'head_size'")

@@ -129,6 +129,8 @@ def test_variants_differ_from_their_baselines_as_they_say():
     variants = {w.name: w for w in load_suite("variants")}
     int8 = variants["llama8b-b64-4k-int8"]
     assert int8.traffic - int8.baseline.traffic == 64 * 4096 * 8 * 2 * 4
+    nvfp4 = variants["llama8b-b64-4k-nvfp4"]
+    assert nvfp4.traffic / nvfp4.baseline.traffic == pytest.approx(72 / 256, rel=0.01)
     window = variants["llama8b-paged-4x4k-window256"]
     assert window.flops == 4 * (4096 * 256 - 255 * 256 // 2) * 32 * 128 * 4
     assert all(w.program().text() for w in variants.values())
