@@ -67,7 +67,6 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   SmallVector<Stage> stages = {
       makeStage("attn-expand-math", createExpandMath),
       makeStage("attn-narrow-integers", createNarrowIntegers, kOptional),
-      makeStage("attn-widen-queries", createWidenQueries),
       makeStage("attn-pack-heads", createPackHeads, kOptional),
       makeStage(
           "attn-share-prefixes",

@@ -17,6 +17,10 @@ static constexpr int64_t kSectionMiB = 16;
 /// power. Only equal work items can afford that: others would end unevenly.
 static constexpr int64_t kUnmaskedSectionMiB = 4;
 
+static bool multipliesFp8(const Chip &chip, MmaKind mma) {
+  return mma == MmaKind::Wgmma || (mma == MmaKind::Sync && chip.hasFp8Mma());
+}
+
 std::string attn::findObstacle(const Traits &op, const Chip &chip,
                                const Schedule &schedule) {
   if (schedule.tile.columns % 16 != 0)
@@ -33,6 +37,11 @@ std::string attn::findObstacle(const Traits &op, const Chip &chip,
           !own.empty())
         return own;
   }
+  if (schedule.fp8Scores && !op.hasFp8Operands)
+    return "fp8_scores needs queries and keys of one FP8 type, in dense rows "
+           "of a multiple of 32, and no kv_slice or list of keys";
+  if (schedule.fp8Scores && !multipliesFp8(chip, schedule.mma))
+    return "the target " + chip.name.str() + " has no fp8_scores with this mma";
   if (schedule.cluster > 1 && !chip.hasClusters())
     return "the target " + chip.name.str() + " does not use clusters";
   if (schedule.cluster > 1 && (op.valueDim != op.accumulatorDim ||
@@ -58,7 +67,7 @@ static bool fitsRegisters(const Traits &op, const Family &family,
     return false;
   int64_t columns = op.valueDim / schedule.colWarps + keys;
   if (schedule.query == Residence::Registers)
-    columns += op.isF32 ? op.keyDim : op.keyDim / 2;
+    columns += op.keyDim * (schedule.fp8Scores ? 8 : op.queryBits) / 32;
   if (family.countExtraColumns)
     columns += family.countExtraColumns(schedule);
   return rows * columns / kWarpSize <= kTileRegisters;
@@ -76,6 +85,8 @@ Candidates attn::rankGpuCandidates(const Traits &op, const Chip &chip) {
       // A team that fills its own ring does so `depth` steps ahead already.
       if (op.hasRecords)
         schedule.ahead = schedule.hasRoles() ? 1 : schedule.depth + 1;
+      schedule.fp8Scores =
+          op.hasFp8Operands && multipliesFp8(chip, schedule.mma);
       schedule.backward = op.hasKeyBias && op.isRagged;
       if (op.isRagged)
         schedule.section = op.isMasked ? kSectionMiB : kUnmaskedSectionMiB;

@@ -48,6 +48,7 @@ static constexpr Property<bool> kFeatures[] = {
     {"indexed", &Traits::isIndexed},
     {"records", &Traits::hasRecords},
     {"packed", &Traits::packsBlocks},
+    {"fp8", &Traits::hasFp8Operands},
     {"legacy_layout", &Traits::hasLegacyLayout},
     {"token_scales", &Traits::hasTokenScales},
     {"unaligned", &Traits::hasUnaligned}};

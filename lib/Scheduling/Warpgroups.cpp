@@ -62,7 +62,7 @@ static bool mayTreatLargeCalls(const Traits &op) {
 static bool gainsFromQueryDepth(const Traits &op) {
   return mayTreatLargeCalls(op) && op.hasBytes && op.keyDim == 128 &&
          op.valueDim == 128 && op.page <= 16 && !op.hasValueTokenScales &&
-         !op.hasScoreRegion && !op.hasMaskRegion;
+         !op.hasScoreRegion && !op.hasMaskRegion && !op.hasFp8Operands;
 }
 
 /// Whether a tile cuts pages no finer than one of a power of two would.

@@ -78,3 +78,12 @@ Scalar attn::widenByte(ScalarBuilder &b, Scalar bits, Type format) {
   return (value.abs() > Format::lookup(format)->largest)
       .select(double(NAN), value);
 }
+
+int64_t attn::getProductDepth(Type operand) {
+  return countElements(32, operand);
+}
+
+bool attn::isFp8Product(Type left, Type right, int64_t depth) {
+  return left == right && isa<Float8E4M3FNType, Float8E5M2Type>(left) &&
+         depth % getProductDepth(left) == 0;
+}

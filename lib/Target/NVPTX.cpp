@@ -23,7 +23,7 @@ static constexpr StringLiteral kPasses =
     "simplifycfg,early-cse,adce)";
 
 /// The release of CUDA that brought PTX 8.0.
-static constexpr llvm::VersionTuple kOldestPtxas(12, 1);
+static constexpr llvm::VersionTuple kOldestPtxas(12, 4);
 
 /// The number before `unit` in ptxas's report.
 static unsigned findFigure(StringRef report, StringRef unit) {
@@ -105,7 +105,9 @@ static bool isUsable(StringRef ptxas, StringRef gpu) {
   std::string report = log.read();
   StringRef release = StringRef(report).split("release ").second;
   llvm::VersionTuple version;
-  return !version.tryParse(release.take_until([](char c) { return c != '.' && !llvm::isDigit(c); })) && version >= kOldestPtxas;
+  return !version.tryParse(release.take_until([](char c) {
+    return c != '.' && !llvm::isDigit(c);
+  })) && version >= kOldestPtxas;
 }
 
 std::string mlir::attn::findPtxas(ArrayRef<StringRef> gpus) {

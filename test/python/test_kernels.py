@@ -159,7 +159,7 @@ def test_old_and_broken_assemblers_are_passed_over(tmp_path, monkeypatch):
         return script(tmp_path / folder / "ptxas", text)
 
     broken = script(tmp_path / "broken" / "ptxas", "exit 1")
-    found = [assembler("old", "12.0"), broken, assembler("good", "12.1"), assembler("last", "13.0")]
+    found = [assembler("old", "12.3"), broken, assembler("good", "12.4"), assembler("last", "13.0")]
     monkeypatch.delenv("ATTN_PTXAS", raising=False)
     for toolkit in ("CUDA_HOME", "CUDA_PATH"):
         monkeypatch.setenv(toolkit, str(assembler("toolkit/bin", "9.2").parents[1]))

@@ -5,16 +5,6 @@
 
 include "mlir/Pass/PassBase.td"
 
-def WidenQueries : Pass<"attn-widen-queries", "ModuleOp"> {
-  let summary = "Copy FP8 queries into workspace, in 16 bits";
-  let description = [{
-    Widening is exact, and queries are small beside their keys, so a kernel of its
-    own does it and no later pass sees FP8 queries.
-  }];
-  let dependentDialects = ["arith::ArithDialect", "attn_tile::AttnTileDialect",
-                           "memref::MemRefDialect"];
-}
-
 def AttnToTile : Pass<"attn-tile", "ModuleOp"> {
   let summary = "Build the tile program of each attention op";
   let description = [{
@@ -23,6 +13,9 @@ def AttnToTile : Pass<"attn-tile", "ModuleOp"> {
     heads of a group into one tile, and visits only the tiles of keys that the
     mask's bounds allow. A remark names each conjunct of a mask that gives no
     bound.
+
+    FP8 queries that wait in shared memory for a 16-bit product are first copied
+    into workspace, in that type.
   }];
   let dependentDialects = ["arith::ArithDialect", "attn_tile::AttnTileDialect",
                            "math::MathDialect", "memref::MemRefDialect",

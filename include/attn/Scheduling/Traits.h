@@ -52,7 +52,7 @@ public:
   bool hasValuesInKeys = values == keys;
   bool hasSlice = bool(op.getValues().getDefiningOp<KVSliceOp>());
 
-  int64_t queryBits = op.getQuery().getType().getElementTypeBitWidth();
+  int64_t queryBits = getBits(op.getProductTypes().scores);
   int64_t cacheBits = packsBlocks
                           ? keys.getBlocks().getBits()
                           : type.getElementType().getIntOrFloatBitWidth();
@@ -60,6 +60,11 @@ public:
   bool isF32 = op.getProductTypes().scores.isF32();
   /// Tiles come into shared memory with 8 bits or fewer for an element.
   bool hasBytes = cacheBits <= 8;
+  /// Queries and keys could be multiplied as they are.
+  bool hasFp8Operands = !hasValuesInKeys && !isIndexed && !isForPrefixes &&
+                        !lacksDenseRows(keys) &&
+                        isFp8Product(op.getQuery().getType().getElementType(),
+                                     type.getElementType(), keyDim);
   bool hasValueTokenScales = bool(values.getTokenScales());
   bool needsGain = attn::needsGain(op);
   bool hasTokenScales = hasValueTokenScales || keys.getTokenScales();

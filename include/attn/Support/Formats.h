@@ -33,6 +33,12 @@ inline bool isFormat(Type type) { return Format::lookup(type) != nullptr; }
 /// `operand`.
 bool isOrWidensTo(Type stored, Type operand);
 
+/// The elements that one instruction of the tensor cores sums over.
+int64_t getProductDepth(Type operand);
+
+/// Whether tensor cores can multiply such rows without widening them.
+bool isFp8Product(Type left, Type right, int64_t depth);
+
 /// What an element takes in memory. An `i1` takes a byte.
 int64_t getBits(Type element);
 

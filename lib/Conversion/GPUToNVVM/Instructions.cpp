@@ -335,8 +335,26 @@ Value ptx::transposeMatrix(ScalarBuilder &b, Value block) {
       .front();
 }
 
+static NVVM::MMATypes getOperandType(Type element) {
+  if (isFormat(element))
+    return isa<Float8E5M2Type>(element) ? NVVM::MMATypes::e5m2
+                                        : NVVM::MMATypes::e4m3;
+  return element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
+}
+
 Values ptx::multiplyMatrices(ScalarBuilder &b, Type element, ValueRange left,
                              ValueRange right, ValueRange acc) {
+  NVVM::MMATypes type = getOperandType(element);
+  // The NVVM op takes no FP8.
+  if (isFormat(element))
+    return assemble(
+        b,
+        llvm::formatv("mma.sync.aligned.m16n8k32.row.col.f32.{0}.{0}.f32 {1}, "
+                      "{2}, {3}, {1};",
+                      stringifyMMATypes(type), listOperands(0, 4),
+                      listOperands(4, 4), listOperands(8, 2)),
+        Values(llvm::to_vector(llvm::concat<Value>(left, right))),
+        b.getF32Type(), 4, acc);
   // The op wants pairs of f16 as vectors, but pairs of bf16 as integers.
   Type pair =
       element.isF16() ? Type(VectorType::get(2, element)) : b.getI32Type();
@@ -346,8 +364,6 @@ Values ptx::multiplyMatrices(ScalarBuilder &b, Type element, ValueRange left,
     });
   };
   Values a = asOperands(left), bs = asOperands(right);
-  NVVM::MMATypes type =
-      element.isF16() ? NVVM::MMATypes::f16 : NVVM::MMATypes::bf16;
   return unpackStruct(
       b, NVVM::MmaOp::create(
              b, getStruct(b.getF32Type(), 4), a, bs, acc,
@@ -380,14 +396,21 @@ Values ptx::startProduct(ScalarBuilder &b, Type element, int64_t columns,
                       ? listOperands(results, 4)
                       : addDescriptor("left", std::get<MatrixDescriptor>(left));
   addDescriptor("right", right);
+  // Only 16-bit operands can be transposed.
+  std::string transposes =
+      isFormat(element) ? ""
+                        : llvm::formatv("{0}, {1}", fragment ? "" : ", 0",
+                                        int(transposeRight))
+                              .str();
   return assemble(
       b,
       llvm::formatv(
-          "{{ {0}wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {3}, {4}, "
-          "right, {5}, 1, 1, {6}{7}; }",
-          setUp, columns, element.isF16() ? "f16" : "bf16",
-          listOperands(0, results), a, int(!acc.empty()), fragment ? "" : "0, ",
-          int(transposeRight)),
+          "{{ {0}wgmma.mma_async.sync.aligned.m64n{1}k{2}.f32.{3}.{3} {4}, "
+          "{5}, "
+          "right, {6}, 1, 1{7}; }",
+          setUp, columns, getProductDepth(element),
+          stringifyMMATypes(getOperandType(element)), listOperands(0, results),
+          a, int(!acc.empty()), transposes),
       inputs, b.getF32Type(), results, acc);
 }
 

@@ -102,7 +102,7 @@ void send(ScalarBuilder &b, Value block, Value address, ValueRange values,
 /// Four 8 x 8 blocks; each lane gives the address of one row.
 Values loadMatrices(ScalarBuilder &b, Value address, bool transpose);
 Value transposeMatrix(ScalarBuilder &b, Value block);
-/// `c + a * b` for a 16 x 16 `a`, and a 16 x 8 `b`.
+/// `c + a * b` for 16 rows of `a`, 8 columns of `b`, and a depth of 32 bytes.
 Values multiplyMatrices(ScalarBuilder &b, Type element, ValueRange left,
                         ValueRange right, ValueRange acc);
 
@@ -114,8 +114,8 @@ struct MatrixDescriptor {
 };
 using LeftOperand = std::variant<MatrixDescriptor, Values>;
 
-/// Starts `acc + left * right` for 64 rows and a depth of 16. An empty `acc` is
-/// zero.
+/// Starts `acc + left * right` for 64 rows and a depth of 32 bytes. An empty
+/// `acc` is zero.
 Values startProduct(ScalarBuilder &b, Type element, int64_t columns,
                     const LeftOperand &left, const MatrixDescriptor &right,
                     bool transposeRight, ValueRange acc);

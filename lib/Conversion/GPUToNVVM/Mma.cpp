@@ -37,13 +37,14 @@ public:
   MmaLowering(ThreadBuilder &b, MmaOp op, Converted<MmaOp> operands)
       : b(b), op(op), operands(operands), acc(op.getType()),
         rhsType(op.getRhs().getType()), element(getOperandElement(op.getLhs())),
-        stretch(16 / rhsType.getStoredBits()),
+        depth(getProductDepth(element)),
+        stretch(getBits(element) / rhsType.getStoredBits()),
         scales(b, rhsType, operands.getRhs().front(), !op.getTransposed()),
         swapped(getLayout(op.getType()).getKind() == LayoutKind::Transposed) {}
 
   Values lower() {
     int64_t steps =
-        (op.getTransposed() ? rhsType.getColumns() : rhsType.getRows()) / 16;
+        (op.getTransposed() ? rhsType.getColumns() : rhsType.getRows()) / depth;
     // A small accumulator is split, so that its steps are not one long chain.
     int64_t chains =
         std::clamp<int64_t>(kIndependentProducts * 4 / acc.getRegisterCount(),
@@ -100,7 +101,7 @@ private:
   Values loadRightSquare(int64_t square, int64_t step) {
     bool rowsContract = !op.getTransposed();
     int64_t row = 16 * (rowsContract ? step : square);
-    int64_t column = 16 * (rowsContract ? square : step);
+    int64_t column = rowsContract ? 16 * square : depth * step;
     auto load = [&](int64_t first, bool asPairs) {
       return loadSquare(
           rhsType.getCodes(),
@@ -160,7 +161,8 @@ private:
     if (!buffer) {
       Distribution tile(op.getLhs().getType());
       for (int64_t row : llvm::seq(tile.rows.getCount()))
-        pairs.emplace_back(lhs.slice(tile.getRegister(row, 4 * step), blocks));
+        pairs.emplace_back(
+            lhs.slice(tile.getRegister(row, depth / 4 * step), blocks));
       return pairs;
     }
     if (op.getTransposed() && stretch > 1) {
@@ -184,7 +186,7 @@ private:
     for (int64_t row = 0; row < buffer.getRows(); row += 16 * warps) {
       Values square = loadSquare(
           buffer, own, row, [&](Scalar down) { return getPlainRow(down); },
-          16 * step,
+          depth * step,
           /*transpose=*/false, /*asPairs=*/swapped);
       if (!swapped)
         std::swap(square[1], square[2]);
@@ -232,7 +234,8 @@ private:
   Distribution acc;
   BufferType rhsType;
   Type element;
-  /// Elements of the right operand in 16 bits.
+  int64_t depth;
+  /// Stored elements of the right operand in the bits of one `element`.
   int64_t stretch;
   BlockScales scales;
   /// The pairs that each register of codes has become.

@@ -8,14 +8,15 @@ using namespace mlir;
 using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
-/// The operand of one 16-deep step. `start` is the buffer's address over 16.
+/// The operand of one instruction. `start` is the buffer's address over 16.
 static ptx::MatrixDescriptor describe(BufferType type, Scalar start,
                                       int64_t step, bool rowsContract) {
-  int64_t column = 16 * step;
+  int64_t column = getProductDepth(type.getElementType()) * step;
   int64_t offset =
       rowsContract ? 2 * step * type.getGroupStride()
                    : column / type.getPanelColumns() * type.getPanelStride() +
-                         column % type.getPanelColumns() * 2;
+                         countBytes(column % type.getPanelColumns(),
+                                    type.getElementType());
   // Without a swizzle, the strides are along the contraction and across it.
   if (type.getPitch() == kVectorBytes) {
     int64_t along = type.getPanelStride(), across = type.getGroupStride();
@@ -39,13 +40,13 @@ static Values toInstructionOrder(ValueRange tile) {
   });
 }
 
-/// The 16 x 16 elements of one step, column by column.
+/// The 16 rows of 32 bytes of one step, column by column.
 static Values getSquare(Type type, ValueRange fragment, int64_t step) {
   Distribution tile(type);
   Values square;
-  for (int64_t column : {4 * step, 4 * step + 2})
+  for (int64_t word : {2 * step, 2 * step + 1})
     for (int64_t row : {0, 1})
-      square.push_back(fragment[tile.getRegister(row, column)]);
+      square.push_back(fragment[tile.getRegister(row, word * tile.packing)]);
   return square;
 }
 
@@ -82,7 +83,8 @@ static Values lowerMmaAsync(ThreadBuilder &b, MmaAsyncOp op,
   int64_t widest = getWidestProduct(op, columns);
   NVVM::WgmmaFenceAlignedOp::create(b);
   for (int64_t step :
-       llvm::seq((rowsContract ? rhs.getRows() : rhs.getColumns()) / 16)) {
+       llvm::seq((rowsContract ? rhs.getRows() : rhs.getColumns()) /
+                 getProductDepth(rhs.getElementType()))) {
     ptx::LeftOperand left =
         lhs ? ptx::LeftOperand(
                   describe(lhs, lhsStart, step, /*rowsContract=*/false))

@@ -13,7 +13,7 @@ from pathlib import Path
 from attnc._runtime.errors import CompileError
 from attnc._runtime.native import build_directory, no_fork
 
-_OLDEST_PTXAS = (12, 1)
+_OLDEST_PTXAS = (12, 4)
 """The release of CUDA that brought PTX 8.1."""
 
 

@@ -1,5 +1,6 @@
 //===- Conversion.cpp - mov and cvt ---------------------------------------===//
 
+#include "Fp8.h"
 #include "Lanewise.h"
 
 #include <algorithm>
@@ -114,37 +115,6 @@ static Exact (*takeIntegerRounding(Decoder &d))(Exact) {
   return nullptr;
 }
 
-namespace {
-struct Fp8 {
-  int fractionBits, bias;
-  /// Higher codes are not finite.
-  uint32_t largestCode;
-
-  float getMagnitude(uint32_t code) const {
-    int exponent = static_cast<int>(code >> fractionBits);
-    uint32_t one = 1U << fractionBits;
-    return std::ldexp(
-        static_cast<float>(code % one + (exponent != 0 ? one : 0)),
-        std::max(exponent, 1) - bias - fractionBits);
-  }
-
-  /// The nearest finite value, ties to even.
-  uint32_t encode(float value) const {
-    if (std::isnan(value))
-      return 0x7F;
-    float magnitude = std::min(std::abs(value), getMagnitude(largestCode));
-    int exponent = std::max(std::ilogb(magnitude), 1 - bias);
-    float steps =
-        std::nearbyint(std::ldexp(magnitude, fractionBits - exponent));
-    return (std::signbit(value) ? 0x80 : 0) +
-           ((exponent + bias - 1) << fractionBits) +
-           static_cast<uint32_t>(steps);
-  }
-};
-} // namespace
-
-static constexpr Fp8 kE4M3{3, 7, 0x7E}, kE5M2{2, 15, 0x7B};
-
 static Action decodeNarrowToFp8(Decoder &d, Fp8 format) {
   d.requireArchitecture(89);
   d.expect({"f32"});
@@ -155,12 +125,9 @@ static Action decodeNarrowToFp8(Decoder &d, Fp8 format) {
 
 static Action decodeWidenE4M3(Decoder &d) {
   static const auto halves = [] {
-    std::array<uint32_t, 256> table = {};
-    for (uint32_t code = 0; code < 0x80; ++code) {
-      table[code] = narrow(
-          Half::F16, code > kE4M3.largestCode ? NAN : kE4M3.getMagnitude(code));
-      table[code | 0x80] = table[code] | 0x8000;
-    }
+    std::array<uint32_t, 256> table;
+    std::ranges::transform(kE4M3.tabulate(), table.begin(),
+                           [](float x) { return narrow(Half::F16, x); });
     return table;
   }();
   d.requireArchitecture(89);

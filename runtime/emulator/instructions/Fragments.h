@@ -9,6 +9,7 @@
 #ifndef ATTN_EMULATOR_INSTRUCTIONS_FRAGMENTS_H
 #define ATTN_EMULATOR_INSTRUCTIONS_FRAGMENTS_H
 
+#include "Decoder.h"
 #include "Warp.h"
 
 namespace attn::emulator {
@@ -40,10 +41,19 @@ using LeftOperand = std::array<Matrix8x8, 4>;
 /// 16 by 8 of the right operand, as rows k = 0 to 7 and k = 8 to 15.
 using RightOperand = std::array<Matrix8x8, 2>;
 
+/// Of FP8, each 16 bits of a matrix are two elements, which are neighbours in
+/// k.
+enum class OperandType : uint8_t { F16, BF16, E4M3, E5M2 };
+
+inline bool isFp8(OperandType type) { return type >= OperandType::E4M3; }
+
+/// Takes the modifiers that name the types of both operands.
+OperandType takeOperandType(Decoder &d);
+
 /// Multiplies one left operand by any number of right ones.
 class Multiplier {
 public:
-  Multiplier(Half format, const LeftOperand &left);
+  Multiplier(OperandType type, const LeftOperand &left);
 
   /// `d = left * right + c`, each four registers of a 16 by 8 accumulator.
   /// Without `c`, the product alone.
@@ -51,7 +61,15 @@ public:
                 const Register *d) const;
 
 private:
-  Half format;
+  /// The upper and the lower eight rows; lane l has elements 2l and 2l + 1.
+  using Sums = std::array<std::array<float, 64>, 2>;
+
+  void addHalves(const RightOperand &right, Sums &sums) const;
+  void addFp8(const RightOperand &right, Sums &sums) const;
+
+  OperandType type;
+  LeftOperand bits;
+  /// Unless they are FP8.
   std::array<std::array<std::array<float, 8>, 8>, 4> left;
 };
 

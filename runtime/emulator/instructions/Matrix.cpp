@@ -84,9 +84,10 @@ static Action decodeMoveMatrix(Decoder &d) {
 }
 
 static Action decodeMma(Decoder &d) {
-  d.expect({"f32", "f32"});
-  Half format = d.choose({"f16", "bf16"}) == 0 ? Half::F16 : Half::BF16;
-  d.expect({format == Half::F16 ? "f16" : "bf16"});
+  OperandType type = takeOperandType(d);
+  d.expect({isFp8(type) ? "m16n8k32" : "m16n8k16", "row", "col", "f32", "f32"});
+  if (isFp8(type))
+    d.requireArchitecture(89);
   d.setAligned();
   std::vector<Register> results = d.results(32, 4);
   std::vector<Register> a = d.sources(32, 4);
@@ -99,7 +100,7 @@ static Action decodeMma(Decoder &d) {
     // B is column-major: a register's rows are its columns.
     RightOperand right = {transposed(getMatrix(warp, b[0])),
                           transposed(getMatrix(warp, b[1]))};
-    Multiplier(format, left).multiply(warp, right, c.data(), results.data());
+    Multiplier(type, left).multiply(warp, right, c.data(), results.data());
   };
 }
 
@@ -107,7 +108,7 @@ void addMatrixInstructions(InstructionSet &set) {
   set["ldmatrix"] = decodeLoadMatrix;
   set["stmatrix"] = decodeStoreMatrix;
   set["movmatrix"] = decodeMoveMatrix;
-  set["mma.sync.aligned.m16n8k16.row.col"] = decodeMma;
+  set["mma.sync.aligned"] = decodeMma;
 }
 
 } // namespace attn::emulator

@@ -88,9 +88,8 @@ static Action decodeWgmma(Decoder &d) {
   unsigned n = 2 * d.listSize();
   if (n == 0 || n % 8 != 0 || n > 256)
     d.refuse();
-  d.expect({concat("m64n", n, "k16"), "f32"});
-  Half format = d.choose({"f16", "bf16"}) == 0 ? Half::F16 : Half::BF16;
-  d.expect({format == Half::F16 ? "f16" : "bf16"});
+  OperandType type = takeOperandType(d);
+  d.expect({concat("m64n", n, isFp8(type) ? "k32" : "k16"), "f32"});
 
   std::vector<Register> accumulator = d.results(32, n / 2);
   d.allowPendingResults();
@@ -101,8 +100,8 @@ static Action decodeWgmma(Decoder &d) {
   for (unsigned scale = 0; scale < 2; ++scale)
     if (d.immediate() != 1)
       d.refuse("it negates an operand");
-  bool transposeA = !aInRegisters && d.immediate() != 0;
-  bool transposeB = d.immediate() != 0;
+  bool transposeA = !isFp8(type) && !aInRegisters && d.immediate() != 0;
+  bool transposeB = !isFp8(type) && d.immediate() != 0;
 
   return [=](Warp &warp, LaneMask lanes) {
     if ((warp.index | 3) >= warp.block.warpCount || lanes != LaneMask::all())
@@ -116,7 +115,7 @@ static Action decodeWgmma(Decoder &d) {
                     ? getMatrix(warp, a[i])
                     : SharedOperand(warp, a[0], transposeA)
                           .loadByRows(warp.index % 4 * 2 + i % 2, i / 2);
-    Multiplier multiplier(format, left);
+    Multiplier multiplier(type, left);
     SharedOperand right(warp, b, transposeB);
     bool adds = warp.get<bool>(accumulates, 0);
     for (size_t block = 0; block < n / 8; ++block) {

@@ -1,11 +1,13 @@
 //===- TileProgram.cpp - The tile program of every attention op -----------===//
 
+#include "../Common/Widening.h"
 #include "Attention.h"
 #include "BadIndices.h"
 #include "KeyTiles.h"
 #include "Results.h"
 #include "Scales.h"
 #include "SharedResults.h"
+#include "attn/Scheduling/Traits.h"
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -42,11 +44,31 @@ static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
   return ScheduleAttr::get(op.getContext(), schedule);
 }
 
+static Type getScoreOperand(AttentionOpInterface op) {
+  return op.getScheduleAttr().getFp8Scores()
+             ? op.getQuery().getType().getElementType()
+             : op.getProductTypes().scores;
+}
+
+/// FP8 queries are widened in registers if they stay there, and are dealt out
+/// like the bytes of the keys. Otherwise that takes a launch of its own.
+static Value prepareQueries(AttentionOpInterface op, const Chip &chip) {
+  bool widensItself =
+      chip.isCpu() ||
+      (op.getScheduleAttr().getQuery() == Residence::Registers &&
+       op.getScheduleAttr().getMma() != MmaKind::Wgmma && Traits(op).hasBytes &&
+       !Traits(op).hasLegacyLayout);
+  return widensItself
+             ? op.getQuery()
+             : widenInWorkspace(op, op.getQuery(), getScoreOperand(op));
+}
+
 namespace {
 class AttentionTiler {
 public:
-  AttentionTiler(AttentionOpInterface op, const std::optional<TileLists> &lists)
-      : op(op), tile(op.getScheduleAttr().getTile()),
+  AttentionTiler(AttentionOpInterface op, Value queries,
+                 const std::optional<TileLists> &lists)
+      : op(op), queries(queries), tile(op.getScheduleAttr().getTile()),
         accumulator{tile.rows, op.getValues().getType().getPaddedDim()},
         kernel(op, getKernelSchedule(op), op.isForPrefixes() ? "groups" : ""),
         b(kernel.device), item(kernel, op, lists),
@@ -118,8 +140,10 @@ private:
   SoftmaxState attend(Value slice) {
     SmallVector<KeyTiles, 2> steps =
         KeyTiles::divide(b, op, item, sources, slice);
-    Value query = b.load(item.accessRows(op.getQuery(), /*hasColumns=*/true),
-                         {tile.rows, op.getKeys().getType().getPaddedDim()});
+    Value query =
+        b.convert(b.load(item.accessRows(queries, /*hasColumns=*/true),
+                         {tile.rows, op.getKeys().getType().getPaddedDim()}),
+                  getScoreOperand(op));
     Carried carried{SoftmaxState::empty(b, accumulator, getTotalColumns(op)),
                     scales.hasGain() ? scales.getFirstGain() : Value(),
                     op.getKeyMax() ? b.splat({tile.rows, 1}, b.f32(kNoBase))
@@ -163,14 +187,14 @@ private:
     auto loadScales = [&](ViewOpInterface view) {
       return loadTokenScales(b, view, source.access(view, first), tile.columns);
     };
-    AttentionOpInterface::ProductTypes types = op.getProductTypes();
-    Value keys = load(source.keys, types.scores);
+    Type valueOperand = op.getProductTypes().values;
+    Value keys = load(source.keys, getScoreOperand(op));
     Value scores =
         attn_tile::DotOp::create(b, query, keys, b.splat(tile, b.f32(0)),
                                  /*transposed=*/true);
     Value values = source.values == source.keys
                        ? b.slice(keys, 0, accumulator.columns)
-                       : b.slice(load(source.values, types.values), 0,
+                       : b.slice(load(source.values, valueOperand), 0,
                                  accumulator.columns);
 
     scores = multiply(b, scores, loadScales(source.keys));
@@ -182,7 +206,7 @@ private:
         b, scores, b.f32(1), state.acc, state.base, state.total);
     auto [weights, acc, gain] = scales.scaleWeights(
         {softmax.getWeights(), softmax.getNewAcc(), carried.gain}, valueScales);
-    acc = attn_tile::DotOp::create(b, b.convert(weights, types.values), values,
+    acc = attn_tile::DotOp::create(b, b.convert(weights, valueOperand), values,
                                    acc);
     return {{acc, softmax.getNewBase(), softmax.getNewSums()}, gain, top, flag};
   }
@@ -268,6 +292,7 @@ private:
   }
 
   AttentionOpInterface op;
+  Value queries;
   TileShape tile, accumulator;
   /// The size of the cluster and, if there is one, this block's number in it.
   int64_t cluster = op.getScheduleAttr().getCluster();
@@ -282,5 +307,6 @@ private:
 } // namespace
 
 void attn::tileAttention(AttentionOpInterface op, const Chip &chip) {
-  AttentionTiler(op, TileLists::build(op, chip)).build();
+  Value queries = prepareQueries(op, chip);
+  AttentionTiler(op, queries, TileLists::build(op, chip)).build();
 }

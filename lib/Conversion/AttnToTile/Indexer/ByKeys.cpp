@@ -3,7 +3,8 @@
 // An item is a tile of keys and a run of query tokens. The keys are the rows of
 // its products, and stay in registers. The columns are the heads of a few
 // tokens, so the sums stay within a warp although warpgroups multiply. Both
-// operands are used many times, and so are widened beforehand.
+// operands are used many times, and so are widened beforehand, unless the
+// tensor cores take them as they are.
 //
 //===----------------------------------------------------------------------===//
 
@@ -36,6 +37,14 @@ static ScheduleAttr getSchedule(IndexerLogitsOp op) {
                                     .persistent = true});
 }
 
+static Type getOperandType(IndexerLogitsOp op) {
+  KVType keys = op.getKeys().getType();
+  Type query = op.getQuery().getType().getElementType();
+  return isFp8Product(query, keys.getElementType(), keys.getDim())
+             ? query
+             : op.getProductType();
+}
+
 namespace {
 class Tiler {
 public:
@@ -43,8 +52,8 @@ public:
       : op(op), keys(getView(op.getKeys())), tile(schedule.getTile()),
         heads(op.getQuery().getType().getDimSize(1)),
         dim(op.getKeys().getType().getDim()),
-        wideQuery(widenInWorkspace(op, op.getQuery(), op.getProductType())),
-        wideKeys(widenInWorkspace(op, keys.getMemory(), op.getProductType())),
+        queryOperand(widenInWorkspace(op, op.getQuery(), getOperandType(op))),
+        keyOperand(widenInWorkspace(op, keys.getMemory(), getOperandType(op))),
         kernel(op, schedule), b(kernel.device) {}
 
   void build() {
@@ -61,7 +70,7 @@ public:
 
     Access access = KeyView(kernel, keys)
                         .access(sequence, b.i32(0), firstKey, kKeys, b.i32(0));
-    access.memref = wideKeys;
+    access.memref = keyOperand;
     Value held = b.load(access, {kKeys, dim}), halves = fetchHalfScales();
     b.forEach(first, endToken, b.i32(tile.columns / heads),
               [&](Scalar token) { score(held, halves, token); });
@@ -100,9 +109,13 @@ private:
       ranges.push_back(kernel.findRange(sequence, first + next));
 
     Value zero = b.i32(0), rows = (endToken - first) * heads;
-    Value queries = b.load(
-        {wideQuery, {first, zero, zero}, {}, {tokens, heads, dim}, zero, rows},
-        {tile.columns, dim});
+    Value queries = b.load({queryOperand,
+                            {first, zero, zero},
+                            {},
+                            {tokens, heads, dim},
+                            zero,
+                            rows},
+                           {tile.columns, dim});
     Value products = attn_tile::DotOp::create(
         b, held, queries, b.splat(tile, b.f32(0)), /*transposed=*/true);
     Value weights = b.asRow(b.load(
@@ -121,7 +134,7 @@ private:
   ViewOpInterface keys;
   TileShape tile;
   int64_t heads, dim;
-  Value wideQuery, wideKeys;
+  Value queryOperand, keyOperand;
   IndexerKernel kernel;
   TileBuilder &b;
   KeySequence sequence;

@@ -56,32 +56,33 @@ void AttnDialect::registerAttributes() {
 
 ScheduleAttr ScheduleAttr::get(MLIRContext *context, const Schedule &fields) {
   return get(context, fields.tile, fields.rowWarps, fields.kvWarps,
-             fields.colWarps, fields.mma, fields.query, fields.depth,
-             fields.queryDepth, fields.load, fields.widen, fields.rescale,
-             fields.backward, fields.overlap, fields.early, fields.pingPong,
-             fields.shareScores, fields.persistent, fields.section,
-             fields.splits, fields.merge, fields.prefetch, fields.ahead,
-             fields.occupancy, fields.items, fields.cluster);
+             fields.colWarps, fields.mma, fields.fp8Scores, fields.query,
+             fields.depth, fields.queryDepth, fields.load, fields.widen,
+             fields.rescale, fields.backward, fields.overlap, fields.early,
+             fields.pingPong, fields.shareScores, fields.persistent,
+             fields.section, fields.splits, fields.merge, fields.prefetch,
+             fields.ahead, fields.occupancy, fields.items, fields.cluster);
 }
 
 Schedule ScheduleAttr::getFields() const {
-  return {getTile(),       getRowWarps(), getKvWarps(),   getColWarps(),
-          getMma(),        getQuery(),    getDepth(),     getQueryDepth(),
-          getLoad(),       getWiden(),    getRescale(),   getBackward(),
-          getOverlap(),    getEarly(),    getPingPong(),  getShareScores(),
-          getPersistent(), getSection(),  getSplits(),    getMerge(),
-          getPrefetch(),   getAhead(),    getOccupancy(), getItems(),
-          getCluster()};
+  return {getTile(),        getRowWarps(),   getKvWarps(), getColWarps(),
+          getMma(),         getFp8Scores(),  getQuery(),   getDepth(),
+          getQueryDepth(),  getLoad(),       getWiden(),   getRescale(),
+          getBackward(),    getOverlap(),    getEarly(),   getPingPong(),
+          getShareScores(), getPersistent(), getSection(), getSplits(),
+          getMerge(),       getPrefetch(),   getAhead(),   getOccupancy(),
+          getItems(),       getCluster()};
 }
 
 LogicalResult ScheduleAttr::verify(
     function_ref<InFlightDiagnostic()> emitError, TileShape tile,
     int64_t rowWarps, int64_t kvWarps, int64_t colWarps, MmaKind mma,
-    Residence query, int64_t depth, int64_t queryDepth, LoadKind load,
-    int64_t widen, Rescale rescale, bool /*backward*/, bool overlap,
-    int64_t early, bool pingPong, bool shareScores, bool persistent,
-    int64_t section, int64_t splits, MergeKind merge, int64_t prefetch,
-    int64_t ahead, int64_t occupancy, int64_t items, int64_t cluster) {
+    bool fp8Scores, Residence query, int64_t depth, int64_t queryDepth,
+    LoadKind load, int64_t widen, Rescale rescale, bool /*backward*/,
+    bool overlap, int64_t early, bool pingPong, bool shareScores,
+    bool persistent, int64_t section, int64_t splits, MergeKind merge,
+    int64_t prefetch, int64_t ahead, int64_t occupancy, int64_t items,
+    int64_t cluster) {
   auto outside = [&](StringRef name, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high)
       return false;
@@ -110,6 +111,8 @@ LogicalResult ScheduleAttr::verify(
     return emitError() << "mma = wgmma takes at most 12 warps";
   if (mma == MmaKind::Swapped && rowWarps > 1)
     return emitError() << "mma = swapped needs row_warps = 1";
+  if (mma == MmaKind::Swapped && fp8Scores)
+    return emitError() << "mma = swapped takes no fp8_scores";
   if (mma == MmaKind::Wgmma &&
       (!llvm::is_contained({4, 8, 12}, rowWarps) || tile.rows != 16 * rowWarps))
     return emitError() << "mma = wgmma needs 4, 8 or 12 row_warps, and 16 tile "

@@ -130,8 +130,8 @@ static LogicalResult verifyRowResults(Operation *op, int64_t heads, Value lse,
                  failed(verifyBuffer(op, "key_max", keyMax, {kAny, heads})));
 }
 
-/// The query's, or the one that an FP8 query is widened to.
-static Type getWideQueryType(AttentionOpInterface op) {
+/// The query's type; for an FP8 query, the 16-bit one that it meets.
+static Type getPrecision(AttentionOpInterface op) {
   Type query = op.getQuery().getType().getElementType();
   if (!isFormat(query))
     return query;
@@ -157,21 +157,24 @@ bool AttentionOpInterface::packsBlocks() {
 }
 
 AttentionOpInterface::ProductTypes AttentionOpInterface::getProductTypes() {
-  Type wide = getWideQueryType(*this);
+  Type half = Float16Type::get(getOperation()->getContext());
+  Type wide = getQuery().getType().getElementType();
+  for (Type next : {getKeys().getType().getElementType(), half})
+    if (isFormat(wide))
+      wide = next;
   ViewOpInterface values = getView(getValues());
   // Bytes widen to f16 in half the instructions, and only token scales would
   // need the range of bf16. Values in the keys' tile are widened with them.
   bool prefersF16 = wide.isBF16() && !values.getTokenScales() &&
                     isFormat(values.getViewType().getElementType()) &&
                     values != getView(getKeys());
-  Type half = Float16Type::get(wide.getContext());
   if (packsBlocks())
     prefersF16 = values.getBlocks().widensExactlyTo(half);
   return {wide, prefersF16 ? half : wide};
 }
 
 static LogicalResult verifyElements(AttentionOpInterface op) {
-  Type element = getWideQueryType(op);
+  Type element = getPrecision(op);
   Type query = op.getQuery().getType().getElementType();
   Type keys = op.getKeys().getType().getElementType();
   Type out = op.getOut().getType().getElementType();

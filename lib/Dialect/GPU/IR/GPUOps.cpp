@@ -350,10 +350,14 @@ static LogicalResult verifyOperandShapes(Op op) {
     return op.emitOpError("cannot take that operand packed");
   ShapedType lhs = buffer ? buffer.getTileType() : cast<ShapedType>(given);
   ShapedType rhs = op.getRhs().getType().getTileType();
-  if (kIsFma ? !lhs.getElementType().isF32()
-             : lhs.getElementTypeBitWidth() != 16)
-    return op.emitOpError()
-           << "needs a left operand of " << (kIsFma ? "f32" : "16 bits");
+  if (kIsFma != lhs.getElementType().isF32())
+    return op.emitOpError() << "needs a left operand of "
+                            << (kIsFma ? "f32" : "16 bits, or of FP8");
+  if (attn::isFormat(lhs.getElementType()) &&
+      (layout.getKind() != LayoutKind::Fragment ||
+       (!buffer && getLayout(given).getStretch() != 2)))
+    return op.emitOpError("multiplies FP8 into a fragment, from a buffer or "
+                          "from a layout with a stretch of 2");
   if (attn::isOrWidensTo(rhs.getElementType(), lhs.getElementType()) &&
       !std::is_same_v<Op, MmaAsyncOp>)
     rhs = rhs.clone(lhs.getElementType());

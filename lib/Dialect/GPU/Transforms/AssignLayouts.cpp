@@ -26,6 +26,8 @@ static bool hasColumns(Value value) {
 /// How many elements of the right operand of `dot` share 16 bits, when
 /// `ldmatrix` deals them out.
 static int64_t getStretch(DotOp dot, attn::ScheduleAttr schedule) {
+  if (attn::isFormat(dot.getRhs().getType().getElementType()))
+    return 2;
   if (schedule.getMma() == attn::MmaKind::Wgmma)
     return 1;
   if (auto load = dot.getRhs().getDefiningOp<LoadOp>();

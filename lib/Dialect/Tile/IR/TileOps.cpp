@@ -230,6 +230,11 @@ LogicalResult attn_tile::verifyProduct(Operation *op, ShapedType lhs,
                                        bool transposed) {
   if (lhs.getElementType() != rhs.getElementType())
     return op->emitOpError("operands must have one element type");
+  if (Type element = lhs.getElementType();
+      attn::isFormat(element) &&
+      !(transposed && attn::isFp8Product(element, element, lhs.getDimSize(1))))
+    return op->emitOpError("takes 8 bits only as FP8, transposed, and with a "
+                           "multiple of 32 columns");
   if (lhs.getDimSize(0) != acc.getDimSize(0) ||
       lhs.getDimSize(1) != rhs.getDimSize(transposed) ||
       acc.getDimSize(1) != rhs.getDimSize(!transposed))

@@ -64,7 +64,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
   let mnemonic = "schedule";
   let summary = "Every performance decision about one kernel";
   let description = [{
-    A schedule never changes what is computed. `attn-select-schedule` chooses
+    A schedule changes results only by rounding. `attn-select-schedule` chooses
     one for each op that has none. Beside it, these passes read a field:
 
     | Field | Meaning | Passes |
@@ -74,6 +74,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     | `kv_warps` | Warps that divide the keys, each with its own rings | `attn-partition`, `attn-tile` |
     | `col_warps` | Copies of the row warps, which compute the same scores and divide the output's columns | `attn-expand-softmax`, `attn-assign-layouts` |
     | `mma` | `sync`: 16 rows an instruction. `swapped`: operands exchanged, so 8. `wgmma`: 64, asynchronous, on sm_90a | `attn-expand-softmax`, `attn-assign-layouts`, `attn-stage-loads` |
+    | `fp8_scores` | FP8 queries and keys are multiplied as they are, in [sums of fewer bits](../formats.md#fp8-products). Otherwise both are widened, as weights and values always are | `attn-tile` |
     | `query` | Whether the left operand waits in `shared` memory or in `registers` | `attn-stage-loads` |
     | `depth` | Tiles of K, and of V, in shared memory | `attn-stage-loads` |
     | `query_depth` | Tiles of Q in shared memory | `attn-stage-loads` |
@@ -117,6 +118,7 @@ def Attn_ScheduleAttr : AttrDef<Attn_Dialect, "Schedule"> {
     DefaultValuedParameter<"int64_t", "1">:$kv_warps,
     DefaultValuedParameter<"int64_t", "1">:$col_warps,
     Attn_EnumField<Attn_MmaKind, "Sync">:$mma,
+    DefaultValuedParameter<"bool", "false">:$fp8_scores,
     Attn_EnumField<Attn_Residence, "Shared">:$query,
     DefaultValuedParameter<"int64_t", "1">:$depth,
     DefaultValuedParameter<"int64_t", "1">:$query_depth,

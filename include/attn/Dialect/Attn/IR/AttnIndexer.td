@@ -18,8 +18,9 @@ def Attn_IndexerLogitsOp : Attn_Op<"indexer_logits", [AttrSizedOperandSegments]>
     A range that leaves its sequence or its row of `out` gives NaN in the part that
     does not, and a bad page gives NaN for its keys.
 
-    Products are in 16 bits, and sums in `f32`. A key's scale multiplies the whole
-    sum, so it should be positive.
+    Products are exact, and sums in `f32`; but on sm_90a a prompt may take
+    [FP8 products](../formats.md#fp8-products). A key's scale multiplies the whole sum,
+    so it should be positive.
 
     ```mlir
     attn.indexer_logits %q, %k weights(%w : memref<?x64xf32>) ends(%ends)

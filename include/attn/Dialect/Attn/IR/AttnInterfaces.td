@@ -75,7 +75,8 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
   ];
   let extraClassDeclaration = [{
     int64_t getHeads() { return getQuery().getType().getDimSize(1); }
-    /// The types in which queries are multiplied by keys, and weights by values.
+    /// The types in which queries are multiplied by keys, and weights by values, unless
+    /// the schedule has `fp8_scores`.
     struct ProductTypes {
       Type scores, values;
     };

@@ -13,7 +13,9 @@ struct Chip {
     /// With the tensor copies that feed it, and clusters.
     kWgmma = 1,
     kFp8Conversion = 2,
-    kDependentLaunch = 4
+    kDependentLaunch = 4,
+    /// `mma.sync` on FP8 operands, where that is faster than on widened ones.
+    kFp8Mma = 8
   };
 
   llvm::StringLiteral name;
@@ -30,6 +32,7 @@ struct Chip {
   bool hasWgmma() const { return has(kWgmma); }
   bool hasClusters() const { return has(kWgmma); }
   bool hasFp8Conversion() const { return has(kFp8Conversion); }
+  bool hasFp8Mma() const { return has(kFp8Mma); }
   bool hasDependentLaunch() const { return has(kDependentLaunch); }
 
   static llvm::ArrayRef<Chip> all();

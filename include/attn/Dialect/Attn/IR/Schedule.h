@@ -36,6 +36,7 @@ struct Schedule {
   int64_t kvWarps = 1;
   int64_t colWarps = 1;
   MmaKind mma = MmaKind::Sync;
+  bool fp8Scores = false;
   Residence query = Residence::Shared;
   int64_t depth = 1;
   int64_t queryDepth = 1;

@@ -352,7 +352,7 @@ def AttnGPU_ReadOp : AttnGPU_Op<"read"> {
 class AttnGPU_ProductOp<string mnemonic, list<Trait> traits>
     : AttnGPU_Op<mnemonic, traits> {
   let arguments = (ins
-    Arg<AnyTypeOf<[Tile_Float, AttnGPU_BufferType]>, "", [MemRead]>:$lhs,
+    Arg<AnyTypeOf<[Tile_Number, AttnGPU_BufferType]>, "", [MemRead]>:$lhs,
     Arg<AttnGPU_BufferType, "", [MemRead]>:$rhs, Tile_F32:$acc,
     UnitAttr:$transposed);
   let assemblyFormat = [{
@@ -369,7 +369,7 @@ def AttnGPU_MmaOp : AttnGPU_ProductOp<"mma", [AllTypesMatch<["acc", "result"]>]>
     16-row operand, and `lhs` needs only 8 rows. If `rhs` is not transposed, columns
     that it has beyond the accumulator's are left out.
 
-    An 8-bit or packed `rhs` is widened in registers. The tile that has its columns, which
+    An 8-bit or packed `rhs` is widened in registers, unless `lhs` is FP8 too. The tile that has its columns, which
     is `lhs` if it is `transposed` and else the accumulator, has a layout with a `stretch`.
 
     ```mlir

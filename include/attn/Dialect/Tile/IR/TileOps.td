@@ -395,12 +395,15 @@ def Tile_DotOp : Tile_Op<"dot", [Pure, AllTypesMatch<["acc", "result"]>]> {
   let description = [{
     `result = acc + lhs * rhs`, or with `transposed`, `acc + lhs * rhs^T`.
 
+    FP8 operands need a `transposed` product, and a multiple of 32 columns. Their sums
+    keep only about 14 bits, so a long one should not pass through `acc`.
+
     ```mlir
     %s = attn_tile.dot %q, transposed %k, %zero
         : tensor<128x64xbf16>, tensor<32x64xbf16> -> tensor<128x32xf32>
     ```
   }];
-  let arguments = (ins Tile_Float:$lhs, Tile_Float:$rhs, Tile_F32:$acc,
+  let arguments = (ins Tile_Number:$lhs, Tile_Number:$rhs, Tile_F32:$acc,
                        UnitAttr:$transposed);
   let results = (outs Tile_F32:$result);
   let assemblyFormat = [{
