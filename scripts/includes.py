@@ -17,7 +17,7 @@ LAYERS = [
     ["lib/Scheduling/"],
     [r"lib/Dialect/\w+/Transforms/"],
     [f"{TILING}/Common/"],
-    [f"{TILING}/Masks/"],
+    [f"{TILING}/Masks/", f"{TILING}/Prefixes/"],
     [f"{TILING}/Attention/", f"{TILING}/Cache/"],
     ["lib/Conversion/"],
     ["lib/Pipelines/"],

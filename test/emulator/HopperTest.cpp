@@ -153,6 +153,29 @@ TEST(Wgmma, SharedMemoryIsOnLoanUntilEveryWarpHasWaited) {
   expectReport(kProduct + kWait + overwrite, 128, "race|missing wait");
 }
 
+/// Adds 32 products of one and one to `start`.
+static std::string addFp8Ones(float start) {
+  return "mov.b32 r0, " + std::to_string(std::bit_cast<uint32_t>(start)) + R"(;
+  mov.b32 r1, r0; mov.b32 r2, r0; mov.b32 r3, r0;
+  mov.b32 r4, 0x38383838;
+  st.shared.v4.b32 [at], {r4, r4, r4, r4};
+  fence.proxy.async;
+  bar.sync 0;
+  mov.b64 x, 0x80040;
+  wgmma.fence.sync.aligned;
+  wgmma.mma_async.sync.aligned.m64n8k32.f32.e4m3.e4m3 {r0, r1, r2, r3},
+      {r4, r4, r4, r4}, x, 1, 1, 1;
+  wgmma.commit_group.sync.aligned;
+)" + kWait;
+}
+
+TEST(Wgmma, ASumOfFp8ProductsHas14Bits) {
+  expectResults(addFp8Ones(0x1p13), 128,
+                [](int) { return std::bit_cast<uint32_t>(0x1p13F + 32); });
+  expectResults(addFp8Ones(0x1p14), 128,
+                [](int) { return std::bit_cast<uint32_t>(0x1p14F); });
+}
+
 TEST(Wgmma, NeedsItsFences) {
   expectReport(without(kProduct, "fence.proxy.async;") + kWait, 128,
                "no fence.proxy.async");

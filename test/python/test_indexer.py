@@ -31,10 +31,22 @@ def ragged_call(device, heads=64, size=128, tokens=6):
 @pytest.mark.parametrize("tokens", [6, 131])
 def test_ragged(device, heads, size, tokens):
     call = ragged_call(device, heads, size, tokens)
+    # FP8 products sum quarters without rounding.
+    for rows in (call["q"][0], call["kv"][0]):
+        rows.copy_((rows.float() * 4).round() / 4)
     got = deep_gemm.fp8_fp4_mqa_logits(**call)
     want = sparse.score_keys(call["q"][0], *call["kv"], call["weights"])
     for t, (begin, end) in enumerate(zip(call["cu_seqlen_ks"], call["cu_seqlen_ke"], strict=True)):
         check(got[t, : end - begin], want[t, begin:end])
+
+
+@pytest.mark.devices("cuda", "sm_90a")
+def test_fp8_products_cost_far_less_than_fp8_inputs(device):
+    call = ragged_call(device, tokens=131)
+    call["cu_seqlen_ks"][:], call["cu_seqlen_ke"][:] = 0, 700
+    got = deep_gemm.fp8_fp4_mqa_logits(**call)[:, :700]
+    want = sparse.score_keys(call["q"][0], *call["kv"], call["weights"])
+    assert (got - want).norm() < 2**-11 * want.norm()
 
 
 @pytest.mark.devices("emulator")

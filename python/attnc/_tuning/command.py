@@ -78,12 +78,8 @@ class Function:
         return float(time[1])
 
     def _run(self, bundle: Path, *flags: str) -> str:
-        command = [
-            build_directory() / "bin" / "attn-run",
-            bundle,
-            f"--device={self.device}",
-            *flags,
-        ]
+        tool = build_directory() / "bin" / "attn-run"
+        command = [str(tool), str(bundle), f"--device={self.device}", *flags]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             cause = (result.stderr.strip() or result.stdout.strip()).splitlines()[-1:]

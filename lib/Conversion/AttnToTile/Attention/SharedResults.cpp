@@ -1,7 +1,7 @@
 //===- SharedResults.cpp - What a member takes from its group -------------===//
 
 #include "SharedResults.h"
-#include "../Prefixes/Groups.h"
+#include "Groups.h"
 
 #include <cmath>
 

@@ -1,7 +1,7 @@
 //===- Split.cpp - Which sequence and partition a block takes -------------===//
 
 #include "Split.h"
-#include "../Prefixes/Groups.h"
+#include "Groups.h"
 #include "KeyView.h"
 #include "attn/Analysis/WorkDivision.h"
 

@@ -1,7 +1,7 @@
 //===- WorkItem.cpp - The queries and keys of one work item ---------------===//
 
 #include "WorkItem.h"
-#include "../Prefixes/Groups.h"
+#include "Groups.h"
 #include "PromptTiles.h"
 #include "Queries.h"
 #include "attn/Scheduling/Prefixes.h"

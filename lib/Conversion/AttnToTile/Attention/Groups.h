@@ -6,10 +6,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_PREFIXES_GROUPS_H
-#define ATTN_LIB_CONVERSION_ATTNTOTILE_PREFIXES_GROUPS_H
+#ifndef ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_GROUPS_H
+#define ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_GROUPS_H
 
-#include "Plan.h"
+#include "../Prefixes/Plan.h"
 
 namespace mlir::attn {
 
@@ -72,4 +72,4 @@ Scalar fetchSharedKeys(KernelBuilder &kernel, Value plan, Scalar shares,
 
 } // namespace mlir::attn
 
-#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_PREFIXES_GROUPS_H
+#endif // ATTN_LIB_CONVERSION_ATTNTOTILE_ATTENTION_GROUPS_H

@@ -1,7 +1,7 @@
 //===- Groups.cpp - A plan's groups, as attention kernels see them --------===//
 
 #include "Groups.h"
-#include "../Attention/KeyView.h"
+#include "KeyView.h"
 #include "attn/Scheduling/Prefixes.h"
 
 using namespace mlir;
