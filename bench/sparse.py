@@ -43,7 +43,7 @@ def time_case(
     time, out = measure(lambda copy: cases[copy].run(), len(cases), device, _PAUSE)
     if is_checked:
         got, want = cases[-1].compare(out)
-        check_rows(got, want, got.dtype, "the last query")
+        check_rows(got, want, cases[-1].precision or got.dtype, "the last query")
     return time, cases[-1]
 
 

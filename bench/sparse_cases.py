@@ -26,6 +26,8 @@ class Case(NamedTuple):
     operations: int
     compare: Callable[[Tensor], tuple[Tensor, Tensor]]
     """Gives the last query's part of a result, and what that should be."""
+    precision: torch.dtype | None = None
+    """The type whose bound it must meet, if not its own."""
 
 
 def _normal(*shape: int) -> Tensor:
@@ -154,6 +156,8 @@ def indexer_prompt(heads: int, tokens: int = 4096, context: int = 32768) -> Case
         q.nbytes + keys.nbytes + 4 * pairs,
         2 * pairs * heads * 128,
         lambda out: (out[-1:], score_keys(q[-1:], keys, scales, weights[-1:])),
+        # The sums of FP8 products have 14 bits.
+        precision=torch.float16,
     )
 
 

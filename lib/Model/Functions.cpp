@@ -330,7 +330,8 @@ std::string mlir::attn::writePlanning(int64_t page) {
   op += text(" lengths({0}) page({1})", f.use("lengths"), page);
   op += text("\n      starts({0})", f.use("q_starts"));
   op += text(" longest({0})", f.use("max_queries", "i32"));
-  f.add(text("attn.plan_prefixes {0} into {1} : {2}", op, f.use("out", kPlan), table));
+  f.add(text("attn.plan_prefixes {0} into {1} : {2}", op, f.use("out", kPlan),
+             table));
   return f.finish();
 }
 

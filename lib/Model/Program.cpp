@@ -185,7 +185,8 @@ private:
     addUnpaged();
     if (layer.latentSize != 0) {
       addPromptsInPieces();
-    } else if (layer.reach != Reach::Window && layer.reach != Reach::Chunk && !layer.hasAlibi) {
+    } else if (layer.reach != Reach::Window && layer.reach != Reach::Chunk &&
+               !layer.hasAlibi) {
       add(describe(Paged, kPrefill, {"causal", "prefixes"}));
       functions.insert(writePlanning(page));
     }

@@ -5,7 +5,7 @@
 using namespace mlir;
 using namespace mlir::attn;
 
-/// Warps divide the values' columns, and each computes the scores again.
+/// Warps divide the values' columns. Two may as well both compute the scores.
 static Candidates proposeWide(int64_t rows) {
   Candidates candidates;
   // Where ptxas spills, more warps cost less than fewer keys in flight.
@@ -21,7 +21,8 @@ static Candidates proposeWide(int64_t rows) {
                 .depth = depth,
                 .load =
                     rows <= 16 * warps ? LoadKind::Streaming : LoadKind::Async,
-                .rescale = Rescale::Lazy}});
+                .rescale = Rescale::Lazy,
+                .shareScores = columns > 2}});
   return candidates;
 }
 

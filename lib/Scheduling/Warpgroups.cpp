@@ -60,7 +60,7 @@ static bool mayTreatLargeCalls(const Traits &op) {
 /// place of the second tile of bytes. The first must then be refilled within
 /// half a step: from the L2 cache, and by whole pages.
 static bool gainsFromQueryDepth(const Traits &op) {
-  return mayTreatLargeCalls(op) && op.hasBytes && op.keyDim == 128 &&
+  return mayTreatLargeCalls(op) && op.cacheBits == 8 && op.keyDim == 128 &&
          op.valueDim == 128 && op.page <= 16 && !op.hasValueTokenScales &&
          !op.hasScoreRegion && !op.hasMaskRegion && !op.hasFp8Operands;
 }
@@ -127,13 +127,17 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
   // A large call waits longer for its next queries than for its next keys.
   if (gainsFromQueryDepth(op)) {
     Schedule large = schedule;
-    large.widen = op.cacheBits == 4 ? 2 : 1;
+    large.widen = 1;
     large.queryDepth = 2;
     large.early = kFewestEarly;
     candidates.push_back({cost, large, isLargeCall<kRereadingTiles>});
   }
-  for (int64_t widen :
-       op.hasBytes ? SmallVector<int64_t>{2, 1} : SmallVector<int64_t>{0})
+  SmallVector<int64_t> widens = {2, 1};
+  if (!op.hasBytes)
+    widens = {0};
+  else if (op.cacheBits == 4 && depth > 2)
+    widens = {depth};
+  for (int64_t widen : widens)
     for (int64_t queryDepth : {2, 1}) {
       schedule.widen = widen;
       schedule.queryDepth = queryDepth;
@@ -229,10 +233,16 @@ static Candidates propose(const Traits &op) {
     addShortWindows(candidates, op);
     addTallTiles(candidates, op);
   }
+  // Keys that stay FP8 leave room for a third tile. A crew that widens 4 bits
+  // is the slowest role, and gains more from one than from wide steps.
+  bool isCrewSlow = op.cacheBits == 4;
   for (int64_t keys : {128, 112, 96, 80, 64, 48})
-    if (rows > 32 && (keys != 112 || op.hasBytes))
-      addTile(candidates, op, {rows > 64 ? kUsualRows : 64, keys}, /*depth=*/2,
-              1 / static_cast<double>(keys));
+    for (int64_t depth : {3, 2})
+      if (rows > 32 && (keys != 112 || op.hasBytes) &&
+          (depth == 2 || op.hasFp8Operands || isCrewSlow))
+        addTile(candidates, op, {rows > 64 ? kUsualRows : 64, keys}, depth,
+                (isCrewSlow && depth > 2 ? 0.8 : 1) /
+                    static_cast<double>(keys));
   return candidates;
 }
 

@@ -32,7 +32,7 @@ class Step:
         pool = next(free)
         places = torch.randperm(pool)
         # So wide a table makes a call large enough to use a plan on any GPU.
-        width = (1 << 22) // len(rows) // page * (kernels.target_for(device) != "cpu")
+        width = (5 << 20) // len(rows) // page * (kernels.target_for(device) != "cpu")
         table = torch.full((len(rows), max(width, *(len(pages) for pages, _ in rows))), -7)
         for row, (pages, _) in zip(table, rows, strict=True):
             row[: len(pages)] = places[pages]

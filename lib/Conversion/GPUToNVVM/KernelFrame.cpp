@@ -31,6 +31,9 @@ KernelFrame::KernelFrame(attn_tile::KernelOp kernel, const Chip &chip)
   kernel.walk([&](attn_gpu::CopyOp copy) {
     hasRecords |= copy.getRecord() && !copy.getBuffer().getType().getPacking();
   });
+  kernel.walk([&](attn_gpu::WidenOp widen) {
+    hasBlocks |= bool(widen.getFrom().getType().getPacking());
+  });
   ScalarBuilder b(kernel);
   b.setInsertionPointToStart(kernel.getBody());
   kernel.getBody()->addArgument(LLVM::LLVMPointerType::get(b.getContext()),

@@ -43,6 +43,7 @@ public:
 
   const Chip &getChip() const { return chip; }
   bool unpacksRecords() const { return hasRecords; }
+  bool widensBlocks() const { return hasBlocks; }
   bool hasRoles() const { return schedule.hasRoles(); }
 
   /// This warp's number, in a form that ptxas knows to be uniform.
@@ -69,7 +70,7 @@ private:
   const Chip &chip;
   ScheduleAttr schedule;
   ParameterBlock parameters;
-  bool hasRecords = false;
+  bool hasRecords = false, hasBlocks = false;
   /// By their offset in the block.
   DenseMap<int64_t, Value> fields;
   Value sharedBase, warp, part;

@@ -51,10 +51,11 @@ static RegisterShares shareRegisters(RolesOp roles, const KernelFrame &frame) {
   int64_t atLaunch =
       frame.getChip().registersPerSm / kGroupThreads / all / 8 * 8;
   int64_t helpers = groups <= 2 ? 40 : 32, crew = helpers;
-  // Records pass through the crew's registers, and so do the indices of rows.
+  // Records pass through the crew's registers, as do the indices of rows and
+  // the scales of blocks.
   if (frame.unpacksRecords())
     helpers = 24, crew = 88;
-  else if (schedule.getLoad() == LoadKind::Gather)
+  else if (schedule.getLoad() == LoadKind::Gather || frame.widensBlocks())
     helpers = 32, crew = 48;
   int64_t rest = atLaunch * all - helpers - crew * crews;
   return {atLaunch, std::min(kMostRegisters, rest / groups / 8 * 8), helpers,

@@ -15,8 +15,8 @@ using namespace mlir::attn;
 using namespace mlir::attn_gpu;
 
 static constexpr int64_t kChunkColumns = 16;
-/// Loads run this many chunks ahead. Each takes up to five registers.
-static constexpr size_t kLookahead = 2;
+/// Loads run ahead by so many registers of codes.
+static constexpr int64_t kLookahead = 8;
 
 namespace {
 /// The way from a thread's first chunk to another. It is made of whole groups
@@ -71,7 +71,7 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
                   (across - 1) * kChunkColumns + 1};
 
   FieldAttr packing = from.getPacking();
-  int64_t bits = from.getStoredBits();
+  int64_t bits = from.getStoredBits(), words = kChunkColumns * bits / 32;
   Value buffer = operands.getFrom().front();
 
   // LLVM would take these sums apart, and keep each part in a register.
@@ -105,7 +105,7 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
 
   auto load = [&](Step step) {
     Values chunk = ptx::loadShared(b, step.moveInCodes(source, from),
-                                   b.getI32Type(), kChunkColumns * bits / 32);
+                                   b.getI32Type(), words);
     if (packing)
       chunk.append(
           ptx::loadShared(b,
@@ -117,7 +117,7 @@ static Values lowerWiden(ThreadBuilder &b, WidenOp op,
   SmallVector<Values> loaded;
   for (auto [index, step] : llvm::enumerate(steps)) {
     for (Step next : ArrayRef(steps)
-                         .take_front(index + 1 + kLookahead)
+                         .take_front(index + 1 + kLookahead / words)
                          .drop_front(loaded.size()))
       loaded.push_back(load(next));
     widenChunk(b, from, to.getElementType(), loaded[index],

@@ -13,6 +13,7 @@ from vllm import envs
 from vllm.config import VllmConfig, get_current_vllm_config_or_none
 from vllm.distributed.parallel_state import get_dcp_group, get_dcp_world_size_and_rank
 from vllm.platforms.interface import DeviceCapability
+from vllm.v1 import kv_cache_interface
 from vllm.v1.attention.backend import (
     AttentionBackend,
     AttentionCGSupport,
@@ -114,6 +115,10 @@ class AttncBackend(Capabilities, AttentionBackend):
             options["head_size"] % 64 or options["dtype"] == torch.float32
         ):
             reasons.append("nvfp4 needs a 16-bit model whose head size is a multiple of 64")
+        if options["kv_cache_dtype"] == _nvfp4.NAME and not hasattr(
+            kv_cache_interface, "MultiComponentSpec"
+        ):
+            reasons.append("nvfp4 needs vLLM 0.36 or later")
         return reasons
 
 
