@@ -33,7 +33,7 @@ has_ptxas() {
     {"${CUDA_HOME:-/usr/local/cuda}","${CUDA_PATH:-/usr/local/cuda}"}/bin/ptxas \
     .venv/lib/*/site-packages/nvidia/cu13/bin/ptxas; do
     [[ -x $path && $("$path" --version) =~ release\ ([0-9]+)\.([0-9]+) ]] &&
-      ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] >= 1201)) && return
+      ((BASH_REMATCH[1] * 100 + BASH_REMATCH[2] >= 1204)) && return
   done
   return 1
 }

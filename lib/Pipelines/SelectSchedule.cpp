@@ -123,13 +123,14 @@ private:
 
     Choice choice;
     bool isSettled = false;
+    SmallVector<Trial> fitting;
     for (const Candidate &candidate : getCandidates(op)) {
       FailureOr<Trial> trial = tryOut(op, candidate);
       if (failed(trial))
         return failure();
       bool fits = trial->memory.bytes <= budget;
       if (fits && list && !op.getScheduleAttr())
-        listed.add({TuningKey::of(Traits(op), *chip), trial->schedule});
+        fitting.push_back(*trial);
       if (isSettled)
         continue;
       if (candidate.condition) {
@@ -144,6 +145,11 @@ private:
       if (isSettled && !list)
         break;
     }
+    // The usual one is listed first.
+    std::ranges::stable_partition(fitting,
+                                  std::not_fn(std::mem_fn(&Trial::condition)));
+    for (const Trial &trial : fitting)
+      listed.add({TuningKey::of(Traits(op), *chip), trial.schedule});
     return choice;
   }
 

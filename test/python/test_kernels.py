@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +20,11 @@ from cases import same_bits
 
 import attnc
 from attnc import kernels
+from attnc._runtime import function
 from attnc._runtime.compiler import compiler_path, find_ptxas
 from attnc._runtime.disk_cache import Entry, trim
+from harness import Program
+from harness.compiler import compile_bundle
 
 NAME = "decode_f16_h4_kv2_paged16_k64f16_v64f16"
 
@@ -70,6 +74,21 @@ def test_kernel_is_compiled_once_and_then_found_on_disk(caplog):
     assert line.startswith(f"attnc: compiled {NAME} for cpu in ")
     with kernels.configure(strict=True):
         assert all(same_bits(out, attnc.attention(**call)) for out in outs)
+
+
+def test_threads_that_load_at_once_keep_one_copy_of_the_code(monkeypatch):
+    """A plan has only its address, so a copy that was replaced would be used after its end."""
+    both, load = threading.Barrier(2, timeout=60), function._Loaded
+
+    def load_together(*args):
+        both.wait()
+        return load(*args)
+
+    monkeypatch.setattr(function, "_Loaded", load_together)
+    attention = attnc.load(compile_bundle(Program().text(), "cpu"))["attention"]
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(attention.load, ["cpu"] * 2)
+    assert first is second is attention.load("cpu")
 
 
 def test_numbers_cause_no_compile():

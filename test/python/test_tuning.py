@@ -124,6 +124,13 @@ def test_a_sweep_checks_each_schedule_and_updates_a_table(tmp_path, capsys):
     assert ODD in schedules(tmp_path, path.read_bytes(), Program(q_heads=14))
 
 
+def test_a_sweep_begins_with_the_schedule_for_all_calls():
+    program = Program(q_heads=8, kv_heads=2, head_size=128)
+    entries = Sweep("sm_90a")._list_candidates(program.text())
+    has_cluster = ["cluster" in entry["schedule"] for entry in entries]
+    assert has_cluster == [False] * (len(entries) - 1) + [True]
+
+
 def test_a_sweep_does_not_overwrite_another_file(tmp_path):
     path = tmp_path / "results.json"
     path.write_text('{"rows": []}')

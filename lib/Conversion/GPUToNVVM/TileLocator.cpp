@@ -68,7 +68,10 @@ void TileLocator::addRow(Position row, Place &place, Scalar &step) {
   Position number = row;
   if (access.getWrap()) {
     int64_t slots = access.getMemref().getType().getDimSize(1);
-    addCoordinate(1, {(firstSlot + row.get()) % slots, slots}, place, step);
+    // A thread's rows share one division.
+    Scalar slot = (firstSlot + row.base) % slots + row.offset % slots;
+    addCoordinate(1, {(slot < slots).select(slot, slot - slots), slots}, place,
+                  step);
     number = row.divide(b, box[1]).first;
   } else {
     int64_t outermost =

@@ -159,8 +159,9 @@ class Function:
         """Internal: the code for tensors on `where`."""
         device = self._device or where
         if (loaded := self._loaded.get(device)) is None:
-            loaded = _Loaded(self._bundle, self.name, str(device), self._target)
-            self._loaded[device] = loaded
+            # Plans keep its address, so a thread that comes second must not replace it.
+            fresh = _Loaded(self._bundle, self.name, str(device), self._target)
+            loaded = self._loaded.setdefault(device, fresh)
         return loaded
 
     def _check_workspace(self, workspace: object, memory: torch.device) -> torch.Tensor:

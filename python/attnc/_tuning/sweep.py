@@ -119,10 +119,10 @@ class Sweep:
             bundles: dict[tuple[int, str, str], Future[Path]] = {}
             for contest, text, schedule in jobs:
                 if (job := (id(contest), text, schedule)) not in bundles:
-                    stem, entry = (
-                        Path(folder, str(len(bundles))),
-                        contest.key | {"schedule": schedule},
-                    )
+                    stem = Path(folder, str(len(bundles)))
+                    # With no entry, the ranking also has its schedules for some calls.
+                    is_usual = schedule == contest.schedules[0]
+                    entry = None if is_usual else contest.key | {"schedule": schedule}
                     bundles[job] = compilers().submit(self._compile, stem, text, entry)
             try:
                 done = iter(range(1, len(jobs) + 1))
@@ -161,10 +161,13 @@ class Sweep:
         entries: list[Entry] = json.loads(ask_compiler("-", *flags, text=text))["entries"]
         return entries
 
-    def _compile(self, stem: Path, text: str, entry: Entry) -> Path:
+    def _compile(self, stem: Path, text: str, entry: Entry | None) -> Path:
         """Through a table, as users will: in a mixed batch only one of the ops takes it."""
         source, table, bundle = (stem.with_suffix(kind) for kind in (".mlir", ".json", ".attn"))
         source.write_text(text)
+        if entry is None:
+            Compiler(self.target, [*self.flags, "--tuning=none"]).run("it", source, bundle)
+            return bundle
         table.write_text(format_table([entry]))
         Compiler(self.target, [*self.flags, f"--tuning={table}"]).run("it", source, bundle)
         kernels = load(bundle).kernels
