@@ -9,10 +9,6 @@ using namespace mlir::attn;
 
 static constexpr int64_t kF32ExponentStep = 1 << 23;
 
-bool attn::holdsNaN(Type type) {
-  return !isa<IntegerType, Float4E2M1FNType>(type);
-}
-
 double attn::getLargest(Type type) {
   if (const Format *format = Format::lookup(type))
     return format->largest;

@@ -137,7 +137,9 @@ def test_lists_of_slots(device):
         ({"v_record": records.mxfp4(64)}, r"'v': expected shape \[1, 16, 2, 34\]"),
         ({"v_token_scales": torch.ones(1, 16, 2)}, "'v_token_scales': expected None with 'record'"),
         ({"q": torch.zeros(1, 2, 64)}, "'q': expected elements of 16 bits or 8"),
-        ({"v": torch.zeros(1, 16, 4, 36).byte()[:, :, :2]}, "'v': expected contiguous pages"),
+        ({"v": torch.zeros(1, 16, 4, 36).byte()[:, :, :2]}, "'v': expected whole rows"),
+        ({"v": torch.zeros(1, 32, 2, 36).byte()[:, :16]}, "'v': expected whole rows"),
+        ({"v": torch.zeros(1, 16, 36, 2).byte().mT}, "'v': expected contiguous pages"),
     ],
 )
 def test_refusals(change, message):

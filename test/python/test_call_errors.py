@@ -27,6 +27,7 @@ REFUSALS = [
     ({"k": half(5, 16, 2, 64).to("meta")}, "'k': expected a tensor on cpu, like 'q', but got one"),
     ({"v": half(4, 16, 2, 64)}, "'v': expected shape [5, 16, 2, ?], but got [4, 16, 2, 64]"),
     ({"v": half(5, 16, 2, 580)}, "'v': expected a head size that is a multiple of 8"),
+    ({"v": half(5, 16, 2, 64).char()}, "'v': expected elements of type torch.float16, like 'k'"),
     ({"v": None}, "'v': expected a tensor, but got None"),
     ({"v_head_size": 32}, "'v': expected None with 'v_head_size', but got a value"),
     (

@@ -1,6 +1,7 @@
 """FP8 queries meet FP8 keys on the tensor cores, and nothing else loses bits for it."""
 
 import math
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,9 @@ import torch
 from cases import programs, sequences
 
 import attnc
+from attnc._runtime.native import build_directory
 from harness import Backend, Program
+from harness.compiler import compile_bundle
 from harness.tolerance import check_rows
 
 FP8 = torch.float8_e4m3fn
@@ -62,6 +65,14 @@ def test_only_fp8_queries_take_fp8_products_and_need_no_launch(target, queries):
             or "_merge" in kernel.name
             or (kernel.name.endswith("_clear"))
         )
+
+
+def test_attn_run_holds_them_to_the_usual_bounds():
+    program = replace(PROMPT, out_dtype="f16", scales="tensor")
+    bundle = compile_bundle(program.text(), "sm_90a")
+    lengths = ["--lengths=200", "--query-lengths=64"]
+    command = [build_directory() / "bin" / "attn-run", bundle, "--check", "--device=emulator"]
+    subprocess.run([*command, *lengths], check=True)
 
 
 @on_tensor_cores

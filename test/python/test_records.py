@@ -68,15 +68,16 @@ def test_write(device, record, heads):
 
 
 @each_record
-def test_zeros_and_nan_survive(device, record):
+def test_zeros_survive_and_so_does_what_is_not_finite(device, record):
     pool = sparse.part_tails(torch.zeros(1, 4, 1, record.size, device=device).byte(), record)
-    key = torch.zeros(2, record.columns, dtype=torch.bfloat16, device=device)
-    key[1, 5] = math.nan
-    slots = torch.arange(2, device=device)
+    key = torch.zeros(3, record.columns, dtype=torch.bfloat16, device=device)
+    key[1, 5], key[2, 5] = math.nan, -math.inf
+    slots = torch.arange(3, device=device)
     cache.write_records(key, pool, slots, record)
     got = cache.gather_records(pool, record, slots)
     assert got[0].eq(0).all()
     assert got[1, 0, 5].isnan()
+    assert not got[2, 0, 5].isfinite()
 
 
 @each_record

@@ -16,14 +16,12 @@ namespace mlir::attn {
 Scalar decode(ScalarBuilder &b, Scalar code, Type type);
 
 /// Rounds an `f32` to nearest even. Types of up to 8 bits saturate, and a NaN
-/// becomes 0 unless the type `holdsNaN`.
+/// becomes 0 in one that has none.
 Scalar encode(ScalarBuilder &b, Scalar value, Type type);
 
 /// The least positive code that stands for at least `value`, as far as there is
 /// one. A NaN stays one.
 Scalar encodeScale(ScalarBuilder &b, Scalar value, Type type);
-
-bool holdsNaN(Type type);
 
 /// The largest finite value.
 double getLargest(Type type);

@@ -31,7 +31,7 @@ from attnc._launch.operands import (
     refuse,
     refuse_type,
 )
-from attnc._launch.records import bind_records
+from attnc._launch.records import bind_records, require_whole_rows
 from attnc.records import Record
 
 _BOOL = (torch.bool,)
@@ -93,6 +93,8 @@ class Binder:
         else:
             operands.forbid("without 'v_head_size'", "extra_k")
             values = self.bind_values(out_dtype)
+            if values.dtype != keys.dtype:
+                refuse("v", f"elements of type {keys.dtype}, like 'k'", values.dtype)
         self.v_head_size = values if isinstance(values, int) else values.head_size
         self.check_head_sizes(isinstance(values, int))
 
@@ -236,6 +238,8 @@ class Binder:
         operands, scale = self.operands, f"{name}_scale"
         if wide == torch.float32:
             refuse("q", "elements of 16 bits or 8, beside records", wide)
+        if record.tail and self.layout == "batched":
+            require_whole_rows(name, operands.check(name))
         bind_records(operands, name, record, self.slots)
         if name != "extra_k":
             operands.forbid("with 'record'", f"{name}_token_scales")

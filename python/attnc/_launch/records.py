@@ -1,6 +1,7 @@
 """Passes a cache of records to a program, as a buffer of their bodies and one of their tails."""
 
 import functools
+import math
 
 import torch
 from torch import Tensor
@@ -35,10 +36,17 @@ def require_dense_pages(name: str, cache: Tensor) -> None:
         refuse(name, expected, f"strides {cache.stride()}")
 
 
+def require_whole_rows(name: str, cache: Tensor) -> None:
+    """Of a slice along the tokens, the scales would be looked for among the codes."""
+    if cache.stride(0) >= math.prod(cache.shape[1:]) + 16:
+        expected = "whole rows, as their scales lie at their ends; shorten them with 'lengths'"
+        refuse(name, expected, f"shape {list(cache.shape)} with strides {cache.stride()}")
+
+
 def bind_records(operands: Operands, name: str, record: Record, lead: Shape) -> None:
     """The operand `name`_tail must be the same tensor."""
     cache = operands.check(name, (torch.uint8, torch.int8), [*lead, record.size])
-    body = record.size - record.tail
+    body, strides = record.size - record.tail, cache.stride()
     if record.tail:
         if cache.ndim != 4:
             refuse(name, "pages, as its records have a tail", f"shape {list(cache.shape)}")
@@ -49,8 +57,8 @@ def bind_records(operands: Operands, name: str, record: Record, lead: Shape) -> 
         operands.as_bytes(f"{name}_tail")
     # A cache is too large to be copied into line.
     if not (has_unit_stride(cache) and is_aligned(cache)):
-        expected = "contiguous records that start at multiples of 16 bytes"
-        refuse(name, expected, f"strides {cache.stride()} at address {cache.data_ptr():#x}")
+        expected = "contiguous records, and pages, that start at multiples of 16 bytes"
+        refuse(name, expected, f"strides {strides} at address {cache.data_ptr():#x}")
     operands.as_bytes(name)
 
 

@@ -30,9 +30,19 @@ Tensor *Draw::find(Value buffer) {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
+static bool isFp8(Type type) { return type.isFloat(8); }
+
+void Draw::suitFp8Products(TypedValue<MemRefType> query) {
+  hasCoarseFp8 |= isFp8(query.getType().getElementType());
+}
+
 void Draw::drawRow(Tensor &tensor, Index index, double deviation) {
+  bool isCoarse = hasCoarseFp8 && isFp8(tensor.getElementType());
   std::vector<double> row(tensor.getShape().back());
-  std::ranges::generate(row, [&] { return deviation * drawNormal(); });
+  std::ranges::generate(row, [&] {
+    double x = drawNormal();
+    return deviation * (isCoarse ? std::round(8 * x) / 8 : x);
+  });
   tensor.setRow(index, row);
 }
 

@@ -28,6 +28,10 @@ public:
   /// Null if `buffer` has no value.
   Tensor *find(Value buffer);
 
+  /// If `query` is FP8, later FP8 numbers are so coarse that the tensor cores
+  /// sum their products exactly. The usual bounds then hold for those too.
+  void suitFp8Products(TypedValue<MemRefType> query);
+
   /// Of unit normal numbers, or of integers that use most of 8 bits.
   void makeNormal(Value buffer, int64_t rows);
   void makeList(Value buffer, ArrayRef<int64_t> entries);
@@ -63,6 +67,7 @@ private:
   void makeSegment(TypedValue<KVType> view, ArrayRef<int64_t> lengths);
   void drawCacheRow(Tensor &cache, Index index, double deviation);
 
+  bool hasCoarseFp8 = false;
   std::normal_distribution<double> normal;
   std::optional<Tensor> stock;
   double stockDeviation = 0;

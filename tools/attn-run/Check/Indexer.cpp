@@ -17,6 +17,7 @@ static constexpr double kMargin = 64 * FLT_EPSILON;
 void run::drawIndexerInputs(IndexerLogitsOp op, Draw &draw,
                             const Inputs &inputs) {
   ArrayRef<int64_t> lengths = inputs.lengths;
+  draw.suitFp8Products(op.getQuery());
   draw.makeView(op.getKeys(), lengths);
   int64_t each =
       inputs.queryLengths.empty() ? kDefaultTokens : inputs.queryLengths[0];

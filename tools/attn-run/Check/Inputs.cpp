@@ -70,6 +70,7 @@ public:
   }
 
   void visit(AttentionOpInterface op) {
+    suitFp8Products(op.getQuery());
     makeView(op.getKeys(), inputs.lengths);
     if (getView(op.getValues()) != getView(op.getKeys()))
       makeView(op.getValues(), inputs.lengths);

@@ -129,10 +129,9 @@ private:
   /// Returns the scales as they will be read.
   Value writeScales(FieldAttr field, Scalar piece, Value values) {
     Type codes = field.getCodeType(), type = field.getScales().getCodeType();
-    // One infinite element should not turn all the others into zeros.
+    // No code can tell of an element that is not finite, so the scale does.
     Value sizes = b.map(values, [&](const Elements &x) {
-      Scalar size = (x[0].abs() < HUGE_VAL).select(x[0].abs(), 0);
-      return holdsNaN(codes) ? size : x[0].equals(x[0]).select(size, HUGE_VAL);
+      return (x[0].abs() < HUGE_VAL).select(x[0].abs(), HUGE_VAL);
     });
     Value largest = b.reduce(attn_tile::Reduction::Max, sizes,
                              {attn_tile::getTileShape(values).rows, 1});

@@ -163,9 +163,9 @@ def Attn_WriteRecordsOp : Attn_Op<"write_records", [AttrSizedOperandSegments]> {
   let summary = "Stores new tokens in a cache of records";
   let description = [{
     Places and sources are those of `attn.cache_write`, and no field spans both
-    sources. A group's scale makes its largest finite element the largest code; a
-    scale of 8 bits is rounded up. Codes round to nearest even and saturate. Where they
-    cannot hold NaN, the scale of the group does. With `scales`, of the shape `[]` or
+    sources. A group's scale makes its largest element the largest code; a
+    scale of 8 bits is rounded up. Codes round to nearest even and saturate. An element
+    that is not finite makes its group NaN. With `scales`, of the shape `[]` or
     `[heads]`, the sources are divided by them first.
 
     ```mlir
