@@ -6,7 +6,8 @@ using namespace mlir;
 using namespace mlir::attn;
 
 /// Warps divide the values' columns. Two may as well both compute the scores.
-static Candidates proposeWide(int64_t rows) {
+static Candidates proposeWide(const Traits &op) {
+  int64_t rows = op.mostRows;
   Candidates candidates;
   // Where ptxas spills, more warps cost less than fewer keys in flight.
   for (auto [keys, depth] : {std::pair(32, 2), {32, 3}, {16, 2}, {16, 1}})
@@ -22,7 +23,7 @@ static Candidates proposeWide(int64_t rows) {
                 .load =
                     rows <= 16 * warps ? LoadKind::Streaming : LoadKind::Async,
                 .rescale = Rescale::Lazy,
-                .shareScores = columns > 2}});
+                .shareScores = columns > 2 && !op.needsGain}});
   return candidates;
 }
 
@@ -49,7 +50,7 @@ static Candidates propose(const Traits &op) {
   if (op.valueDim > kWidestAccumulator) {
     if (op.isIndexed)
       candidates = proposeGathering(op);
-    candidates.append(proposeWide(rows));
+    candidates.append(proposeWide(op));
     return candidates;
   }
   for (int64_t warps : {4, 8, 2, 1})

@@ -37,6 +37,9 @@ std::string attn::findObstacle(const Traits &op, const Chip &chip,
           !own.empty())
         return own;
   }
+  if (schedule.shareScores && op.needsGain)
+    return "share_scores takes no token scales on values that are multiplied "
+           "in f16";
   if (schedule.fp8Scores && !op.hasFp8Operands)
     return "fp8_scores needs queries and keys of one FP8 type, in dense rows "
            "of a multiple of 32, and no kv_slice or list of keys";
