@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
 source scripts/common.sh
 
-checks=(wheel old git cmake dialect transformers models vllm sglang assembled blackwell)
+checks=(wheel old git cmake dialect transformers models vllm sglang slow assembled blackwell)
 torch_releases=(2.11 2.14)
 # generate_batch has updated its cache in three ways. CI tests the latest.
 transformers_releases=(5.17 5.23)
@@ -168,13 +168,19 @@ check_sglang() {
   scripts/test-sglang.sh "$scratch"/wheel/*.whl
 }
 
+check_slow() {
+  step "The sweeps that scripts/test.sh leaves out, in the checkout"
+  scripts/setup.sh
+  .venv/bin/python -m pytest --quiet --numprocesses auto -m slow
+}
+
 # The emulator's tests leave ptxas out, and with it the schedules that replace one that spills.
 check_assembled() {
   step "The emulator on the schedules that ptxas accepts, in the checkout"
   scripts/setup.sh
   local find='from attnc._runtime.compiler import find_ptxas; print(find_ptxas())'
   ATTN_PTXAS=$(.venv/bin/python -c "$find") .venv/bin/python -m pytest --quiet \
-    --numprocesses auto --device=emulator test/python
+    --numprocesses auto --device=emulator -m '' test/python
 }
 
 check_blackwell() {
@@ -190,7 +196,7 @@ check_blackwell() {
     fi
   done
   .venv/bin/python -m pytest --quiet --numprocesses auto --device=emulator \
-    --target=sm_100 --target=sm_120 test/python
+    --target=sm_100 --target=sm_120 -m '' test/python
 }
 
 install_debian_packages "${build_packages[@]}"

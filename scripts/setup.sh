@@ -22,7 +22,7 @@ install_python_packages() {
 }
 
 pip_install() {
-  .venv/bin/python -m pip install --quiet --disable-pip-version-check \
+  .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
     --constraint scripts/constraints.txt "$@"
 }
 

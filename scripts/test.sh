@@ -14,4 +14,4 @@ step "GoogleTest"
 ctest --preset default --parallel "$(nproc)" --exclude-regex '^lit$' --progress
 
 step "pytest"
-.venv/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+.venv/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8 --dist worksteal

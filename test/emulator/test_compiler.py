@@ -28,10 +28,13 @@ def ir_after(name, text, target):
 
 
 @pytest.mark.parametrize(
+    "emulator", [pytest.param("sm_80", marks=pytest.mark.slow), "sm_90a"], indirect=True
+)
+@pytest.mark.parametrize(
     "program",
     [
         Program(),
-        Program(partitions=Partitions(64, "max_sum")),
+        pytest.param(Program(partitions=Partitions(64, "max_sum")), marks=pytest.mark.slow),
         Program("prefill", causal=True, window=True, score="softcap"),
     ],
     ids=str,

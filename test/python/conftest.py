@@ -72,6 +72,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", list(backends(metafunc.config)), ids=str)
 
 
+def pytest_itemcollected(item):
+    backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
+    is_other_target = backend and backend.kind == "emulator" and backend.target != "sm_90a"
+    if is_other_target and item.get_closest_marker("sweep"):
+        item.add_marker("slow")
+
+
 def pytest_collection_modifyitems(config, items):
     def applies(item):
         marker = item.get_closest_marker("devices")

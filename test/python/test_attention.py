@@ -7,6 +7,8 @@ from cases import DECODE, PREFILL, RAGGED, SPLIT, each_kernel, programs, sequenc
 
 from harness import Program
 
+pytestmark = pytest.mark.sweep
+
 each_op = programs(DECODE, PREFILL)
 
 

@@ -9,6 +9,8 @@ from cases import PREFILL, programs, same_bits
 import attnc
 from harness import Program, check_output
 
+pytestmark = pytest.mark.sweep
+
 HINTED = replace(PREFILL, longest=True)
 MLA = {"q_heads": 64, "head_size": 576, "v_head_size": 512, "kv_slice": True, "page_size": 64}
 

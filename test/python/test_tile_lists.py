@@ -10,6 +10,8 @@ import attnc
 from harness.emulator import counting
 from harness.tolerance import check_logarithms, check_rows
 
+pytestmark = pytest.mark.sweep
+
 KEYS, SIZE, PAGE = 1024, 32, 16
 # Each edge of a tile of keys is one of these blocks' too.
 BLOCK = 128

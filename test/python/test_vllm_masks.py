@@ -15,6 +15,8 @@ from attnc.vllm._layer import Layer
 from attnc.vllm._reference import ReferenceWindow
 from harness.emulator import counting
 
+pytestmark = pytest.mark.sweep
+
 SEQUENCES = [(60, 60), (1, 70), (25, 45), (0, 3), (9, 30), (1, 12)]
 # Out of order and adjacent; behind a decode; begun in an earlier step, and going on in a later one.
 IMAGES = {0: [(30, 55), (2, 8), (9, 12)], 1: [(5, 40)], 2: [(10, 28), (38, 50)], 5: [(0, 11)]}
