@@ -56,7 +56,8 @@ static void buildDecode(ImplicitLocOpBuilder &b) {
   Value k = view(keys), v = view(values);
   attn::DecodeOp::create(b, q, /*tokens=*/1, k, v, scale, /*causal=*/false,
                          /*window=*/{}, /*invariant=*/false, /*sinks=*/{},
-                         /*kvHeads=*/{}, /*ifIrregular=*/false, out, /*lse=*/{},
+                         /*kvHeads=*/{}, /*ifIrregular=*/false, /*prefixes=*/{},
+                         /*prefixResults=*/{}, out, /*lse=*/{},
                          /*keyLse=*/{}, /*keyMax=*/{}, /*schedule=*/{});
   func::ReturnOp::create(b);
 }
