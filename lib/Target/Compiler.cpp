@@ -139,7 +139,8 @@ static FailureOr<Attempt> lower(func::FuncOp source, StringRef target,
   return attempt;
 }
 
-static LogicalResult assemble(Attempt &attempt, StringRef ptxas) {
+static LogicalResult assemble(Attempt &attempt, Assembler &assembler) {
+  SmallVector<std::shared_future<Assembly>> assemblies;
   const Chip &chip = *Chip::lookup(attempt.variant->target);
   for (Operation *op : attempt.launched) {
     auto function = dyn_cast<LLVM::LLVMFuncOp>(op);
@@ -156,14 +157,28 @@ static LogicalResult assemble(Attempt &attempt, StringRef ptxas) {
     kernel.threads = chip.isCpu() ? 1 : schedule.getThreads();
     kernel.smem_bytes = smemBytes.getInt();
     kernel.dependent_launch = chip.hasDependentLaunch();
-    std::string complaint;
-    if (failed(chip.isCpu()
-                   ? compileForCpu(function, chip, kernel)
-                   : compileForGpu(function, chip, ptxas, kernel, complaint)))
+    if (chip.isCpu()) {
+      if (failed(compileForCpu(function, chip, kernel)))
+        return failure();
+      continue;
+    }
+    FailureOr<std::string> ptx = emitPtx(function, chip);
+    if (failed(ptx))
       return failure();
-    if (!complaint.empty()) {
-      attempt.complaint = complaint;
-      attempt.spilling.push_back(schedule);
+    kernel.ptx = std::move(*ptx);
+    assemblies.push_back(assembler.start(kernel.ptx, chip));
+  }
+  for (auto [op, kernel, pending] :
+       llvm::zip(attempt.launched, attempt.kernels, assemblies)) {
+    const Assembly &assembly = pending.get();
+    if (!assembly.error.empty())
+      return emitError(op->getLoc(), assembly.error);
+    kernel->binary.assign(assembly.cubin.begin(), assembly.cubin.end());
+    kernel->registers = assembly.registers;
+    kernel->spill_bytes = assembly.spillBytes;
+    if (!assembly.complaint.empty()) {
+      attempt.complaint = assembly.complaint;
+      attempt.spilling.push_back(op->getAttr(kScheduleAttrName));
     }
   }
   return success();
@@ -179,6 +194,7 @@ static bool hasChoice(func::FuncOp function) {
 /// Registers can only be estimated, so ptxas has the last word on a schedule.
 static FailureOr<Attempt> compileBest(func::FuncOp function, StringRef target,
                                       const CompileOptions &options) {
+  Assembler assembler(options.ptxas);
   std::optional<Attempt> first;
   SetVector<Attribute> spilling;
   std::vector<SmallVector<Attribute>> tried;
@@ -195,7 +211,7 @@ static FailureOr<Attempt> compileBest(func::FuncOp function, StringRef target,
     if (llvm::is_contained(tried, schedules))
       break;
     tried.push_back(schedules);
-    if (failed(assemble(*attempt, options.ptxas)))
+    if (failed(assemble(*attempt, assembler)))
       return failure();
     std::string complaint = attempt->complaint;
     if (complaint.empty())

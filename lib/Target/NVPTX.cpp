@@ -13,7 +13,6 @@
 
 using namespace mlir;
 using namespace mlir::attn;
-using ::attn::bundle::KernelT;
 namespace fs = llvm::sys::fs;
 
 /// The passes have already unrolled, shared and hoisted what they want, so this
@@ -22,7 +21,11 @@ static constexpr StringLiteral kPasses =
     "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,"
     "simplifycfg,early-cse,adce)";
 
-/// The release of CUDA that brought PTX 8.0.
+/// A function has few large kernels, and a server may compile in many
+/// processes.
+static constexpr unsigned kMostAssemblers = 4;
+
+/// The release of CUDA that brought PTX 8.4, for FP8 products.
 static constexpr llvm::VersionTuple kOldestPtxas(12, 4);
 
 /// The number before `unit` in ptxas's report.
@@ -41,20 +44,18 @@ static std::string findComplaint(StringRef report, unsigned spillBytes) {
   return spillBytes ? "it spills " + std::to_string(spillBytes) + " bytes" : "";
 }
 
-LogicalResult mlir::attn::compileForGpu(LLVM::LLVMFuncOp kernel,
-                                        const Chip &chip, StringRef ptxas,
-                                        KernelT &code, std::string &complaint) {
-  FailureOr<std::string> ptx = emitMachineCode(kernel, chip, kPasses);
-  if (failed(ptx))
-    return failure();
-  code.ptx = std::move(*ptx);
-  if (ptxas.empty())
-    return success();
+FailureOr<std::string> mlir::attn::emitPtx(LLVM::LLVMFuncOp kernel,
+                                           const Chip &chip) {
+  return emitMachineCode(kernel, chip, kPasses);
+}
 
+static Assembly assemble(StringRef ptxas, StringRef ptx, const Chip &chip) {
+  if (ptxas.empty())
+    return {};
   TemporaryFile source, cubin, log;
   for (TemporaryFile *file : {&source, &cubin, &log})
-    if (llvm::Error error = file->create(file == &source ? code.ptx : ""))
-      return emitError(kernel.getLoc(), llvm::toString(std::move(error)));
+    if (llvm::Error error = file->create(file == &source ? ptx : ""))
+      return {.error = llvm::toString(std::move(error))};
 
   std::string cause;
   int status = llvm::sys::ExecuteAndWait(
@@ -64,21 +65,34 @@ LogicalResult mlir::attn::compileForGpu(LLVM::LLVMFuncOp kernel,
       std::nullopt, {StringRef(), log.getPath(), log.getPath()}, 0, 0, &cause);
   std::string report = log.read(), binary = cubin.read();
   if (status != 0 && StringRef(report).contains("option 'gpu-name'"))
-    return emitError(kernel.getLoc())
-           << "'" << ptxas << "' does not know " << chip.name
-           << "; name a newer ptxas, or 'none' to leave the PTX to the driver";
+    return {
+        .error =
+            ("'" + ptxas + "' does not know " + chip.name +
+             "; name a newer ptxas, or 'none' to leave the PTX to the driver")
+                .str()};
   if (cause.empty())
     cause = status == 0 ? "it wrote no cubin"
                         : "exit status " + std::to_string(status);
   if (status != 0 || !binary.starts_with("\177ELF"))
-    return emitError(kernel.getLoc())
-           << "'" << ptxas << "' failed: " << cause
-           << (report.empty() ? "" : "\n") << StringRef(report).rtrim();
-  code.binary.assign(binary.begin(), binary.end());
-  code.registers = findFigure(report, "registers");
-  code.spill_bytes = findFigure(report, "bytes spill stores");
-  complaint = findComplaint(report, code.spill_bytes);
-  return success();
+    return {.error = ("'" + ptxas + "' failed: " + cause +
+                      (report.empty() ? "" : "\n") + StringRef(report).rtrim())
+                         .str()};
+  unsigned spillBytes = findFigure(report, "bytes spill stores");
+  return {binary, findFigure(report, "registers"), spillBytes,
+          findComplaint(report, spillBytes)};
+}
+
+Assembler::Assembler(StringRef ptxas)
+    : ptxas(ptxas), pool({.ThreadsRequested = kMostAssemblers, .Limit = true}) {
+}
+
+std::shared_future<Assembly> Assembler::start(StringRef ptx, const Chip &chip) {
+  auto [entry, isNew] = started.try_emplace(ptx);
+  if (isNew)
+    entry->second = pool.async([this, text = entry->first(), &chip] {
+      return assemble(ptxas, text, chip);
+    });
+  return entry->second;
 }
 
 /// Where NVIDIA's wheel puts its tools in the virtual environment `root`.

@@ -10,14 +10,33 @@
 #include "attn/Dialect/Attn/IR/Chip.h"
 #include "bundle_generated.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "llvm/Support/ThreadPool.h"
 
 namespace mlir::attn {
 
-/// Gives `code` its PTX and, unless `ptxas` is empty, a cubin and its figures.
-/// A `complaint` says why it is slower than its schedule intends.
-LogicalResult compileForGpu(LLVM::LLVMFuncOp kernel, const Chip &chip,
-                            StringRef ptxas, ::attn::bundle::KernelT &code,
-                            std::string &complaint);
+FailureOr<std::string> emitPtx(LLVM::LLVMFuncOp kernel, const Chip &chip);
+
+/// What ptxas makes of one kernel.
+struct Assembly {
+  std::string cubin = {};
+  unsigned registers = 0, spillBytes = 0;
+  /// Why it is slower than its schedule intends, and why there is none.
+  std::string complaint = {}, error = {};
+};
+
+/// Runs ptxas on several kernels side by side, and once for each text: most
+/// kernels of a function stay the same when one gets another schedule.
+class Assembler {
+public:
+  /// Without a `ptxas`, every assembly is empty.
+  explicit Assembler(StringRef ptxas);
+  std::shared_future<Assembly> start(StringRef ptx, const Chip &chip);
+
+private:
+  std::string ptxas;
+  llvm::StringMap<std::shared_future<Assembly>> started;
+  llvm::DefaultThreadPool pool;
+};
 
 /// Gives `code` a shared object for x86-64-v3. The linker resets all `llvm::cl`
 /// flags.
