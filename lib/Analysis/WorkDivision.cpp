@@ -1,6 +1,7 @@
 //===- WorkDivision.cpp - How an op's queries form tiles ------------------===//
 
 #include "attn/Analysis/WorkDivision.h"
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -119,6 +120,18 @@ static bool holdsForAnyView(AttentionOpInterface op,
 bool attn::hasRecords(AttentionOpInterface op) {
   return !op.packsBlocks() && holdsForAnyView(op, [](ViewOpInterface view) {
     return bool(view.getRecordAttr());
+  });
+}
+
+bool attn::loadsKeyBias(AttentionOpInterface op) {
+  SetVector<Operation *> dependents;
+  getForwardSlice(op.getScore().getArguments().back(), &dependents);
+  return llvm::any_of(dependents, llvm::IsaPred<memref::LoadOp>);
+}
+
+bool attn::isQuantized(AttentionOpInterface op) {
+  return holdsForAnyView(op, [](ViewOpInterface view) {
+    return view.getBlocks() || isFormat(view.getViewType().getElementType());
   });
 }
 

@@ -64,6 +64,7 @@ static void addLoweringToLLVM(OpPassManager &pm) {
 SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
   using namespace attn_tile;
   using namespace attn_gpu;
+  bool isCpu = Chip::lookup(options.target)->isCpu();
   SmallVector<Stage> stages = {
       makeStage("attn-expand-math", createExpandMath),
       makeStage("attn-narrow-integers", createNarrowIntegers, kOptional),
@@ -73,17 +74,22 @@ SmallVector<Stage> attn::getStages(const SelectScheduleOptions &options) {
           [=] { return createSharePrefixes({options.target}); }, kOptional),
       makeStage(
           "attn-separate-short",
-          [=] { return createSeparateShort({options.target}); }, kOptional),
-      makeStage("attn-select-schedule",
-                [=] { return createSelectSchedule(options); }),
-      makeStage("attn-partition", createPartition),
-      makeStage("attn-expand-masks", createExpandMasks),
-      makeStage("attn-tile", createAttnToTile, kCleanUp),
-      makeStage("attn-speculate-tanh", createSpeculateTanh, kOptional),
-      makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
-      makeStage("attn-rotate-loop", createRotateLoop, kOptional | kCleanUp),
-      makeStage("attn-expand-softmax", createExpandSoftmax)};
-  if (Chip::lookup(options.target)->isCpu()) {
+          [=] { return createSeparateShort({options.target}); }, kOptional)};
+  if (!isCpu)
+    stages.push_back(makeStage(
+        "attn-widen-once", [=] { return createWidenOnce({options.target}); },
+        kOptional));
+  stages.append(
+      {makeStage("attn-select-schedule",
+                 [=] { return createSelectSchedule(options); }),
+       makeStage("attn-partition", createPartition),
+       makeStage("attn-expand-masks", createExpandMasks),
+       makeStage("attn-tile", createAttnToTile, kCleanUp),
+       makeStage("attn-speculate-tanh", createSpeculateTanh, kOptional),
+       makeStage("attn-fold-scales", createFoldScales, kOptional | kCleanUp),
+       makeStage("attn-rotate-loop", createRotateLoop, kOptional | kCleanUp),
+       makeStage("attn-expand-softmax", createExpandSoftmax)});
+  if (isCpu) {
     stages.push_back(makeStage("convert-attn-tile-to-cpu",
                                [] { return createTileToCPU(); }));
     return stages;

@@ -217,9 +217,8 @@ private:
     auto clone = cast<AttentionOpInterface>(clones.lookup(op.getOperation()));
     clone.setScheduleAttr(schedule);
     module->walk([&](Operation *other) {
-      if (other != clone &&
-          isa<AttentionOpInterface, MergeOp, IndexerLogitsOp, PlanPrefixesOp>(
-              other))
+      if (other != clone && isa<AttentionOpInterface, MergeOp, IndexerLogitsOp,
+                                PlanPrefixesOp, WidenKVOp>(other))
         other->erase();
     });
 

@@ -47,9 +47,11 @@ static constexpr int64_t kNarrowItems = 8;
 
 bool attn::shouldSplit(AttentionOpInterface op) {
   ScheduleAttr schedule = op.getScheduleAttr();
-  // A merge would not know whether an `if_irregular` op has run.
+  // A merge would not know whether the op has run. What it writes for a cache
+  // that was copied is replaced.
+  bool isOnCopy = op.getUnless() && !Traits(op).hasCache;
   if (isa<PartialOp>(op) || !schedule || schedule.getSplits() == 1 ||
-      op.getIfIrregular())
+      op.getIfIrregular() || isOnCopy)
     return false;
   return !(isSplitEvenly(op) && op.getInvariant() &&
            schedule.getSplits() == kAutoSplits);

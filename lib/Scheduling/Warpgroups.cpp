@@ -23,10 +23,6 @@ static constexpr int64_t kFewestEarly = 16, kMostEarly = 48;
 /// uneven last wave or to a sequence's last tile.
 static constexpr int64_t kManyTiles = 8;
 
-/// With this many tiles for each sequence, most of them find their keys in the
-/// L2 cache.
-static constexpr int64_t kRereadingTiles = 24;
-
 /// The fewest heads in a group with which a tall tile has so few tokens that it
 /// wastes no more than a usual one along a mask's edge.
 static constexpr int64_t kMaskedGroup = 4;
@@ -44,25 +40,14 @@ static Scalar countRuns(ScalarBuilder &b, AttentionOpInterface op) {
   return op.countSequences(b) * (op.getHeads() / op.getGroup());
 }
 
-template <int64_t TilesPerRun>
 static Scalar isLargeCall(ScalarBuilder &b, AttentionOpInterface op) {
   Scalar tiles = b.dim(op.getQuery(), 0) * op.getHeads() / kTallRows;
-  Scalar runs = countRuns(b, op), many = countProcessors(b) * kManyTiles;
-  return tiles >= many.max(runs * TilesPerRun);
+  return tiles >= countProcessors(b).max(countRuns(b, op)) * kManyTiles;
 }
 
 /// The schedule of an invariant op must not depend on the batch.
 static bool mayTreatLargeCalls(const Traits &op) {
   return op.isRagged && !op.isInvariant && !op.isPartial && !op.isRare;
-}
-
-/// Beside an 8-bit cache of these heads, a second tile of queries fits only in
-/// place of the second tile of bytes. The first must then be refilled within
-/// half a step: from the L2 cache, and by whole pages.
-static bool gainsFromQueryDepth(const Traits &op) {
-  return mayTreatLargeCalls(op) && op.cacheBits == 8 && op.keyDim == 128 &&
-         op.valueDim == 128 && op.page <= 16 && !op.hasValueTokenScales &&
-         !op.hasScoreRegion && !op.hasMaskRegion && !op.hasFp8Operands;
 }
 
 /// Whether a tile cuts pages no finer than one of a power of two would.
@@ -120,46 +105,47 @@ static void addTile(Candidates &candidates, const Traits &op, TileShape tile,
   schedule.pingPong = warps > kWarpgroup;
   // Early exponentials take what registers the tiles leave.
   int64_t spare = 2 * kTileRegisters - op.valueDim - keys * 3 / 2 - 16;
-  if (warps <= 8 && !gathers && !op.hasBytes && !op.hasScoreRegion &&
-      spare >= kFewestEarly)
-    schedule.early = std::min({spare, keys, kMostEarly}) / 8 * 8;
-
-  // A large call waits longer for its next queries than for its next keys.
-  if (gainsFromQueryDepth(op)) {
-    Schedule large = schedule;
-    large.widen = 1;
-    large.queryDepth = 2;
-    large.early = kFewestEarly;
-    candidates.push_back({cost, large, isLargeCall<kRereadingTiles>});
+  SmallVector<int64_t> earlies = {0};
+  if (warps <= 8 && !gathers && !op.hasBytes && !op.hasValueTokenScales &&
+      spare >= kFewestEarly) {
+    if (!op.hasScoreRegion)
+      earlies = {std::min({spare, keys, kMostEarly}) / 8 * 8};
+    else if (op.hasKeyBias && !op.loadsKeyBias)
+      earlies = {kFewestEarly, 0};
   }
+
   SmallVector<int64_t> widens = {2, 1};
   if (!op.hasBytes)
     widens = {0};
   else if (op.cacheBits == 4 && depth > 2)
     widens = {depth};
-  for (int64_t widen : widens)
-    for (int64_t queryDepth : {2, 1}) {
-      schedule.widen = widen;
-      schedule.queryDepth = queryDepth;
-      candidates.push_back({cost, schedule, condition});
-    }
+  for (int64_t early : earlies)
+    for (int64_t widen : widens)
+      for (int64_t queryDepth : {2, 1}) {
+        schedule.early = early;
+        schedule.widen = widen;
+        schedule.queryDepth = queryDepth;
+        candidates.push_back({cost, schedule, condition});
+      }
 }
 
 /// A third warpgroup hides more of the softmax, and of an item's two ends.
-/// Heads above 128 lack the registers for it, as does a bias. Masks that need
-/// lists tend to have blocks of a power of two, and prefixes are dealt by usual
-/// tiles.
+/// Heads above 128 lack the registers for it, as do a bias that is loaded and
+/// the values' token scales. Masks that need lists tend to have blocks of a
+/// power of two, and prefixes are dealt by usual tiles.
 static void addTallTiles(Candidates &candidates, const Traits &op) {
-  if (op.hasKeyBias || op.hasIrregularMask || op.isForPrefixes)
+  if (op.loadsKeyBias || op.hasValueTokenScales || op.hasIrregularMask ||
+      op.isForPrefixes)
     return;
   int64_t dim = std::max(op.keyDim, op.valueDim);
   if (dim <= 64) {
-    addTile(candidates, op, {kTallRows, kTallKeys}, /*depth=*/2, /*cost=*/0);
+    if (!op.hasKeyBias)
+      addTile(candidates, op, {kTallRows, kTallKeys}, /*depth=*/2, /*cost=*/0);
     addTile(candidates, op, {kTallRows, 64}, /*depth=*/4, /*cost=*/0);
   } else if (dim <= 128 && mayTreatLargeCalls(op) && !op.hasCache &&
              (!op.isMasked || op.group >= kMaskedGroup)) {
     addTile(candidates, op, {kTallRows, 64}, /*depth=*/4, /*cost=*/0,
-            isLargeCall<kManyTiles>);
+            isLargeCall);
   }
 }
 
@@ -238,7 +224,8 @@ static Candidates propose(const Traits &op) {
   bool isCrewSlow = op.cacheBits == 4;
   for (int64_t keys : {128, 112, 96, 80, 64, 48})
     for (int64_t depth : {3, 2})
-      if (rows > 32 && (keys != 112 || op.hasBytes) &&
+      if (rows > 32 && (keys != 112 || op.hasBytes || op.hasValueTokenScales) &&
+          (keys != 128 || op.hasBytes || !op.hasValueTokenScales) &&
           (depth == 2 || op.hasFp8Operands || isCrewSlow))
         addTile(candidates, op, {rows > 64 ? kUsualRows : 64, keys}, depth,
                 (isCrewSlow && depth > 2 ? 0.8 : 1) /
@@ -280,10 +267,11 @@ const Family attn::kWarpgroups = {propose, MmaKind::Wgmma, /*productRows=*/16,
                                   countExtraColumns, findObstacleToWgmma};
 
 /// These kernels stream keys as fast as those for decodes. So if the prompts
-/// occupy the device, some SMs may wait for memory while others multiply.
+/// occupy the device, some SMs may wait for memory while others multiply. But a
+/// crew that widens the keys would take longer than the memory does.
 Scalar attn::getOverlappedKeys(ScalarBuilder &b, AttentionOpInterface op,
                                const Chip &chip) {
-  if (!chip.hasWgmma())
+  if (!chip.hasWgmma() || isQuantized(op))
     return b.index(-1);
   Scalar tiles = b.dim(op.getQuery(), 0) * op.getHeads() / kUsualRows;
   Scalar items = tiles + countRuns(b, op);

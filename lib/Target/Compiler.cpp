@@ -65,8 +65,7 @@ OwningOpRef<ModuleOp> mlir::attn::parseProgram(const llvm::SourceMgr &source,
 
 LogicalResult mlir::attn::lowerProgram(ModuleOp module, StringRef target,
                                        const CompileOptions &options) {
-  if (failed(TargetAttr::verify([&] { return emitError(module.getLoc()); },
-                                target, 0)))
+  if (!lookupChip(module, target))
     return failure();
   SmallVector<Stage> stages =
       getStages({target.str(), options.smemBudget, options.tuning,

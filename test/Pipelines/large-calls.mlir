@@ -22,9 +22,9 @@
 // CHECK-LABEL: @prompts
 // CHECK: %[[TILES:.*]] = arith.divui %{{.*}}, %c192
 // CHECK: %[[PROCESSORS:.*]] = attn.processors
-// CHECK: %[[WAVES:.*]] = arith.muli %[[PROCESSORS]], %c8
-// CHECK: %[[RUNS:.*]] = arith.muli %{{.*}}, %c8
-// CHECK: %[[MANY:.*]] = arith.maxsi %[[WAVES]], %[[RUNS]]
+// CHECK: %[[RUNS:.*]] = arith.muli %{{.*}}, %c2
+// CHECK: %[[MORE:.*]] = arith.maxsi %[[PROCESSORS]], %[[RUNS]]
+// CHECK: %[[MANY:.*]] = arith.muli %[[MORE]], %c8
 // CHECK: %[[LARGE:.*]] = arith.cmpi sge, %[[TILES]], %[[MANY]]
 // CHECK: scf.if %[[LARGE]] {
 // CHECK-NEXT: attn.prefill {{.*}}<tile = [192, 64]
@@ -42,22 +42,5 @@ func.func @invariant(%q: !tokens, %rows: !rows, %starts: !list, %scale: f32, %ou
   %k = attn.ragged_kv %rows starts(%starts) : !rows -> !kv
   attn.prefill invariant %q starts(%starts), %k, %k scale(%scale) into %out
       : !tokens, !kv, !kv -> !tokens
-  return
-}
-
-!pages = memref<?x16x2x128xf8E4M3FN>
-!paged = !attn.kv<heads = 2, dim = 128, f8E4M3FN, page = 16>
-
-// CHECK-LABEL: @bytes
-// CHECK: arith.muli %{{.*}}, %c24
-// CHECK: scf.if
-// CHECK-NEXT: attn.prefill {{.*}} query_depth = 2, load = tma, widen = 1
-// CHECK-NEXT: } else {
-// CHECK-NEXT: attn.prefill {{.*}} widen = 2
-func.func @bytes(%q: !tokens, %pages: !pages, %table: memref<?x?xi32>, %list: !list, %scale: f32,
-                 %out: !tokens, %values: !pages) {
-  %k = attn.paged_kv %pages[%table] lengths(%list) : !pages, memref<?x?xi32> -> !paged
-  %v = attn.paged_kv %values[%table] lengths(%list) : !pages, memref<?x?xi32> -> !paged
-  attn.prefill %q starts(%list), %k, %v scale(%scale) into %out : !tokens, !paged, !paged -> !tokens
   return
 }

@@ -1,6 +1,7 @@
 """FP8 queries meet FP8 keys on the tensor cores, and nothing else loses bits for it."""
 
 import math
+import re
 import subprocess
 from dataclasses import replace
 
@@ -57,14 +58,10 @@ def test_only_fp8_queries_take_fp8_products_and_need_no_launch(target, queries):
     program = replace(PROMPT, dtype=queries, kv_dtype="f8E4M3FN")
     kernels = Backend("emulator", target).load(program).kernels
     assert any(".e4m3.e4m3" in kernel.ptx for kernel in kernels) == (queries != "bf16")
-    # No kernel only widens.
-    for kernel in kernels:
-        assert (
-            "mma." in kernel.ptx
-            or "mma_async" in kernel.ptx
-            or "_merge" in kernel.name
-            or (kernel.name.endswith("_clear"))
-        )
+    if queries != "bf16":
+        # No kernel only widens.
+        others = [kernel.name for kernel in kernels if not re.search(r"mma(\.|_async)", kernel.ptx)]
+        assert all("_merge" in name or name.endswith("_clear") for name in others)
 
 
 def test_attn_run_holds_them_to_the_usual_bounds():

@@ -74,6 +74,12 @@ int64_t getBytesPerKey(AttentionOpInterface op);
 /// Whether records are unpacked on their way into shared memory.
 bool hasRecords(AttentionOpInterface op);
 
+/// Whether the score region reads a buffer at a place that depends on the key.
+bool loadsKeyBias(AttentionOpInterface op);
+
+/// Whether the keys have 8 bits, or scales for their blocks.
+bool isQuantized(AttentionOpInterface op);
+
 /// Whether weights times the values' token scales may leave the range of their
 /// type, unless a common factor keeps them in it.
 bool needsGain(AttentionOpInterface op);

@@ -31,6 +31,7 @@ public:
   bool hasScoreRegion = !op.getScore().empty();
   bool hasKeyBias =
       hasScoreRegion && !op.getScore().getArguments().back().use_empty();
+  bool loadsKeyBias = hasKeyBias && attn::loadsKeyBias(op);
   bool hasWindow = !op.getWindow().empty();
   bool hasMaskRegion = !op.getMask().empty();
   bool hasIrregularMask = !MaskBounds(op.getMask()).unreadable.empty();

@@ -31,6 +31,8 @@ static LogicalResult tile(Operation *op, TargetAttr target) {
     tileClassifyBlocks(classify, chip);
   } else if (auto plan = dyn_cast<PlanPrefixesOp>(op)) {
     tilePlanPrefixes(plan);
+  } else if (auto widen = dyn_cast<WidenKVOp>(op)) {
+    tileWidenKV(widen);
   } else if (auto indexer = dyn_cast<IndexerLogitsOp>(op)) {
     tileIndexer(indexer, target);
   } else {
@@ -49,7 +51,7 @@ struct AttnToTile : attn::impl::AttnToTileBase<AttnToTile> {
       return signalPassFailure();
     WalkResult result = getOperation().walk([&](Operation *op) -> WalkResult {
       if (!isa<AttentionOpInterface, MergeOp, IndexerLogitsOp, ClassifyBlocksOp,
-               PlanPrefixesOp>(op))
+               PlanPrefixesOp, WidenKVOp>(op))
         return WalkResult::advance();
       return tile(op, *target);
     });

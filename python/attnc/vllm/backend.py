@@ -39,6 +39,9 @@ from attnc.vllm_ops._formats import PLAIN, QUANTISED
 
 _ENCODERS = (AttentionType.ENCODER, AttentionType.ENCODER_ONLY)
 
+# The most workspace that long prompts take for their copy of a quantised cache.
+_COPY_BYTES = 256 << 20
+
 
 def _always(*args: object, **kwargs: object) -> bool:
     return True
@@ -328,6 +331,8 @@ class AttncImpl(AttentionImpl[Batch]):
             )
         if attn_metadata is None:
             # vLLM is measuring its memory, and has no cache yet.
+            if self.kv_cache_dtype not in PLAIN:
+                torch.empty(_COPY_BYTES, dtype=torch.uint8, device=output.device)
             return output.zero_()
         if self.attn_type in _ENCODERS:
             self.calls.encode(query, key, value, attn_metadata, output)

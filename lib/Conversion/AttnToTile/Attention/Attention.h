@@ -11,6 +11,7 @@ namespace mlir::attn {
 void tileAttention(AttentionOpInterface op, const Chip &chip);
 
 void tileMerge(MergeOp op, const Chip &chip);
+void tileWidenKV(WidenKVOp op);
 
 } // namespace mlir::attn
 

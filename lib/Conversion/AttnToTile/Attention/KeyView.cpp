@@ -181,24 +181,29 @@ Access KeyView::access(const KeySequence &sequence, Scalar head, Scalar first,
   return addColumns(access, head);
 }
 
+SmallVector<Value> KeyView::locateKey(const KeySequence &sequence,
+                                      Scalar position) {
+  if (int64_t page = view.getViewType().getPage()) {
+    Scalar number = position / page;
+    return {isa<PagedKVOp>(view) ? fetchPage(sequence, number) : number,
+            position % page};
+  }
+  if (isa<BatchedKVOp>(view))
+    return {sequence.row, sequence.start + position};
+  return {sequence.start + position};
+}
+
 Access KeyView::gather(const KeySequence &sequence, Scalar head,
                        Value positions) {
   int64_t count = attn_tile::getTileShape(positions).rows;
-  int64_t page = view.getViewType().getPage();
   int64_t dimensions = isa<RaggedKVOp>(view) ? 1 : 2;
   Value zero = b.i32(0);
   // The last index tells what is absent, so nothing waits for a page table.
   auto getIndex = [&](const Elements &x) {
-    Scalar position = x[0];
-    Scalar inner = (position < 0)
-                       .select(b.i32(-1), page ? position % page
-                                               : sequence.start + position);
-    if (dimensions == 1)
-      return inner;
-    Scalar outer = isa<PagedKVOp>(view) ? fetchPage(sequence, position / page)
-                   : page               ? position / page
-                                        : sequence.row;
-    return x.column.equals(0).select(outer, inner);
+    SmallVector<Value> indices = locateKey(sequence, x[0]);
+    Scalar inner = (x[0] < 0).select(b.i32(-1), indices.back());
+    return dimensions == 1 ? inner
+                           : x.column.equals(0).select(indices.front(), inner);
   };
   Access access;
   access.gather =

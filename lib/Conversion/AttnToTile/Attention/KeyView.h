@@ -45,6 +45,9 @@ public:
   /// The keys at a column of `positions`. A negative one reads as zeros.
   Access gather(const KeySequence &sequence, Scalar head, Value positions);
 
+  /// The indices of a key in the view's memory, up to its head.
+  SmallVector<Value> locateKey(const KeySequence &sequence, Scalar position);
+
   /// The id of a sequence's `page`th page, in a paged view.
   Scalar fetchPage(const KeySequence &sequence, Scalar page);
 

@@ -35,16 +35,20 @@ Scales::Scales(TileBuilder &b, AttentionOpInterface op, const WorkItem &item)
     scoreFactor = b.wrap(keyScale) * scoreFactor;
 }
 
-// As a load, the scales are fetched as far ahead as their tokens.
-Value attn::loadTokenScales(TileBuilder &b, ViewOpInterface view, Access access,
-                            int64_t count) {
+Access attn::accessTokenScales(ViewOpInterface view, Access access) {
   TypedValue<MemRefType> scales = view.getTokenScales();
-  if (!scales)
-    return {};
   access.memref = scales;
   access.indices.truncate(scales.getType().getRank());
   access.box.truncate(scales.getType().getRank());
-  return b.asRow(b.load(access, {count, 1}));
+  return access;
+}
+
+// As a load, the scales are fetched as far ahead as their tokens.
+Value attn::loadTokenScales(TileBuilder &b, ViewOpInterface view,
+                            const Access &access, int64_t count) {
+  if (!view.getTokenScales())
+    return {};
+  return b.asRow(b.load(accessTokenScales(view, access), {count, 1}));
 }
 
 Value Scales::getFirstGain() { return b.splat({1, 1}, b.f32(kFirstGain)); }

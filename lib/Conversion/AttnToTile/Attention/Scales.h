@@ -21,10 +21,13 @@ struct Weighted {
   Value gain;
 };
 
+/// From an access to the view's tokens, the one to their scales.
+Access accessTokenScales(ViewOpInterface view, Access access);
+
 /// The scales of the tokens that `access` takes from `view`, as a row; null if
 /// the view has none. Tokens that are not read have 0.
-Value loadTokenScales(TileBuilder &b, ViewOpInterface view, Access access,
-                      int64_t count);
+Value loadTokenScales(TileBuilder &b, ViewOpInterface view,
+                      const Access &access, int64_t count);
 
 class Scales {
 public:

@@ -41,6 +41,9 @@ static ScheduleAttr getKernelSchedule(AttentionOpInterface op) {
     schedule.rescale = Rescale::Lazy;
   if (schedule.rescale != Rescale::Speculative)
     schedule.early = 0;
+  // Its number of items is known only once the launch before has ended.
+  if (op.getUnless())
+    schedule.prefetch = 0;
   return ScheduleAttr::get(op.getContext(), schedule);
 }
 
@@ -85,7 +88,7 @@ public:
         slices == 1 ? attend(/*slice=*/{}) : attendInSlices(slices);
     storeResults(block ? state.combineBlocks(b, cluster) : state);
     item.reportDecreasingOffsets();
-    kernel.launch(item.count);
+    kernel.launch(item.count, op.getUnless());
   }
 
 private:

@@ -102,8 +102,13 @@ static bool isComputedOnDevice(Value value) {
                        llvm::IsaPred<IndexType, MemRefType>);
 }
 
-attn_tile::LaunchOp KernelBuilder::launch(Scalar items) {
-  work.getCountMutable().assign(items.toI32());
+attn_tile::LaunchOp KernelBuilder::launch(Scalar items, Value unless) {
+  Value count = items.toI32();
+  if (unless) {
+    enterPrologue();
+    count = device.fetch(unless, device.i32(0)).equals(0).select(count, 0);
+  }
+  work.getCountMutable().assign(count);
   attn_tile::eraseDeadOps(kernel);
 
   Region &body = kernel.getBodyRegion();

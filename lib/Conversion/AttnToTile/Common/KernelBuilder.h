@@ -44,7 +44,9 @@ public:
   /// Makes a later call fail if the kernel finds that `condition` holds.
   void raiseAlarmIf(Value condition, AlarmCause cause);
 
-  attn_tile::LaunchOp launch(Scalar items);
+  /// None of the items runs if the device finds a word in `unless` that is not
+  /// 0.
+  attn_tile::LaunchOp launch(Scalar items, Value unless = {});
 
 private:
   attn_tile::KernelOp kernel;

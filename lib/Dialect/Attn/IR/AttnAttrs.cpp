@@ -167,6 +167,12 @@ LogicalResult TargetAttr::verify(function_ref<InFlightDiagnostic()> emitError,
   return success();
 }
 
+const Chip *attn::lookupChip(Operation *op, StringRef target) {
+  auto report = [&] { return emitError(op->getLoc()); };
+  return succeeded(TargetAttr::verify(report, target, 0)) ? Chip::lookup(target)
+                                                          : nullptr;
+}
+
 FailureOr<TargetAttr> TargetAttr::lookup(Operation *op) {
   StringRef name = AttnDialect::TargetAttrHelper::getNameStr();
   for (Operation *outer = op; outer; outer = outer->getParentOp())

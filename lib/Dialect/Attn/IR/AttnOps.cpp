@@ -83,16 +83,23 @@ static bool areAlike(IndexedKVOp a, IndexedKVOp b) {
   return a == b || (a && b && describe(a) == describe(b));
 }
 
-static LogicalResult verifySegment(AttentionOpInterface op, Segment keys,
-                                   Segment values) {
-  KVType k = keys.view.getViewType(), v = values.view.getViewType();
+static LogicalResult verifyPair(Operation *op, ViewOpInterface keys,
+                                ViewOpInterface values) {
+  KVType k = keys.getViewType(), v = values.getViewType();
   if (k.getHeads() != v.getHeads() || k.getPage() != v.getPage() ||
       k.getElementType() != v.getElementType())
-    return op.emitOpError("keys and values may differ only in dim");
-  if (keys.view->getName() != values.view->getName() ||
-      keys.view.getSequenceBuffers() != values.view.getSequenceBuffers())
-    return op.emitOpError("keys and values must share their table and "
-                          "lengths, or their starts");
+    return op->emitOpError("keys and values may differ only in dim");
+  if (keys->getName() != values->getName() ||
+      keys.getSequenceBuffers() != values.getSequenceBuffers())
+    return op->emitOpError("keys and values must share their table and "
+                           "lengths, or their starts");
+  return success();
+}
+
+static LogicalResult verifySegment(AttentionOpInterface op, Segment keys,
+                                   Segment values) {
+  if (failed(verifyPair(op, keys.view, values.view)))
+    return failure();
   if (!areAlike(keys.list, values.list))
     return op.emitOpError("keys and values must be indexed alike");
   if (isa<PooledKVOp>(keys.view) &&
@@ -338,6 +345,29 @@ LogicalResult PlanPrefixesOp::verify() {
   if (getStarts() ? getTokens() != 1 : bool(getLongest()))
     return emitOpError("takes either tokens, or starts and perhaps longest");
   return verifyBuffer(*this, "the table", getTable(), {});
+}
+
+static LogicalResult verifyCopy(WidenKVOp op, TypedValue<KVType> source,
+                                Value wide, Value scales) {
+  auto view = source.getDefiningOp<ViewOpInterface>();
+  if (!isa_and_present<PagedKVOp, BatchedKVOp>(view.getOperation()) ||
+      (view.getRecordAttr() && !view.getBlocks()))
+    return op.emitOpError(
+        "needs paged or batched views, whose only records are block-scaled");
+  if (scales && !view.getTokenScales())
+    return op.emitOpError("copies scales only from a view with token_scales");
+  int64_t heads = source.getType().getHeads();
+  return failure(failed(verifyRows(op, "a copy", wide,
+                                   {kAny, heads, source.getType().getDim()})) ||
+                 failed(verifyBuffer(op, "its scales", scales, {kAny, heads})));
+}
+
+LogicalResult WidenKVOp::verify() {
+  return failure(
+      failed(verifyCopy(*this, getKeys(), getWideKeys(), getKeyScales())) ||
+      failed(
+          verifyCopy(*this, getValues(), getWideValues(), getValueScales())) ||
+      failed(verifyPair(*this, getView(getKeys()), getView(getValues()))));
 }
 
 LogicalResult SplitOp::verify() {

@@ -55,7 +55,9 @@ static LogicalResult verifyScales(ViewOpInterface op,
   TypedValue<MemRefType> tokenScales = op.getTokenScales();
   if (!scales && !tokenScales)
     return success();
-  if (!isFormat(op.getViewType().getElementType()) && !op.getRecordAttr())
+  // What attn.widen_kv puts in the workspace keeps its scales.
+  if (!isFormat(op.getViewType().getElementType()) && !op.getRecordAttr() &&
+      !op.getMemory().getDefiningOp<memref::AllocOp>())
     return op.emitOpError("takes scales only for 8-bit elements");
   if (scales && tokenScales)
     return op.emitOpError("takes scales or token_scales, not both");

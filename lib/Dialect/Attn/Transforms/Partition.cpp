@@ -28,9 +28,9 @@ static void replace(ScalarBuilder &b, AttentionOpInterface op, Value tokens,
   Value sum = allocate({kDynamic, op.getHeads(), kDynamic});
   auto partial = PartialOp::create(
       b, op.getQuery(), op.getQueryStarts(), op.getTokens(), op.getLongest(),
-      op->getAttrOfType<SubsetAttr>("subset"), op.getFewKeys(), op.getKeys(),
-      op.getValues(), op.getScale(), op.getCausal(), op.getWindow(),
-      op.getInvariant(), op.getSinks(), op.getKvHeads(),
+      op->getAttrOfType<SubsetAttr>("subset"), op.getFewKeys(), op.getUnless(),
+      op.getKeys(), op.getValues(), op.getScale(), op.getCausal(),
+      op.getWindow(), op.getInvariant(), op.getSinks(), op.getKvHeads(),
       /*ifIrregular=*/false, op.getPrefixes(), op.getPrefixResults(),
       /*partition_size=*/IntegerAttr(), split, out, /*lse=*/Value(), max, sum,
       op.getOut(), op.getLse(), op.getKeyLse(), op.getKeyMax(),

@@ -71,11 +71,10 @@ struct SeparateShort : attn::impl::SeparateShortBase<SeparateShort> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(TargetAttr::verify([&] { return getOperation().emitError(); },
-                                  target, 0)))
+    const Chip *chip = lookupChip(getOperation(), target);
+    if (!chip)
       return signalPassFailure();
-    getOperation().walk(
-        [&](PrefillOp op) { separate(op, *Chip::lookup(target)); });
+    getOperation().walk([&](PrefillOp op) { separate(op, *chip); });
   }
 };
 } // namespace

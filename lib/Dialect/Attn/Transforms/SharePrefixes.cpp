@@ -35,7 +35,8 @@ static void share(AttentionOpInterface op, const Chip &chip) {
   auto partial = PartialOp::create(
       b, op.getQuery(), /*starts=*/Value(), /*tokens=*/1, /*longest=*/Value(),
       SubsetAttr::get(b.getContext(), Subset::Prefixes),
-      /*fewKeys=*/b.index(-1), op.getKeys(), op.getValues(), op.getScale(),
+      /*fewKeys=*/b.index(-1), /*unless=*/Value(), op.getKeys(), op.getValues(),
+      op.getScale(),
       /*causal=*/false, /*window=*/ValueRange(), /*invariant=*/false,
       /*sinks=*/Value(), /*kvHeads=*/Value(), /*ifIrregular=*/false,
       op.getPrefixes(), /*prefixResults=*/ValueRange(),
@@ -51,11 +52,10 @@ struct SharePrefixes : attn::impl::SharePrefixesBase<SharePrefixes> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(TargetAttr::verify([&] { return getOperation().emitError(); },
-                                  target, 0)))
+    const Chip *chip = lookupChip(getOperation(), target);
+    if (!chip)
       return signalPassFailure();
-    getOperation().walk(
-        [&](AttentionOpInterface op) { share(op, *Chip::lookup(target)); });
+    getOperation().walk([&](AttentionOpInterface op) { share(op, *chip); });
   }
 };
 } // namespace

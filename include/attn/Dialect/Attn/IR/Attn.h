@@ -36,6 +36,9 @@ bool isIntList(Type type);
 /// That of the result of `attn.plan_prefixes`.
 MemRefType getPlanType(MLIRContext *context);
 
+/// The chip of that name. If there is none, an error at `op` lists the targets.
+const Chip *lookupChip(Operation *op, StringRef target);
+
 /// How messages refer to a buffer: by its `attn.name` if it has one.
 std::string describeBuffer(Value buffer);
 

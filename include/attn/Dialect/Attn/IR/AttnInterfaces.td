@@ -67,6 +67,7 @@ def Attn_AttentionOpInterface : OpInterface<"AttentionOpInterface"> {
     InterfaceMethod<"", "TypedValue<IntegerType>", "getLongest">,
     InterfaceMethod<"", "std::optional<Subset>", "getSubset">,
     InterfaceMethod<"", "TypedValue<IndexType>", "getFewKeys">,
+    InterfaceMethod<"", "TypedValue<MemRefType>", "getUnless">,
     InterfaceMethod<"Removes `causal` and `window`.", "void", "dropShortForms",
       (ins), [{
         $_op.setCausal(false);

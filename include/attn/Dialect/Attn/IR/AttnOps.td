@@ -79,9 +79,11 @@ defvar Attn_ResultsFormat = [{
 
 defvar Attn_RaggedRows = (ins
   DefaultValuedAttr<Attn_Count<4096>, "1">:$tokens, Optional<I32>:$longest,
-  OptionalAttr<Attn_Subset>:$subset, Optional<Index>:$fewKeys);
+  OptionalAttr<Attn_Subset>:$subset, Optional<Index>:$fewKeys,
+  Arg<Optional<Attn_IntList>, "[0 or 1]", [MemRead]>:$unless);
 defvar Attn_RaggedRowsFormat = [{
   (`longest` `(` $longest^ `)`)? (`only` $subset^ `(` $fewKeys `)`)?
+  (`unless` `(` $unless^ `)`)?
 }];
 
 def Attn_DecodeOp : Attn_AttentionOp<"decode",
@@ -140,6 +142,7 @@ def Attn_DecodeOp : Attn_AttentionOp<"decode",
     TypedValue<IntegerType> getLongest() { return {}; }
     std::optional<Subset> getSubset() { return std::nullopt; }
     TypedValue<IndexType> getFewKeys() { return {}; }
+    TypedValue<MemRefType> getUnless() { return {}; }
   }];
 }
 
@@ -162,7 +165,8 @@ def Attn_PrefillOp : Attn_AttentionOp<"prefill",
     Internal: a sequence is *short* if it has at most `tokens` queries and more
     than `%few` keys, and `only short(%few)` or `only long(%few)` leaves the
     others alone. If the hint says that there are no long ones, `only short`
-    takes them too.
+    takes them too. With `unless(%word)`, no key is attended to if there is such a
+    word on the device, and it is not 0.
 
     ```mlir
     attn.prefill causal %q starts(%starts), %k, %v scale(%scale) into %out
@@ -345,6 +349,47 @@ def Attn_PlanPrefixesOp : Attn_Op<"plan_prefixes", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
   let extraClassDeclaration = [{
     static constexpr int64_t kColumns = 16, kMostTokens = 8, kMostGroups = 128;
+  }];
+}
+
+def Attn_WidenKVOp : Attn_Op<"widen_kv", [AttrSizedOperandSegments]> {
+  let summary = "Copies the keys and values of long sequences in 16 bits (internal)";
+  let description = [{
+    `starts`, `tokens` and `few` choose the long sequences, as in `attn.prefill`. Their
+    tokens go end to end into two buffers for `attn.ragged_kv`. Token scales go to a
+    buffer of their own if there is one, and otherwise multiply the copy. The other
+    sequences get no tokens, and a bad page gives NaN.
+
+    That is done only if all fit, no length is bad, and a key meets `readers` queries
+    on average. One of the words `done` and `undone` becomes 1, and the other 0.
+
+    ```mlir
+    attn.widen_kv %k, %v starts(%starts) few(%few) into %wide_k, %wide_v starts(%firsts)
+        done(%done) undone(%undone) {readers = 512, tokens = 2}
+        : !kv, !kv -> memref<?x8x128xbf16>, memref<?x8x128xbf16>
+    ```
+  }];
+  let arguments = (ins Attn_KVType:$keys, Attn_KVType:$values,
+      Arg<Attn_IntList, "[sequences + 1]", [MemRead]>:$starts, Attn_Count<4096>:$tokens,
+      Index:$fewKeys, Attn_Count<65536>:$readers,
+      Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemWrite]>:$wideKeys,
+      Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemWrite]>:$wideValues,
+      Attn_RowResult:$keyScales, Attn_RowResult:$valueScales,
+      Arg<Attn_IntList, "[sequences + 1]", [MemWrite]>:$wideStarts,
+      Arg<Attn_IntList, "[1]", [MemWrite]>:$done, Arg<Attn_IntList, "[1]", [MemWrite]>:$undone);
+  let assemblyFormat = [{
+    $keys `,` $values `starts` `(` $starts `)` `few` `(` $fewKeys `)`
+    `into` $wideKeys `,` $wideValues `starts` `(` $wideStarts `)`
+    (`key_scales` `(` $keyScales^ `:` type($keyScales) `)`)?
+    (`value_scales` `(` $valueScales^ `:` type($valueScales) `)`)?
+    `done` `(` $done `)` `undone` `(` $undone `)` attr-dict
+    `:` qualified(type($keys)) `,` qualified(type($values))
+    `->` type($wideKeys) `,` type($wideValues)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Within these, sums of lengths fit an i32.
+    static constexpr int64_t kMostKeys = 1 << 20, kMostSequences = 1 << 10;
   }];
 }
 

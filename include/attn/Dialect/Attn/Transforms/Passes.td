@@ -5,6 +5,9 @@
 
 include "mlir/Pass/PassBase.td"
 
+def Attn_TargetOption
+    : Option<"target", "target", "std::string", "\"sm_90a\"", "As for `attn-select-schedule`">;
+
 def ExpandMath : Pass<"attn-expand-math", "ModuleOp"> {
   let summary = "Build the rarer functions of regions from plain arithmetic";
   let description = [{
@@ -42,9 +45,7 @@ def SharePrefixes : Pass<"attn-share-prefixes", "ModuleOp"> {
     An op keeps to itself if the members of a group may differ in what they make of
     a key, as under a window, or if it is `invariant`.
   }];
-  let options = [
-    Option<"target", "target", "std::string", "\"sm_90a\"", "As for `attn-select-schedule`">
-  ];
+  let options = [Attn_TargetOption];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];
 }
@@ -61,9 +62,22 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
     device. On a GPU, a third op may take the whole batch if `longest` shows that
     all sequences have just a few queries, as when draft tokens are verified.
   }];
-  let options = [
-    Option<"target", "target", "std::string", "\"sm_90a\"", "As for `attn-select-schedule`">
-  ];
+  let options = [Attn_TargetOption];
+  let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
+                           "scf::SCFDialect"];
+}
+
+def WidenOnce : Pass<"attn-widen-once", "ModuleOp"> {
+  let summary = "Give long prompts a copy of their quantised keys in 16 bits";
+  let description = [{
+    Each tile of queries would otherwise widen the keys again. Applies to what
+    `attn-separate-short` has left of the long sequences, if their cache has
+    8 bits or is block-scaled, and no window or mask region lets them skip keys.
+
+    An `attn.widen_kv` comes before the op, and its twin on the copy after it. The
+    host leaves both out of small calls. Otherwise the device decides which runs.
+  }];
+  let options = [Attn_TargetOption];
   let dependentDialects = ["arith::ArithDialect", "memref::MemRefDialect",
                            "scf::SCFDialect"];
 }
