@@ -103,11 +103,11 @@ int64_t attn::getBytesPerKey(AttentionOpInterface op) {
   if (op.packsBlocks())
     return getView(op.getKeys()).getBlocks().getScales().getEnd() +
            getView(op.getValues()).getBlocks().getScales().getEnd();
-  KVType keys = op.getKeys().getType();
-  int64_t columns = keys.getDim();
+  KVType keys = op.getKeys().getType(), values = op.getValues().getType();
+  int64_t bytes = countBytes(keys.getDim(), keys.getElementType());
   if (getView(op.getValues()) != getView(op.getKeys()))
-    columns += op.getValues().getType().getDim();
-  return countBytes(columns, keys.getElementType());
+    bytes += countBytes(values.getDim(), values.getElementType());
+  return bytes;
 }
 
 static bool holdsForAnyView(AttentionOpInterface op,

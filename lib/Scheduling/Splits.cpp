@@ -49,7 +49,9 @@ bool attn::shouldSplit(AttentionOpInterface op) {
   ScheduleAttr schedule = op.getScheduleAttr();
   // A merge would not know whether the op has run. What it writes for a cache
   // that was copied is replaced.
-  bool isOnCopy = op.getUnless() && !Traits(op).hasCache;
+  bool isOnCopy =
+      op.getUnless() &&
+      getView(op.getKeys()).getMemory().getDefiningOp<memref::AllocOp>();
   if (isa<PartialOp>(op) || !schedule || schedule.getSplits() == 1 ||
       op.getIfIrregular() || isOnCopy)
     return false;

@@ -246,6 +246,8 @@ static std::string findObstacleToWgmma(const Traits &op, const Chip &chip,
            "256";
   if ((schedule.widen > 0) != op.hasBytes)
     return "needs widen exactly if wgmma reads an 8-bit cache";
+  if (op.hasFp8Operands && !op.hasBytes && !schedule.fp8Scores)
+    return "wgmma needs fp8_scores for FP8 keys beside 16-bit values";
   if (schedule.load == LoadKind::Tma && !op.suitsTensorCopies)
     return "load = tma needs contiguous, aligned rows, and pages of a multiple "
            "of 8 tokens";

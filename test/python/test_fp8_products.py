@@ -58,10 +58,9 @@ def test_only_fp8_queries_take_fp8_products_and_need_no_launch(target, queries):
     program = replace(PROMPT, dtype=queries, kv_dtype="f8E4M3FN")
     kernels = Backend("emulator", target).load(program).kernels
     assert any(".e4m3.e4m3" in kernel.ptx for kernel in kernels) == (queries != "bf16")
-    if queries != "bf16":
-        # No kernel only widens.
-        others = [kernel.name for kernel in kernels if not re.search(r"mma(\.|_async)", kernel.ptx)]
-        assert all("_merge" in name or name.endswith("_clear") for name in others)
+    # No kernel only widens queries.
+    others = [kernel.name for kernel in kernels if not re.search(r"mma(\.|_async)", kernel.ptx)]
+    assert all(re.search("_merge|_clear$|_copy_keys$|_place_copies$", name) for name in others)
 
 
 def test_attn_run_holds_them_to_the_usual_bounds():

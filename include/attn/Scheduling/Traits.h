@@ -54,9 +54,10 @@ public:
   bool hasSlice = bool(op.getValues().getDefiningOp<KVSliceOp>());
 
   int64_t queryBits = getBits(op.getProductTypes().scores);
+  /// Of the values. A copy may have FP8 keys beside 16-bit values.
   int64_t cacheBits = packsBlocks
                           ? keys.getBlocks().getBits()
-                          : type.getElementType().getIntOrFloatBitWidth();
+                          : getBits(values.getViewType().getElementType());
   int64_t bytesPerKey = getBytesPerKey(op);
   bool isF32 = op.getProductTypes().scores.isF32();
   /// Tiles come into shared memory with 8 bits or fewer for an element.

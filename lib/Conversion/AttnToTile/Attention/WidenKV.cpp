@@ -90,7 +90,7 @@ public:
         kernel(op,
                ScheduleAttr::get(op.getContext(),
                                  {.tile = {64, 16}, .rowWarps = 4}),
-               "widen"),
+               "copy_keys"),
         b(kernel.device) {}
 
   void launch() {
@@ -135,9 +135,10 @@ private:
       SmallVector<Value> key =
           KeyView(kernel, view).locateKey(sequence, first + x.row);
       return view.getBlocks().read(b, x.column, [&](FieldAttr run, Scalar at) {
-        if (run.getOffset() < codeBytes)
-          return b.fetch(view.getMemory(), {key[0], key[1], head, at});
-        return b.fetch(view.getTail(), {key[0], key[1], head, at - codeBytes});
+        bool isCode = run.getOffset() < codeBytes;
+        SmallVector<Value> indices = key;
+        indices.append({head, isCode ? at : at - codeBytes});
+        return b.fetch(isCode ? view.getMemory() : view.getTail(), indices);
       });
     });
   }
@@ -169,6 +170,11 @@ private:
       else
         tile = multiply(b, tile, column);
     }
+    // Narrowing would make an infinity finite.
+    if (isFormat(getElementTypeOrSelf(wide)))
+      tile = b.map(tile, [](const Elements &x) {
+        return (x[0].abs() < HUGE_VAL).select(x[0], double{NAN});
+      });
     to.memref = wide;
     to.indices.push_back(zero);
     to.box.push_back(dim);

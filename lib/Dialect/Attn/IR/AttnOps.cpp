@@ -86,8 +86,11 @@ static bool areAlike(IndexedKVOp a, IndexedKVOp b) {
 static LogicalResult verifyPair(Operation *op, ViewOpInterface keys,
                                 ViewOpInterface values) {
   KVType k = keys.getViewType(), v = values.getViewType();
+  // attn.widen_kv may leave the keys as they are.
+  bool areCopies = keys.getMemory().getDefiningOp<memref::AllocOp>() &&
+                   isFormat(k.getElementType()) && v.getElementType().isF16();
   if (k.getHeads() != v.getHeads() || k.getPage() != v.getPage() ||
-      k.getElementType() != v.getElementType())
+      (k.getElementType() != v.getElementType() && !areCopies))
     return op->emitOpError("keys and values may differ only in dim");
   if (keys->getName() != values->getName() ||
       keys.getSequenceBuffers() != values.getSequenceBuffers())
@@ -350,10 +353,10 @@ LogicalResult PlanPrefixesOp::verify() {
 static LogicalResult verifyCopy(WidenKVOp op, TypedValue<KVType> source,
                                 Value wide, Value scales) {
   auto view = source.getDefiningOp<ViewOpInterface>();
-  if (!isa_and_present<PagedKVOp, BatchedKVOp>(view.getOperation()) ||
+  if (!view || isa<PooledKVOp>(view) ||
       (view.getRecordAttr() && !view.getBlocks()))
     return op.emitOpError(
-        "needs paged or batched views, whose only records are block-scaled");
+        "needs views of sequences, whose only records are block-scaled");
   if (scales && !view.getTokenScales())
     return op.emitOpError("copies scales only from a view with token_scales");
   int64_t heads = source.getType().getHeads();

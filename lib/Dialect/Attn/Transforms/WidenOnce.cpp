@@ -38,12 +38,13 @@ static bool canCopy(Value operand) {
 
 static bool gainsFromCopy(AttentionOpInterface op) {
   Traits traits(op);
-  return op.getSubset() == Subset::Long && !op.getUnless() &&
-         !op.getScheduleAttr() && traits.hasCache && isQuantized(op) &&
-         canCopy(op.getKeys()) && canCopy(op.getValues()) &&
-         !traits.hasValuesInKeys && !traits.hasLegacyLayout && !traits.isF32 &&
-         !traits.hasFp8Operands && !traits.hasWindow && !traits.hasMaskRegion &&
-         !traits.isInvariant;
+  bool isOpen = !op.getUnless() && !op.getScheduleAttr() && !traits.isRare;
+  bool hasSuitableKeys = isQuantized(op) && canCopy(op.getKeys()) &&
+                         canCopy(op.getValues()) && !traits.hasValuesInKeys &&
+                         !traits.hasLegacyLayout && !traits.isF32;
+  bool readsAllKeys = !traits.hasWindow && !traits.hasMaskRegion;
+  return traits.isRagged && !traits.isInvariant && isOpen && hasSuitableKeys &&
+         readsAllKeys;
 }
 
 namespace {
@@ -77,6 +78,16 @@ private:
 };
 } // namespace
 
+/// Those of the copies of keys and values.
+static std::pair<Type, Type> chooseElements(AttentionOpInterface op,
+                                            const Chip &chip) {
+  if (Traits(op).hasFp8Operands && (chip.hasWgmma() || chip.hasFp8Mma()))
+    return {op.getKeys().getType().getElementType(),
+            op.getProductTypes().values};
+  Type out = op.getOut().getType().getElementType();
+  return {out, out};
+}
+
 /// The tokens that a call's copy may have: none if it cannot gain from one.
 static Scalar countRoom(ScalarBuilder &b, AttentionOpInterface op,
                         int64_t readers, int64_t rowsForSm) {
@@ -87,10 +98,11 @@ static Scalar countRoom(ScalarBuilder &b, AttentionOpInterface op,
   mayRepay = mayRepay & (rows >= countProcessors(b) * rowsForSm);
   mayRepay = mayRepay & (sequences <= WidenKVOp::kMostSequences);
   int64_t tokenBytes = traits.kvHeads * (traits.keyDim + traits.valueDim) * 2;
-  Scalar room =
-      (sequences * getView(op.getKeys()).getCapacity(b))
-          .min(std::min(kCopyBytes / tokenBytes, WidenKVOp::kMostKeys));
-  return mayRepay.select(room, 0);
+  Scalar keys = getView(op.getKeys()).getCapacity(b);
+  if (traits.hasCache)
+    keys = keys * sequences;
+  return mayRepay.select(
+      keys.min(std::min(kCopyBytes / tokenBytes, WidenKVOp::kMostKeys)), 0);
 }
 
 static void widenOnce(PrefillOp prefill, const Chip &chip) {
@@ -101,12 +113,12 @@ static void widenOnce(PrefillOp prefill, const Chip &chip) {
   Thresholds rows = getThresholds(Traits(op), chip);
   int64_t readers = llvm::divideCeilSigned(rows.forKey, op.getGroup());
   Scalar room = countRoom(b, op, readers, rows.forLaunches), mayCopy = room > 0;
-  Type element = op.getOut().getType().getElementType();
-  Copy keys(b, op.getKeys(), element, room, /*keepsScales=*/true);
+  auto [keyType, valueType] = chooseElements(op, chip);
+  Copy keys(b, op.getKeys(), keyType, room, /*keepsScales=*/true);
   // Rounding a value costs no more than rounding its weight does. But a key's
   // error grows with its score, and f16 lacks the range.
-  Copy values(b, op.getValues(), element, room,
-              /*keepsScales=*/element.isF16());
+  Copy values(b, op.getValues(), valueType, room,
+              /*keepsScales=*/valueType.isF16());
   auto allocateList = [&](Value entries) -> Value {
     return memref::AllocOp::create(
         b, cast<MemRefType>(op.getQueryStarts().getType()),
@@ -115,10 +127,10 @@ static void widenOnce(PrefillOp prefill, const Chip &chip) {
   Value starts = allocateList(op.countSequences(b) + 1);
   Value done = allocateList(b.index(1)), undone = allocateList(b.index(1));
   b.when(mayCopy, [&] {
+    Value few = op.getSubset() ? Value(op.getFewKeys()) : b.index(kMaxLength);
     WidenKVOp::create(b, op.getKeys(), op.getValues(), op.getQueryStarts(),
-                      op.getTokens(), op.getFewKeys(), readers, keys.tokens,
-                      values.tokens, keys.scales, values.scales, starts, done,
-                      undone);
+                      op.getTokens(), few, readers, keys.tokens, values.tokens,
+                      keys.scales, values.scales, starts, done, undone);
   });
   prefill.getUnlessMutable().assign(done);
 

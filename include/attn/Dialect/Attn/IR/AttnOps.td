@@ -358,7 +358,8 @@ def Attn_WidenKVOp : Attn_Op<"widen_kv", [AttrSizedOperandSegments]> {
     `starts`, `tokens` and `few` choose the long sequences, as in `attn.prefill`. Their
     tokens go end to end into two buffers for `attn.ragged_kv`. Token scales go to a
     buffer of their own if there is one, and otherwise multiply the copy. The other
-    sequences get no tokens, and a bad page gives NaN.
+    sequences get no tokens, and a bad page gives NaN. FP8 keys may keep their type,
+    beside values of `f16`.
 
     That is done only if all fit, no length is bad, and a key meets `readers` queries
     on average. One of the words `done` and `undone` becomes 1, and the other 0.
@@ -372,7 +373,8 @@ def Attn_WidenKVOp : Attn_Op<"widen_kv", [AttrSizedOperandSegments]> {
   let arguments = (ins Attn_KVType:$keys, Attn_KVType:$values,
       Arg<Attn_IntList, "[sequences + 1]", [MemRead]>:$starts, Attn_Count<4096>:$tokens,
       Index:$fewKeys, Attn_Count<65536>:$readers,
-      Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemWrite]>:$wideKeys,
+      Arg<Attn_Buffer<[F16, BF16, F8E4M3FN, F8E5M2], 3>, "[tokens, heads, dim]",
+          [MemWrite]>:$wideKeys,
       Arg<Attn_Buffer<[F16, BF16], 3>, "[tokens, heads, dim]", [MemWrite]>:$wideValues,
       Attn_RowResult:$keyScales, Attn_RowResult:$valueScales,
       Arg<Attn_IntList, "[sequences + 1]", [MemWrite]>:$wideStarts,

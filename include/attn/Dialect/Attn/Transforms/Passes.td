@@ -70,9 +70,9 @@ def SeparateShort : Pass<"attn-separate-short", "ModuleOp"> {
 def WidenOnce : Pass<"attn-widen-once", "ModuleOp"> {
   let summary = "Give long prompts a copy of their quantised keys in 16 bits";
   let description = [{
-    Each tile of queries would otherwise widen the keys again. Applies to what
-    `attn-separate-short` has left of the long sequences, if their cache has
-    8 bits or is block-scaled, and no window or mask region lets them skip keys.
+    Each tile of queries would otherwise widen the keys again. Applies to an
+    `attn.prefill` for long sequences whose keys have 8 bits or are block-scaled,
+    unless a window or a mask region lets it skip some.
 
     An `attn.widen_kv` comes before the op, and its twin on the copy after it. The
     host leaves both out of small calls. Otherwise the device decides which runs.
