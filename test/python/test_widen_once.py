@@ -34,7 +34,7 @@ def count_reads(backend, problem):
     fp8(scales="sequence", view="csr", sinks=True, score="softcap", longest=True),
     fp8(kv_dtype="i8", scales="token", view="batched_rows_left", head_size=72),
     fp8(dtype="f16", scales="token", page_size=3, causal=False),
-    fp8(dtype="f8E4M3FN", scales="head", head_size=128, page_size=None),
+    fp8(dtype="f8E4M3FN", scales="head", q_heads=128, page_size=None),
     nvfp4(scales="head", head_size=128, v_head_size=64),
     nvfp4(blocks="mxfp8", dtype="f16", page_size=None),
 )
@@ -81,12 +81,12 @@ def test_a_bad_index_spoils_its_own_sequence(backend, name, at):
 @pytest.mark.parametrize(("target", "budget"), [("sm_89", 101376), ("sm_90a", 20000)])
 def test_fp8_keys_without_wgmma(backend, target, budget):
     other = Backend(backend.kind, target)
-    other.check(draw(other, fp8(dtype="f8E4M3FN")), [f"--smem-budget={budget}"])
+    other.check(draw(other, fp8(dtype="f8E4M3FN", q_heads=128)), [f"--smem-budget={budget}"])
 
 
 @pytest.mark.devices("sm_90a", "cuda")
 def test_an_infinite_key_reaches_the_output(backend):
-    problem = draw(backend, fp8(dtype="f8E5M2", kv_dtype="f8E5M2"))
+    problem = draw(backend, fp8(dtype="f8E5M2", kv_dtype="f8E5M2", q_heads=128))
     first = problem.slots(0, problem.positions(0, 1))
     problem.arguments["keys"].view(torch.uint8)[first] = 0x7C
     assert backend.run(problem)[problem.rows(0)].isnan().all()

@@ -28,6 +28,9 @@ struct Thresholds {
 static Thresholds getThresholds(const Traits &op, const Chip &chip) {
   if (!chip.hasWgmma() || op.packsBlocks || op.hasRecords)
     return {2048, 384};
+  // Then it has only the values to widen.
+  if (op.hasFp8Operands)
+    return {12288, 1536};
   return {op.hasTokenScales ? 4096 : 8192, 768};
 }
 
