@@ -7,6 +7,7 @@ import torch
 from engines import check, generate, serving
 from test_engine import PROMPTS, save
 from vllm.config import CacheConfig
+from vllm.model_executor.determinism import batch_invariant
 
 import attnc
 from attnc._runtime.compiler import compiler_path
@@ -45,6 +46,9 @@ def test_the_bundle_of_a_model_has_the_pages_that_vllm_chooses(tmp_path):
 )
 def test_a_recorded_bundle(tmp_path, monkeypatch, kind, is_invariant, needs):
     monkeypatch.setattr("vllm.envs.VLLM_BATCH_INVARIANT", is_invariant)
+    # These would put Triton's kernels in place of torch's, for the rest of the process.
+    for name in ("enable_batch_invariant_mode", "override_envs_for_invariance"):
+        monkeypatch.setattr(batch_invariant, name, lambda: None)
     model, record = save(tmp_path, kind, torch.float32), tmp_path / "server.mlir"
     with attnc.kernels.configure(record=record), serving(tmp_path, "ATTNC", torch.float32):
         pass
