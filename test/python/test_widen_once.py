@@ -101,3 +101,11 @@ def test_the_workspace_is_bounded(backend):
 
     few = backend.problem(fp8(), [(9, 9)] * 4).arguments
     assert function.workspace_bytes(**few | {"table": wide}) < 8 << 20
+
+
+@pytest.mark.devices("sm_90a", "cuda")
+def test_queries_are_widened_into_one_buffer(backend):
+    problem = draw(backend, nvfp4(dtype="f8E4M3FN"))
+    backend.check(problem)
+    size = backend.load(problem.program)["attention"].workspace_bytes(**problem.arguments)
+    assert size < 2 * problem.arguments["out"].nbytes

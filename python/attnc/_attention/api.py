@@ -99,7 +99,7 @@ def attention(
         q_starts: [B + 1]; sequence b has rows q_starts[b] to q_starts[b + 1] - 1. Rows of no
             sequence are not written.
         max_queries: with `q_starts`, a hint that no sequence has more queries. It makes
-            decoding, speculative or not, faster, and changes no result. A tensor is ignored.
+            decoding, speculative or not, faster. Any number is right; a tensor is ignored.
 
     Keys and values, of the result's type, FP8 or int8, are laid out in one of four ways:
         Paged: k and v are [pages, page, Hk, D], `page_table` [B, most pages] and `lengths` [B].

@@ -39,7 +39,10 @@ def require_dense_pages(name: str, cache: Tensor) -> None:
 def require_whole_rows(name: str, cache: Tensor) -> None:
     """Of a slice along the tokens, the scales would be looked for among the codes."""
     if cache.stride(0) >= math.prod(cache.shape[1:]) + 16:
-        expected = "whole rows, as their scales lie at their ends; shorten them with 'lengths'"
+        expected = (
+            "whole rows with no gap between them, as their scales lie at their ends; "
+            "shorten them with 'lengths', or space them with a page table"
+        )
         refuse(name, expected, f"shape {list(cache.shape)} with strides {cache.stride()}")
 
 

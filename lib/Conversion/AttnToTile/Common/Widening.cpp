@@ -38,18 +38,28 @@ static void launchWidening(Operation *before, TypedValue<MemRefType> source,
   kernel.launch(tokens.ceilDiv(tokensPerItem) * headItems);
 }
 
-Value attn::widenInWorkspace(Operation *before, TypedValue<MemRefType> tokens,
-                             Type element) {
-  MemRefType type = tokens.getType();
-  if (type.getElementType() == element)
-    return tokens;
-  ScalarBuilder b(before);
+/// The ops that divide a batch all use one, each after filling it anew.
+static Value getWorkspace(TypedValue<MemRefType> tokens, Type element) {
+  auto type = MemRefType::get(tokens.getType().getShape(), element);
+  // Messages about its extents are about the caller's buffer.
+  std::string name = describeBuffer(tokens);
+  if (isa<BlockArgument>(tokens))
+    for (auto made : tokens.getParentBlock()->getOps<memref::AllocOp>())
+      if (made.getType() == type && describeBuffer(made) == name)
+        return made;
+  ScalarBuilder b(tokens.getLoc(), tokens.getContext());
+  b.setInsertionPointAfterValue(tokens);
   SmallVector<Value> extents;
   if (type.isDynamicDim(0))
     extents.push_back(b.dim(tokens, 0));
-  // Messages about its extents are about the caller's buffer.
-  Value wide = allocateWorkspace(b, MemRefType::get(type.getShape(), element),
-                                 extents, describeBuffer(tokens));
+  return allocateWorkspace(b, type, extents, name);
+}
+
+Value attn::widenInWorkspace(Operation *before, TypedValue<MemRefType> tokens,
+                             Type element) {
+  if (tokens.getType().getElementType() == element)
+    return tokens;
+  Value wide = getWorkspace(tokens, element);
   launchWidening(before, tokens, wide);
   return wide;
 }
