@@ -411,6 +411,12 @@ static Expected<SmallVector<CacheFormat>> listFormats(const Model &model,
 
 Expected<std::string> mlir::attn::writeProgram(const Model &model,
                                                const Deployment &deployment) {
+  if (is_contained(model.elements, "f32") &&
+      any_of(model.layers, [](const Layer &layer) {
+        return layer.latentSize != 0 || layer.reach == Reach::Compressed;
+      }))
+    return createStringError("a latent cache needs a model in float16 or "
+                             "bfloat16; choose one with --dtype");
   Expected<SmallVector<int64_t>> pages = listPages(model, deployment.pageSize);
   if (!pages)
     return pages.takeError();

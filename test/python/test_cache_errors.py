@@ -49,6 +49,8 @@ INT8 = {"key_cache": tokens(5, 16, 2, 64, dtype=torch.int8)}
         ({"slots": T([0.0, 1, 2])}, "'slots': expected elements of type torch.int32 or"),
         ({"k_scale": 2.0}, "'k_scale': expected None for a cache that is not of an 8-bit type"),
         (INT8 | {"k_scale": torch.ones(3)}, "'k_scale': expected a shape that broadcasts to [2]"),
+        (INT8 | {"k_scale": 0}, "'k_scale': expected a finite number other than 0"),
+        (INT8 | {"v_scale": float("nan")}, "'v_scale': expected a finite number other than 0"),
         (INT8 | {"k_token_scales": torch.ones(5, 2, 16)}, "expected shape [5, 16, 2]"),
         (INT8 | {"k_scale": 1, "k_token_scales": torch.ones(5, 16, 2)}, "None with 'k_token_"),
         ({"positions": T([0, 1, 2])}, "'positions': expected None without 'rotary'"),

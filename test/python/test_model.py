@@ -255,6 +255,7 @@ def test_quantisation_may_be_declared_beside_the_config(tmp_path):
         (LLAMA, ["--tensor-parallel=3"], "cannot be divided among 3 devices"),
         (LLAMA | {"head_dim": 96}, ["--kv-cache-dtype=nvfp4"], "a multiple of 64 columns, not 96"),
         (LLAMA, ["--kv-cache-dtype=mxfp8", "--dtype=float32"], "needs a model in float16 or"),
+        (LLAMA | MLA, ["--dtype=float32"], "a latent cache needs a model in float16 or"),
         (LLAMA, ["--kv-cache-dtype=fp4"], "unknown --kv-cache-dtype 'fp4'"),
     ],
 )

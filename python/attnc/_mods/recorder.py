@@ -120,6 +120,8 @@ class Recorder(TorchFunctionMode):
         try:
             with self:
                 result = mod(*values)
+            if result is None:
+                raise TypeError(f"argument '{self.kind}_mod': expected it to return a value")
             self.add_step(RESULT, self.spell(result))
         except Refusal as refusal:
             raise TypeError(f"argument '{self.kind}_mod' cannot be traced: {refusal}") from refusal

@@ -9,13 +9,14 @@ a place outside the cache or the rotary tables. On a GPU it reads nothing back, 
 such a token gives NaN.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from attnc._launch.operands import as_factor, refuse_type, require_tensor
+from attnc._launch.operands import as_factor, refuse, refuse_type, require_tensor
 from attnc._launch.records import get_key
 from attnc._launch.replay import replayed
 from attnc.cache import _blocks, _records, _states, _tokens
@@ -75,7 +76,7 @@ def write(
     """
     _tokens.write(
         key, value, key_cache, value_cache,
-        as_factor(k_scale, key), as_factor(v_scale, key), k_token_scales, v_token_scales,
+        _as_divisor("k_scale", k_scale, key), _as_divisor("v_scale", v_scale, key), k_token_scales, v_token_scales,
         slots, *_unpack(rotary), positions,
     )  # fmt: skip
 
@@ -97,7 +98,7 @@ def write_mla(
     Other sizes work too. The dimension of the one head may be left out of any argument. A token has
     one scale for both parts, and `rotary` applies to `rope`.
     """
-    factor = as_factor(scale, latent)
+    factor = _as_divisor("scale", scale, latent)
     _tokens.write_mla(latent, rope, cache, factor, token_scales, slots, *_unpack(rotary), positions)
 
 
@@ -117,7 +118,7 @@ def write_records(
     of any argument. Tokens after the last of `slots` are left out. The tokens are first divided by
     `scale`, a number or a tensor for each head, which `attnc.attention` must then be given too.
     """
-    factor = as_factor(scale, key)
+    factor = _as_divisor("scale", scale, key)
     _records.write_records(key, rest, cache, slots, get_key("record", record), factor)
 
 
@@ -181,7 +182,7 @@ def append(
     """
     _tokens.append(
         key, value, key_cache, value_cache,
-        as_factor(k_scale, key), as_factor(v_scale, key), k_token_scales, v_token_scales,
+        _as_divisor("k_scale", k_scale, key), _as_divisor("v_scale", v_scale, key), k_token_scales, v_token_scales,
         lengths, starts, page_table, rows, *_unpack(rotary), rotary_offsets,
     )  # fmt: skip
 
@@ -264,6 +265,12 @@ def merge_many(
 
 def _like(name: str, tensor: Tensor, drop: int = 0) -> Tensor:
     return require_tensor(name, tensor).new_empty(tensor.shape[drop:])
+
+
+def _as_divisor(name: str, scale: Scale, beside: object) -> Tensor | None:
+    if isinstance(scale, (int, float)) and not 0 < abs(scale) < math.inf:
+        refuse(name, "a finite number other than 0", scale)
+    return as_factor(scale, beside)
 
 
 def _unpack(rotary: Rotary | None) -> tuple[Tensor | None, Tensor | None, bool]:
