@@ -60,7 +60,16 @@ def test_large_batch_in_tall_tiles(backend, program):
     check_large(backend, program, batch, "tile = [192, 64]")
 
 
-LARGE_BYTES = replace(LARGE, q_heads=8, page_size=16, kv_dtype="f8E4M3FN", scales="tensor")
+LARGE_BYTES = replace(
+    LARGE,
+    q_heads=8,
+    page_size=16,
+    kv_dtype="f8E4M3FN",
+    scales="tensor",
+    schedule="tile = [128, 112], row_warps = 8, mma = wgmma, depth = 2, query_depth = 2, "
+    "load = tma, widen = 1, rescale = speculative, overlap = true, ping_pong = true, "
+    "persistent = true",
+)
 
 
 @programs(

@@ -76,8 +76,8 @@ def write(
     """
     _tokens.write(
         key, value, key_cache, value_cache,
-        _as_divisor("k_scale", k_scale, key), _as_divisor("v_scale", v_scale, key), k_token_scales, v_token_scales,
-        slots, *_unpack(rotary), positions,
+        _as_divisor("k_scale", k_scale, key), _as_divisor("v_scale", v_scale, key),
+        k_token_scales, v_token_scales, slots, *_unpack(rotary), positions,
     )  # fmt: skip
 
 
@@ -182,8 +182,9 @@ def append(
     """
     _tokens.append(
         key, value, key_cache, value_cache,
-        _as_divisor("k_scale", k_scale, key), _as_divisor("v_scale", v_scale, key), k_token_scales, v_token_scales,
-        lengths, starts, page_table, rows, *_unpack(rotary), rotary_offsets,
+        _as_divisor("k_scale", k_scale, key), _as_divisor("v_scale", v_scale, key),
+        k_token_scales, v_token_scales, lengths, starts, page_table, rows,
+        *_unpack(rotary), rotary_offsets,
     )  # fmt: skip
 
 
