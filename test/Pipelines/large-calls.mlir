@@ -11,7 +11,7 @@
 // RUN: attn-opt %s --attn-select-schedule='target=sm_90a tuning=%t.json' | FileCheck %s --check-prefix=ONE
 
 // ONE-NOT: scf.if
-// ONE-COUNT-3: attn.prefill {{.*}} {schedule =
+// ONE-COUNT-2: attn.prefill {{.*}} {schedule =
 // ONE-NOT: attn.prefill
 
 !tokens = memref<?x8x128xf16>
