@@ -28,6 +28,13 @@ WARP_ROLES = Program(
 )
 
 
+def set_apart(tensor, margin=1 << 20):
+    """A report names the nearest buffer, which must not be left to the allocator."""
+    span = tensor.untyped_storage().nbytes() // tensor.itemsize
+    room = tensor.new_empty(span + 2 * margin)
+    return room.as_strided(tensor.shape, tensor.stride(), margin).copy_(tensor)
+
+
 class Subject:
     """A kernel that has run correctly, and the problem on which it did."""
 
@@ -35,6 +42,8 @@ class Subject:
         queries = 1 if program.op == "decode" else 40
         # With no spare rows, the last key is the end of its buffer.
         self.problem = emulator.problem(program, [(queries, 70), (queries, 1001)], poison=False)
+        for name in ("q", "keys", "values"):
+            self.problem.arguments[name] = set_apart(self.problem.arguments[name])
         self.emulator = emulator
         with counting() as self.counters:
             emulator.check(self.problem)

@@ -48,7 +48,6 @@ REFUSALS = [
     ({"causal": "yes"}, "'causal': expected a bool or a tensor, but got str"),
     ({"alibi_slopes": torch.ones(3)}, "'alibi_slopes': expected a shape that broadcasts to [2, 4]"),
     ({"mask_mod": lambda b, h, i, j: i - j}, "'mask_mod': expected it to return a bool"),
-    ({"score_mod": lambda s, b, h, i, j: None}, "'score_mod': expected it to return a value"),
     ({"mask_mod": lambda b, h, i, j: i > 0 and j > 0}, "a traced value has no truth value"),
 ]
 

@@ -121,7 +121,7 @@ class Recorder(TorchFunctionMode):
             with self:
                 result = mod(*values)
             if result is None:
-                raise TypeError(f"argument '{self.kind}_mod': expected it to return a value")
+                raise TypeError(f"argument '{self.kind}_mod': expected a result, but got None")
             self.add_step(RESULT, self.spell(result))
         except Refusal as refusal:
             raise TypeError(f"argument '{self.kind}_mod' cannot be traced: {refusal}") from refusal
