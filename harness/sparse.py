@@ -9,14 +9,15 @@ from torch import Tensor
 
 from attnc.records import Field, Record
 
+# By name, as the torch of vLLM 0.7 lacks one.
 _TYPES = {
-    "bf16": torch.bfloat16,
-    "f16": torch.float16,
-    "f32": torch.float32,
-    "f8E4M3FN": torch.float8_e4m3fn,
-    "f8E5M2": torch.float8_e5m2,
-    "f8E8M0FNU": torch.float8_e8m0fnu,
-    "i8": torch.int8,
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "f32": "float32",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E5M2": "float8_e5m2",
+    "f8E8M0FNU": "float8_e8m0fnu",
+    "i8": "int8",
 }
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 
@@ -28,7 +29,11 @@ def read_field(rows: Tensor, field: Field) -> Tensor:
         codes = torch.stack([raw & 15, raw >> 4], -1).flatten(-2)
         values = torch.tensor(E2M1, dtype=torch.float64, device=rows.device)[codes.long()]
     else:
-        values = raw.flatten().view(_TYPES[field.code]).view(*raw.shape[:-1], field.count)
+        values = (
+            raw.flatten()
+            .view(getattr(torch, _TYPES[field.code]))
+            .view(*raw.shape[:-1], field.count)
+        )
         values = values.float().double()
     if not field.scales:
         return values
@@ -61,7 +66,9 @@ def _draw_field(rows: Tensor, field: Field, values: Tensor) -> None:
     if field.code == "f4E2M1FN":
         rows[..., field.offset : field.end].random_(256)
     else:
-        rows[..., field.offset : field.end] = values.to(_TYPES[field.code]).view(torch.uint8)
+        rows[..., field.offset : field.end] = values.to(getattr(torch, _TYPES[field.code])).view(
+            torch.uint8
+        )
 
 
 def draw_records(record: Record, lead: tuple[int, ...], device: str | torch.device) -> Tensor:
