@@ -22,6 +22,11 @@ _TYPES = {
 E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6)
 
 
+def _get_dtype(field: Field) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, _TYPES[field.code])
+    return dtype
+
+
 def read_field(rows: Tensor, field: Field) -> Tensor:
     """In float64, from the bytes [..., size] of whole records."""
     raw = rows[..., field.offset : field.end].clone(memory_format=torch.contiguous_format)
@@ -29,11 +34,7 @@ def read_field(rows: Tensor, field: Field) -> Tensor:
         codes = torch.stack([raw & 15, raw >> 4], -1).flatten(-2)
         values = torch.tensor(E2M1, dtype=torch.float64, device=rows.device)[codes.long()]
     else:
-        values = (
-            raw.flatten()
-            .view(getattr(torch, _TYPES[field.code]))
-            .view(*raw.shape[:-1], field.count)
-        )
+        values = raw.flatten().view(_get_dtype(field)).view(*raw.shape[:-1], field.count)
         values = values.float().double()
     if not field.scales:
         return values
@@ -66,9 +67,7 @@ def _draw_field(rows: Tensor, field: Field, values: Tensor) -> None:
     if field.code == "f4E2M1FN":
         rows[..., field.offset : field.end].random_(256)
     else:
-        rows[..., field.offset : field.end] = values.to(getattr(torch, _TYPES[field.code])).view(
-            torch.uint8
-        )
+        rows[..., field.offset : field.end] = values.to(_get_dtype(field)).view(torch.uint8)
 
 
 def draw_records(record: Record, lead: tuple[int, ...], device: str | torch.device) -> Tensor:

@@ -50,8 +50,8 @@ static void launchPlanning(WidenKVOp op) {
   Scalar items = kernel.host.dim(op.getWideStarts(), 0);
   Scalar room = kernel.pass(kernel.host.dim(op.getWideKeys(), 0));
   auto countQueries = [&](Scalar sequence) {
-    return b.fetch(op.getStarts(), sequence + 1).clamp(0, kMaxLength) -
-           b.fetch(op.getStarts(), sequence).clamp(0, kMaxLength);
+    Scalar rows = kernel.host.index(kMaxLength);
+    return fetchSpan(kernel, op.getStarts(), rows, sequence).count;
   };
   // A bad length counts as too long, which leaves it to the op on the cache.
   auto countKeys = [&](Scalar sequence) {
@@ -60,7 +60,7 @@ static void launchPlanning(WidenKVOp op) {
     Scalar isLeftOut = isShort(kernel, queries, op.getTokens(), keys.length,
                                /*shared=*/{}, op.getFewKeys());
     Scalar length = keys.isValid.select(keys.length.min(room + 1), room + 1);
-    return (isLeftOut | (queries <= 0)).select(b.i32(0), length);
+    return (isLeftOut | queries.equals(0)).select(b.i32(0), length);
   };
   Scalar own = kernel.getItem(), zero = b.i32(0);
   Scalar before = b.addUp(zero, zero, own, countKeys);
@@ -70,7 +70,7 @@ static void launchPlanning(WidenKVOp op) {
     auto readers = static_cast<int64_t>(op.getReaders());
     Scalar reads = b.addUp(zero, zero, own, [&](Scalar sequence) {
       Scalar queries =
-          countQueries(sequence).clamp(0, readers * kMostParts / kParts);
+          countQueries(sequence).min(readers * kMostParts / kParts);
       return countKeys(sequence).ceilDiv(kUnitTokens) *
              (queries * kParts / readers);
     });

@@ -19,7 +19,7 @@ namespace {
 struct Thresholds {
   /// Those that may read each key. A causal mask hides it from up to half.
   int64_t forKey;
-  /// Those of the call, for each SM. The launches take about 10 microseconds.
+  /// Those of the call, for each SM. The launches take about 15 microseconds.
   int64_t forLaunches;
 };
 } // namespace
@@ -39,8 +39,7 @@ static bool canCopy(Value operand) {
   return view && (!view.getRecordAttr() || view.getBlocks());
 }
 
-static bool gainsFromCopy(AttentionOpInterface op) {
-  Traits traits(op);
+static bool gainsFromCopy(AttentionOpInterface op, const Traits &traits) {
   bool isOpen = !op.getUnless() && !op.getScheduleAttr() && !traits.isRare;
   bool hasSuitableKeys = isQuantized(op) && canCopy(op.getKeys()) &&
                          canCopy(op.getValues()) && !traits.hasValuesInKeys &&
@@ -83,8 +82,9 @@ private:
 
 /// Those of the copies of keys and values.
 static std::pair<Type, Type> chooseElements(AttentionOpInterface op,
+                                            const Traits &traits,
                                             const Chip &chip) {
-  if (Traits(op).hasFp8Operands && (chip.hasWgmma() || chip.hasFp8Mma()))
+  if (traits.hasFp8Operands && (chip.hasWgmma() || chip.hasFp8Mma()))
     return {op.getKeys().getType().getElementType(),
             op.getProductTypes().values};
   Type out = op.getOut().getType().getElementType();
@@ -93,8 +93,8 @@ static std::pair<Type, Type> chooseElements(AttentionOpInterface op,
 
 /// The tokens that a call's copy may have: none if it cannot gain from one.
 static Scalar countRoom(ScalarBuilder &b, AttentionOpInterface op,
-                        int64_t readers, int64_t rowsForSm) {
-  Traits traits(op);
+                        const Traits &traits, int64_t readers,
+                        int64_t rowsForSm) {
   Scalar sequences = op.countSequences(b);
   Scalar rows = b.dim(op.getQuery(), 0) * op.getHeads();
   Scalar mayRepay = getMostQueries(b, op) >= readers;
@@ -110,13 +110,15 @@ static Scalar countRoom(ScalarBuilder &b, AttentionOpInterface op,
 
 static void widenOnce(PrefillOp prefill, const Chip &chip) {
   AttentionOpInterface op = prefill;
-  if (!gainsFromCopy(op))
+  Traits traits(op);
+  if (!gainsFromCopy(op, traits))
     return;
   ScalarBuilder b(op);
-  Thresholds rows = getThresholds(Traits(op), chip);
+  Thresholds rows = getThresholds(traits, chip);
   int64_t readers = llvm::divideCeilSigned(rows.forKey, op.getGroup());
-  Scalar room = countRoom(b, op, readers, rows.forLaunches), mayCopy = room > 0;
-  auto [keyType, valueType] = chooseElements(op, chip);
+  Scalar room = countRoom(b, op, traits, readers, rows.forLaunches),
+         mayCopy = room > 0;
+  auto [keyType, valueType] = chooseElements(op, traits, chip);
   Copy keys(b, op.getKeys(), keyType, room, /*keepsScales=*/true);
   // Rounding a value costs no more than rounding its weight does. But a key's
   // error grows with its score, and f16 lacks the range.
